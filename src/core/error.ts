@@ -1,0 +1,57 @@
+export type Side = 'publisher' | 'subscriber';
+
+export type ErrorCode =
+  | 'input'
+  | 'connect'
+  | 'password'
+  | 'privilege'
+  | 'locked'
+  | 'refused'
+  | 'stale'
+  | 'timeout'
+  | 'cancelled'
+  | 'protocol'
+  | 'server';
+
+interface ErrorFacts {
+  side?: Side;
+  sqlstate?: string;
+  detail?: string;
+  cause?: unknown;
+}
+
+/** The one error type. Its message is a line with the cause and, where one is known, the fix. */
+export class LensError extends Error {
+  readonly side?: Side;
+  readonly sqlstate?: string;
+  readonly detail?: string;
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    facts: ErrorFacts = {},
+  ) {
+    super(message, { cause: facts.cause });
+    this.side = facts.side;
+    this.sqlstate = facts.sqlstate;
+    this.detail = facts.detail;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is LensError {
+  return error instanceof LensError && codes.includes(error.code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function throwIfCancelled(signal: AbortSignal | undefined): void {
+  if (signal?.aborted) throw new LensError('cancelled', 'Cancelled.');
+}
+
+/** For values that an invariant guarantees, such as the only row of an aggregate. */
+export function required<T>(value: T | undefined | null, what: string): T {
+  if (value === undefined || value === null) throw new LensError('protocol', `Expected ${what}, but found none.`);
+  return value;
+}
