@@ -1,0 +1,251 @@
+import { connect as dial } from 'node:net';
+import type { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import type pg from 'pg';
+import copyStreams from 'pg-copy-streams';
+import { LensError, required, throwIfCancelled } from '../../core/error';
+import { type Address, isSocket } from './address';
+import { connect, type Connected } from './connect';
+import type { Endpoint } from './endpoint';
+import { queryFailure } from './failures';
+
+/** Makes values print, and names resolve, the same on every server, whatever the role or database has set. */
+const CANONICAL_SETTINGS = [
+  "search_path = ''",
+  'standard_conforming_strings = on',
+  'quote_all_identifiers = off',
+  "DateStyle = 'ISO, MDY'",
+  'IntervalStyle = postgres',
+  'extra_float_digits = 3',
+  'bytea_output = hex',
+  'TimeZone = 0',
+  "lc_monetary = 'C'",
+  'jit = off',
+];
+
+export interface ReadLimits {
+  lockTimeout?: string;
+  statementTimeout?: string;
+}
+
+/** Opens a transaction that cannot write. SET LOCAL leaves nothing behind on a pooler's connection. */
+export function beginRead({ lockTimeout = '2s', statementTimeout = '5min' }: ReadLimits = {}): string {
+  const settings = [
+    ...CANONICAL_SETTINGS,
+    `lock_timeout = '${lockTimeout}'`,
+    `statement_timeout = '${statementTimeout}'`,
+  ];
+  return ['BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY', ...settings.map((setting) => `SET LOCAL ${setting}`)].join(
+    '; ',
+  );
+}
+
+const CANCEL_REQUEST_CODE = 80877102;
+const CANCEL_GRACE = 3000;
+
+/** One connection. Its queries run in turn; aborting its signal cancels the running one on the server. */
+export class Session {
+  readonly version: number;
+  readonly address: Address;
+  private readonly client: pg.Client;
+  private queue: Promise<unknown> = Promise.resolve();
+
+  private constructor(
+    readonly endpoint: Endpoint,
+    connected: Connected,
+    /** May be replaced, so that clean-up can run after a cancellation. */
+    public signal: AbortSignal | undefined,
+  ) {
+    ({ client: this.client, version: this.version, address: this.address } = connected);
+  }
+
+  static async open(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
+    return new Session(endpoint, await connect(endpoint, signal), signal);
+  }
+
+  /** Opens a connection whose state lasts: for locks, temporary slots and plans. */
+  static async openDirect(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
+    const session = await Session.open(endpoint, signal);
+    try {
+      // A pooler makes up the process id that it gives to its client.
+      if ((await session.value<number>('SELECT pg_catalog.pg_backend_pid()')) !== session.pid) {
+        throw new LensError(
+          'refused',
+          `The ${endpoint.side ?? 'server'} is reached through a connection pooler, and this needs a session of its own; use the server's direct address.`,
+          { side: endpoint.side },
+        );
+      }
+      const timeouts = ['statement_timeout', 'idle_in_transaction_session_timeout'];
+      if (session.version >= 14) timeouts.push('idle_session_timeout', 'client_connection_check_interval');
+      if (session.version >= 17) timeouts.push('transaction_timeout');
+      const settings = [
+        ...CANONICAL_SETTINGS,
+        ...timeouts.map((timeout) => `${timeout} = 0`),
+        "default_transaction_isolation = 'read committed'",
+        'client_min_messages = notice',
+      ];
+      await session.query(settings.map((setting) => `SET ${setting}`).join('; '));
+      return session;
+    } catch (error) {
+      await session.close();
+      throw error;
+    }
+  }
+
+  private get backendKey(): { processID: number; secretKey: number } {
+    return this.client as unknown as { processID: number; secretKey: number };
+  }
+
+  get pid(): number {
+    return this.backendKey.processID;
+  }
+
+  /** The rows of the last statement. */
+  async query<Row = Record<string, unknown>>(sql: string, values?: unknown[]): Promise<Row[]> {
+    return ((await this.results(sql, values)).at(-1)?.rows ?? []) as Row[];
+  }
+
+  async row<Row>(sql: string, values?: unknown[]): Promise<Row> {
+    return required((await this.query<Row>(sql, values))[0], 'a row');
+  }
+
+  /** The first column of the first row; undefined for NULL or no row. */
+  async value<T>(sql: string, values?: unknown[]): Promise<T | undefined> {
+    const [row] = await this.query(sql, values);
+    return (Object.values(row ?? {})[0] ?? undefined) as T | undefined;
+  }
+
+  /** Sends several statements in one round trip, and gives the rows of each that has columns. */
+  async batch(statements: readonly string[]): Promise<unknown[][]> {
+    const results = await this.results(statements.join(';\n'));
+    return results.filter((result) => result.fields.length).map((result): unknown[] => result.rows);
+  }
+
+  /** Runs queries in one read-only transaction and one round trip. */
+  async readBatch(queries: readonly string[], limits?: ReadLimits): Promise<unknown[][]> {
+    return this.rollingBack(() => this.batch([beginRead(limits), ...queries, 'COMMIT']));
+  }
+
+  async read<Row>(query: string, limits?: ReadLimits): Promise<Row[]> {
+    return (await this.readBatch([query], limits))[0] as Row[];
+  }
+
+  async transaction<T>(work: () => Promise<T>, begin = 'BEGIN'): Promise<T> {
+    return this.rollingBack(async () => {
+      await this.query(begin);
+      const result = await work();
+      await this.query('COMMIT');
+      return result;
+    });
+  }
+
+  async rollingBack<T>(work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      // A rollback that fails too must not hide the first error.
+      await this.client.query('ROLLBACK').catch(() => undefined);
+      throw error;
+    }
+  }
+
+  /** Runs COPY TO STDOUT. `consume` must read to the end. */
+  copyOut<T>(sql: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
+    return this.run(async () => {
+      try {
+        return await consume(this.client.query(copyStreams.to(sql)));
+      } catch (error) {
+        // The protocol cannot leave a COPY half read.
+        this.destroy();
+        throw error;
+      }
+    });
+  }
+
+  copyIn(sql: string, bytes: Readable): Promise<void> {
+    return this.run(() => pipeline(bytes, this.client.query(copyStreams.from(sql))));
+  }
+
+  /** Gives the function that stops listening. */
+  onNotice(listener: (message: string) => void): () => void {
+    const forward = (notice: { message?: string }): void => listener(notice.message ?? '');
+    this.client.on('notice', forward);
+    return () => void this.client.off('notice', forward);
+  }
+
+  private results(sql: string, values?: unknown[]): Promise<pg.QueryResult[]> {
+    return this.run(async () => [await this.client.query(sql, values)].flat());
+  }
+
+  private run<T>(send: () => Promise<T>): Promise<T> {
+    const result = this.queue.then(async () => {
+      const { signal } = this;
+      throwIfCancelled(signal);
+      let giveUp: NodeJS.Timeout | undefined;
+      const cancel = (): void => {
+        this.cancel();
+        giveUp = setTimeout(() => this.destroy(), CANCEL_GRACE);
+      };
+      signal?.addEventListener('abort', cancel);
+      try {
+        return await send();
+      } catch (error) {
+        throwIfCancelled(signal);
+        throw queryFailure(error, this.address, this.endpoint.side);
+      } finally {
+        signal?.removeEventListener('abort', cancel);
+        clearTimeout(giveUp);
+      }
+    });
+    this.queue = result.catch(() => undefined);
+    return result;
+  }
+
+  /** The protocol's own cancel request needs no login, and a pooler passes it on. */
+  cancel(): void {
+    const { dial: host, port } = this.address;
+    const request = Buffer.alloc(16);
+    [16, CANCEL_REQUEST_CODE, this.pid, this.backendKey.secretKey].forEach((word, i) =>
+      request.writeInt32BE(word, 4 * i),
+    );
+    const socket = isSocket(this.address) ? dial(`${host}/.s.PGSQL.${port}`) : dial(port, host);
+    socket.on('error', () => undefined).setTimeout(CANCEL_GRACE, () => socket.destroy());
+    socket.write(request);
+  }
+
+  /** Drops the connection without waiting for a server that may be silent. */
+  destroy(): void {
+    this.client.connection.stream.destroy();
+  }
+
+  async close(): Promise<void> {
+    const giveUp = setTimeout(() => this.destroy(), CANCEL_GRACE);
+    await this.client.end();
+    clearTimeout(giveUp);
+  }
+}
+
+export async function closing<T>(opening: Promise<Session>, work: (session: Session) => Promise<T>): Promise<T> {
+  const session = await opening;
+  try {
+    return await work(session);
+  } finally {
+    await session.close();
+  }
+}
+
+/** Like Promise.all, but when one fails it closes the others. */
+export async function openAll<const T extends readonly Promise<Session>[]>(
+  openings: T,
+): Promise<{ [K in keyof T]: Session }> {
+  const results = await Promise.allSettled(openings);
+  const sessions = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
+  const failure = results.find((result) => result.status === 'rejected');
+  if (!failure) return sessions as { [K in keyof T]: Session };
+  await closeAll(sessions);
+  throw failure.reason;
+}
+
+export async function closeAll(sessions: readonly Session[]): Promise<void> {
+  await Promise.all(sessions.map((session) => session.close()));
+}
