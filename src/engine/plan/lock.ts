@@ -1,0 +1,35 @@
+import { createHash } from 'node:crypto';
+import { LensError } from '../../core/error';
+import { poll } from '../../core/task';
+import type { Session } from '../connection/session';
+
+/** The first key of every advisory lock that we take: "RLns". */
+export const LOCK_CLASS = 0x524c6e73;
+
+/** A killed client's backends take a moment to notice and let go. */
+const PATIENCE = 1500;
+
+/** Advisory locks are per database, as subscription names are. */
+export function lockKey(subscription: string): string {
+  return `${LOCK_CLASS}, ${createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1}`;
+}
+
+/**
+ * Claims a subscription until the session ends. The claim is left as a shared lock, so that the operation's other
+ * sessions can join it and keep rivals out for as long as any of them lives, even after the client has died.
+ */
+export async function claimSubscription(session: Session, subscription: string): Promise<void> {
+  const key = lockKey(subscription);
+  const claim = (): Promise<boolean | undefined> => session.value(`SELECT pg_try_advisory_lock(${key})`);
+  if (!(await poll(claim, { timeout: PATIENCE }))) {
+    throw new LensError(
+      'refused',
+      `Another Replica Lens operation is working on subscription "${subscription}"; wait for it, or end its debug session.`,
+    );
+  }
+  await session.query(`SELECT pg_advisory_lock_shared(${key}); SELECT pg_advisory_unlock(${key})`);
+}
+
+export async function joinClaim(session: Session, subscription: string): Promise<void> {
+  await session.query(`SELECT pg_advisory_lock_shared(${lockKey(subscription)})`);
+}

@@ -1,0 +1,29 @@
+import { sqlComment } from '../../core/names';
+import { type AnyPlan, sidesOf, type Step } from './plan';
+
+function renderStep(step: Step<unknown>, showSide: boolean): string {
+  const heading = [showSide && `On the ${step.side}:`, step.title].filter(Boolean).join(' ');
+  const comments = [
+    ...(heading ? [heading] : []),
+    ...step.hazards.map((hazard) => `Hazard (${hazard.kind}): ${hazard.message}`),
+    ...(step.precondition
+      ? [`${step.precondition.waitSeconds ? 'Waits until' : 'Requires'}: ${step.precondition.sql}`]
+      : []),
+  ];
+  const statements =
+    step.transactional && step.statements.length > 1 ? ['BEGIN', ...step.statements, 'COMMIT'] : step.statements;
+  return [...comments.map(sqlComment), ...statements.map((sql) => `${sql};`)].join('\n');
+}
+
+/** The plan as a script. One that has a single side, no operations and no preconditions runs as it is in psql. */
+export function renderPlan(plan: AnyPlan): string {
+  const showSide = sidesOf(plan).length > 1;
+  const hasSql = plan.steps.some((step) => step.statements.length);
+  const blocks = [
+    [plan.title, ...plan.notes].map(sqlComment).join('\n'),
+    hasSql && plan.settings.map((setting) => `SET ${setting};`).join('\n'),
+    ...plan.steps.map((step) => renderStep(step, showSide)),
+    !plan.steps.length && sqlComment('Nothing to do.'),
+  ];
+  return `${blocks.filter(Boolean).join('\n\n')}\n`;
+}

@@ -1,0 +1,106 @@
+import { LensError } from '../../core/error';
+import { listSome, qualify, quoteIdent } from '../../core/names';
+import { makePlan, type Plan, type Precondition, subscriberStep } from '../plan/plan';
+import { writeJournal } from './journal';
+import { refreshDelta, type SubscriptionView } from './link';
+import type { Subscription } from './snapshot';
+
+export function alterSubscription(name: string, action: string): string {
+  return `ALTER SUBSCRIPTION ${quoteIdent(name)} ${action}`;
+}
+
+/** DISABLE returns at once, but the workers finish their transactions first. */
+export function workersStopped(...subscriptions: Subscription[]): Precondition {
+  const oids = subscriptions.map(({ oid }) => oid).join(', ');
+  return {
+    sql: `SELECT NOT EXISTS (SELECT FROM pg_stat_subscription WHERE subid IN (${oids}) AND pid IS NOT NULL)`,
+    waitSeconds: 120,
+    otherwise:
+      'A worker is still busy two minutes after the subscription was disabled; let its transaction or copy finish, then try again.',
+  };
+}
+
+/** Enabling or refreshing in the middle of a resync would send rows to a stand-in, or mark an empty table ready. */
+export function refuseDuringResync({ name, journal }: Subscription): void {
+  if (journal.resync) {
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" has an unfinished resync; run the resync again to finish it first.`,
+    );
+  }
+}
+
+const HOLDS_WAL = {
+  kind: 'holds-wal',
+  message: 'The publisher keeps all WAL for the slot until the subscription runs again.',
+} as const;
+
+export function planDisable({ name }: Subscription): Plan {
+  const step = subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')], {
+    hazards: [HOLDS_WAL],
+  });
+  return makePlan(`Disable subscription ${name}`, [step], { subscription: name });
+}
+
+/** Disables the subscription, and records that we did, with what `planResume` must put back. */
+export function planPause(subscription: Subscription): Plan {
+  refuseDuringResync(subscription);
+  const { name, journal, streaming } = subscription;
+  // A parallel worker takes its locks out of commit order, which defeats the gates.
+  const parallel = streaming === 'parallel';
+  const stepping = { ...journal.stepping, parallel: parallel || (journal.stepping?.parallel ?? false) };
+  const statements = [
+    alterSubscription(name, 'DISABLE'),
+    ...(parallel ? [alterSubscription(name, 'SET (streaming = off)')] : []),
+    writeJournal(name, { ...journal, stepping }),
+  ];
+  const steps = [
+    subscriberStep('Pause the subscription', statements, { hazards: [HOLDS_WAL] }),
+    subscriberStep('Let the worker finish its transaction', [], { precondition: workersStopped(subscription) }),
+  ];
+  return makePlan(`Pause subscription ${name}`, steps, { subscription: name });
+}
+
+export function planResume(subscription: Subscription): Plan {
+  refuseDuringResync(subscription);
+  const { name, journal } = subscription;
+  const statements = [
+    ...(journal.stepping?.parallel ? [alterSubscription(name, 'SET (streaming = parallel)')] : []),
+    ...(journal.stepping || journal.unreadable ? [writeJournal(name, { ...journal, stepping: undefined })] : []),
+    alterSubscription(name, 'ENABLE'),
+  ];
+  return makePlan(`Resume subscription ${name}`, [subscriberStep('Resume the subscription', statements)], {
+    subscription: name,
+  });
+}
+
+export function planRefresh({ subscription, subscriber, publisher }: SubscriptionView): Plan {
+  refuseDuringResync(subscription);
+  const { name } = subscription;
+  if (!subscription.enabled) {
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" is disabled, and only an enabled one can be refreshed; enable it first.`,
+    );
+  }
+  const { unsubscribed = [], unpublished = [] } = publisher
+    ? refreshDelta({ subscription, subscriber, publisher })
+    : {};
+  const added = unsubscribed.map(qualify);
+  const step = subscriberStep('Refresh the publications', [alterSubscription(name, 'REFRESH PUBLICATION')], {
+    transactional: false,
+    hazards: unpublished.length
+      ? [{ kind: 'needs-resync', message: `Stops replicating ${listSome(unpublished)}.` }]
+      : [],
+  });
+  if (added.length) {
+    // The copy adds to what is there: it fails on a key, or without one doubles every row.
+    const isEmpty = unsubscribed.map((table) => `NOT EXISTS (SELECT FROM ${qualify(table)})`);
+    step.precondition = {
+      sql: `SELECT ${isEmpty.join(' AND ')}`,
+      otherwise: `A table to be copied (${listSome(added)}) already holds rows, which the copy would collide with or double; resync it instead.`,
+    };
+  }
+  const notes = added.length ? [`Copies ${listSome(added)}.`] : [];
+  return makePlan(`Refresh subscription ${name}`, [step], { subscription: name, notes });
+}

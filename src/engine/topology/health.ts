@@ -1,0 +1,142 @@
+import { type Lsn, bytesBetween, maxLsn } from '../../core/lsn';
+import type { SubscriptionView } from './link';
+import { applyWorker, slotOf, type Subscription } from './snapshot';
+
+// When apply fails, every table still says ready and no view holds the error. All that shows is a worker that keeps
+// vanishing, a position that stands still and, from version 15, a counter. So health is judged over several samples,
+// and "streaming" needs evidence: one worker that lived through two of them and got somewhere.
+
+export type ApplyState =
+  'disabled' | 'paused' | 'checking' | 'starting' | 'streaming' | 'stalled' | 'blocked' | 'failing';
+
+export interface Health {
+  state: ApplyState;
+  /** Everything up to here has been applied. */
+  appliedLsn?: Lsn;
+  lagBytes?: number;
+  blockedBy: number[];
+  /** Tables whose copy fails over and over, or never gets a worker. */
+  stuckCopies: ReadonlySet<number>;
+  /** False while a few more samples could change the verdict. */
+  settled: boolean;
+}
+
+/** Time allowed for a worker to start, beyond the launcher's retry interval. */
+const GRACE = 2000;
+
+export function appliedLsn({ subscription, publisher }: SubscriptionView): Lsn | undefined {
+  // The origin lags on an idle subscription and the slot on a busy one; keepalives are handled in order with the rest.
+  return maxLsn(
+    subscription.originLsn,
+    slotOf(subscription, publisher)?.confirmedFlushLsn,
+    applyWorker(subscription)?.latestEndLsn,
+  );
+}
+
+/** Follows one subscription's samples. */
+export class HealthTracker {
+  private previous?: SubscriptionView;
+  private applied?: Lsn;
+  private failing = false;
+  private streaming = false;
+  private lastProgress?: number;
+  private workerChanges = 0;
+  private lastPid?: number;
+  private copies = new Map<number, { since: number; pids: Set<number> }>();
+
+  observe(view: SubscriptionView): Health {
+    const { subscription, subscriber, publisher } = view;
+    const patience = subscriber.server.retryInterval + GRACE;
+    // What was seen long ago, as before the view was hidden, says nothing about now.
+    if (!subscription.enabled || subscriber.takenAt - (this.previous?.subscriber.takenAt ?? 0) > 60_000 + patience)
+      this.reset();
+    const before = this.applied;
+    this.applied = maxLsn(before, appliedLsn(view));
+    const state = subscription.enabled
+      ? this.judge(view, before, patience)
+      : subscription.journal.stepping
+        ? 'paused'
+        : 'disabled';
+    const { stuck, doubtful } = this.judgeCopies(subscription, subscriber.takenAt, patience);
+    this.previous = subscription.enabled ? view : undefined;
+    return {
+      state,
+      appliedLsn: this.applied,
+      lagBytes: bytesBetween(this.applied, publisher?.server.lsn),
+      blockedBy: applyWorker(subscription)?.blockedBy ?? [],
+      stuckCopies: state === 'streaming' ? stuck : new Set(),
+      settled: state !== 'checking' && state !== 'starting' && !(state === 'streaming' && doubtful),
+    };
+  }
+
+  private reset(): void {
+    this.previous = this.applied = this.lastProgress = this.lastPid = undefined;
+    this.failing = this.streaming = false;
+    this.workerChanges = 0;
+    this.copies.clear();
+  }
+
+  private judge(view: SubscriptionView, before: Lsn | undefined, patience: number): ApplyState {
+    const { subscription, subscriber } = view;
+    const earlier = this.previous?.subscription;
+    const worker = applyWorker(subscription);
+    const earlierWorker = earlier && applyWorker(earlier);
+    const survived = worker !== undefined && worker.pid === earlierWorker?.pid;
+    const idleFor = subscriber.takenAt - (this.lastProgress ??= subscriber.takenAt);
+    if (earlierWorker && !survived) this.workerChanges++;
+    else if (worker && this.lastPid !== undefined && worker.pid !== this.lastPid && !earlierWorker)
+      this.workerChanges++;
+    this.lastPid = worker?.pid ?? this.lastPid;
+
+    if (survived && worker.latestEndLsn !== undefined && this.gotSomewhere(view, before)) {
+      this.lastProgress = subscriber.takenAt;
+      this.failing = false;
+      this.workerChanges = 0;
+      this.streaming = true;
+      return 'streaming';
+    }
+    const erred = (subscription.errors?.apply ?? 0) > (earlier?.errors?.apply ?? Infinity);
+    if (!survived) this.streaming = false;
+    this.failing ||= erred || this.workerChanges > 2 || (!worker && idleFor > patience);
+    if (survived && worker.blockedBy.length && earlierWorker.blockedBy.length) return 'blocked';
+    if (this.failing) return 'failing';
+    if (!worker) return 'starting';
+    if (idleFor > patience) return 'stalled';
+    return this.streaming ? 'streaming' : 'checking';
+  }
+
+  private gotSomewhere(view: SubscriptionView, before: Lsn | undefined): boolean {
+    const worker = applyWorker(view.subscription);
+    if (this.applied === undefined || worker?.blockedBy.length) return false;
+    if (before !== undefined && this.applied > before) return true;
+    const goal = this.previous?.publisher?.server.lsn;
+    // Without the publisher, a worker whose last message was a keepalive has nothing left to do.
+    return goal === undefined ? worker?.latestEndLsn === worker?.receivedLsn : this.applied >= goal;
+  }
+
+  private judgeCopies(
+    subscription: Subscription,
+    now: number,
+    patience: number,
+  ): { stuck: Set<number>; doubtful: boolean } {
+    const stuck = new Set<number>();
+    const started = subscription.relations.filter(({ state }) => state === 'd' || state === 'f');
+    const syncing = subscription.workers.filter(({ type }) => type === 'synchronization');
+    // Tables may queue for long behind other tables' copies, but not behind nothing.
+    const queued = syncing.length || started.length ? [] : subscription.relations.filter(({ state }) => state === 'i');
+    const watched = new Map<number, { since: number; pids: Set<number> }>();
+    let doubtful = false;
+    for (const { oid } of [...started, ...queued]) {
+      const copy = this.copies.get(oid) ?? { since: now, pids: new Set() };
+      const pid = syncing.find(({ relation }) => relation === oid)?.pid;
+      const survived = pid !== undefined && copy.pids.has(pid);
+      if (pid !== undefined && copy.pids.size < 3) copy.pids.add(pid);
+      if (survived) copy.since = now;
+      if (copy.pids.size > 2 || now - copy.since > patience) stuck.add(oid);
+      else doubtful ||= !survived;
+      watched.set(oid, copy);
+    }
+    this.copies = watched;
+    return { stuck, doubtful };
+  }
+}

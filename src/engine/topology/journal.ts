@@ -1,0 +1,76 @@
+import * as v from 'valibot';
+import { LensError } from '../../core/error';
+import { quoteIdent, quoteLiteral } from '../../core/names';
+
+// The journal is the last line of the subscription's comment. There it commits together with the change that it
+// describes, needs no privilege beyond owning the subscription, and is found from any machine.
+
+const PREFIX = 'replica-lens:';
+const FORMAT_VERSION = 1;
+
+const Stepping = v.object({
+  /** The subscription had streaming = parallel, which stepping turns off. */
+  parallel: v.boolean(),
+  /** The end of transactions that were stepped over but changed no row, and so did not move the origin. */
+  passed: v.optional(v.string()),
+  /** The DDL markers that have been replayed but still lie in the backlog. */
+  replayed: v.optional(v.array(v.string())),
+});
+
+const Resync = v.object({
+  /** `oid` is the real table, whatever its name is just now. */
+  tables: v.array(
+    v.object({ oid: v.number(), schema: v.string(), name: v.string(), predicate: v.optional(v.string()) }),
+  ),
+  /** The stand-ins have been put in place, so the only way is forward. */
+  swapped: v.boolean(),
+  /** Foreign keys that are NOT VALID for now. */
+  validate: v.array(v.object({ table: v.string(), constraint: v.string() })),
+  /** Other subscriptions that feed the tables, disabled for now. */
+  paused: v.array(v.string()),
+  disableOnError: v.boolean(),
+});
+
+const Entries = v.object({
+  version: v.literal(FORMAT_VERSION),
+  stepping: v.optional(Stepping),
+  resync: v.optional(Resync),
+});
+
+export type SteppingEntry = v.InferOutput<typeof Stepping>;
+export type ResyncEntry = v.InferOutput<typeof Resync>;
+
+export interface Journal {
+  /** The user's own comment. */
+  comment: string;
+  stepping?: SteppingEntry;
+  resync?: ResyncEntry;
+  /** There is an entry, but it is damaged or from a later release. */
+  unreadable?: boolean;
+}
+
+export function parseJournal(text: string | null): Journal {
+  const lines = (text ?? '').split('\n');
+  const at = lines.findLastIndex((line) => line.startsWith(PREFIX));
+  if (at < 0) return { comment: text ?? '' };
+  const comment = lines.toSpliced(at, 1).join('\n');
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Entries), lines[at]?.slice(PREFIX.length));
+  return parsed.success
+    ? { comment, stepping: parsed.output.stepping, resync: parsed.output.resync }
+    : { comment, unreadable: true };
+}
+
+export function formatJournal({ comment, stepping, resync }: Journal): string {
+  const entry = (stepping ?? resync) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, stepping, resync });
+  return [comment, entry].filter(Boolean).join('\n');
+}
+
+export function writeJournal(subscription: string, journal: Journal): string {
+  if (journal.unreadable) {
+    throw new LensError(
+      'refused',
+      `The comment on subscription "${subscription}" holds a recovery record that this release cannot read; update Replica Lens.`,
+    );
+  }
+  return `COMMENT ON SUBSCRIPTION ${quoteIdent(subscription)} IS ${quoteLiteral(formatJournal(journal) || null)}`;
+}

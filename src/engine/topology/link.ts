@@ -1,0 +1,121 @@
+import { LensError } from '../../core/error';
+import { findNamed, listSome, qualify } from '../../core/names';
+import type { Sessions } from '../connection/sessions';
+import { isAheadOf } from './pairing';
+import { type ReceivedTable, receivedTables } from './publications';
+import { readSnapshot } from './read';
+import { isLost } from './slots';
+import { type Publication, type Slot, slotOf, type Snapshot, subscribedTables, type Subscription } from './snapshot';
+
+/** A subscription with both its sides, as far as the publisher is known. */
+export interface SubscriptionView {
+  subscription: Subscription;
+  subscriber: Snapshot;
+  publisher?: Snapshot;
+}
+
+export type LinkView = Required<SubscriptionView>;
+
+function choose<T extends { name: string }>(what: string, items: T[], database: string, name: string | undefined): T {
+  const found = name === undefined ? items.length === 1 && items[0] : findNamed(name, items);
+  if (found) return found;
+  const names = listSome(items.map((item) => item.name));
+  const problem = !items.length
+    ? `has no ${what}; check the database, and that publisher and subscriber are not swapped`
+    : name === undefined
+      ? `has several ${what}s; choose one of ${names} with --${what}`
+      : `has no ${what} "${name}"; choose from ${names}`;
+  throw new LensError('input', `Database "${database}" ${problem}.`);
+}
+
+export function findSubscription(subscriber: Snapshot, name: string | undefined): Subscription {
+  return choose('subscription', subscriber.subscriptions, subscriber.server.database, name);
+}
+
+export function findPublication(publisher: Snapshot, name: string): Publication {
+  return choose('publication', publisher.publications, publisher.server.database, name);
+}
+
+export async function readLink(sessions: Sessions, name: string | undefined): Promise<LinkView> {
+  // In this order, so that the subscriber never seems to be ahead.
+  const subscriber = await readSnapshot(sessions.subscriber);
+  const publisher = await readSnapshot(sessions.publisher);
+  if (!subscriber.subscriptions.length) requireLogicalWal(publisher);
+  return { subscription: findSubscription(subscriber, name), subscriber, publisher };
+}
+
+export function walLevelProblem({ server }: Snapshot): string | undefined {
+  // From 19 the server raises its own level when the first logical slot is made.
+  if (server.walLevel === 'logical' || (server.version >= 19 && server.walLevel === 'replica')) return undefined;
+  return `The publisher has wal_level = ${server.walLevel}, which cannot feed a subscription; set it to logical and restart the server.`;
+}
+
+export function requireLogicalWal(publisher: Snapshot): void {
+  const problem = walLevelProblem(publisher);
+  if (problem) throw new LensError('refused', problem, { side: 'publisher' });
+}
+
+/** Why the subscription cannot stream from this publisher, if it cannot. */
+export function slotProblem({ subscription, publisher }: LinkView): string | undefined {
+  const slot = slotOf(subscription, publisher);
+  if (!subscription.slotName) {
+    return `Subscription "${subscription.name}" has no slot; create one and set slot_name, then resync every table.`;
+  }
+  if (!slot) {
+    return (
+      walLevelProblem(publisher) ??
+      `The publisher has no slot "${subscription.slotName}" in database "${publisher.server.database}"; check that it is the right server, and if the slot was dropped, create it again and resync every table.`
+    );
+  }
+  if (isLost(slot)) {
+    return `Slot "${slot.name}" is lost (${slot.invalidationReason ?? 'its WAL was removed'}); drop it, create it again and resync every table.`;
+  }
+  return undefined;
+}
+
+/** The subscription's slot, once it is clear that this publisher can really be its source. */
+export function requireSlot(view: LinkView): Slot {
+  const { subscription, publisher } = view;
+  const slot = slotOf(subscription, publisher);
+  const problem = slotProblem(view);
+  if (problem ?? !slot) throw new LensError('refused', problem ?? '', { side: 'publisher' });
+  if (isAheadOf(subscription, publisher)) {
+    throw new LensError(
+      'refused',
+      `Subscription "${subscription.name}" has seen WAL that this publisher has not written; check that it is the right server.`,
+    );
+  }
+  return slot;
+}
+
+export function tablesReceived(subscription: Subscription, publisher: Snapshot): ReceivedTable[] {
+  return receivedTables(publisher.publications.filter(({ name }) => subscription.publications.includes(name)));
+}
+
+export function missingPublications({ subscription, publisher }: LinkView): string[] {
+  return subscription.publications.filter((name) => !publisher.publications.some((other) => other.name === name));
+}
+
+/** What REFRESH PUBLICATION would add and remove. */
+export function refreshDelta({ subscription, publisher }: LinkView): {
+  unsubscribed: ReceivedTable[];
+  unpublished: string[];
+} {
+  const received = tablesReceived(subscription, publisher);
+  const subscribed = new Set(subscribedTables(subscription).map(qualify));
+  const published = new Set(received.map(qualify));
+  return {
+    unsubscribed: received.filter((table) => !subscribed.has(qualify(table))),
+    unpublished: [...subscribed].filter((name) => !published.has(name)),
+  };
+}
+
+export function requireRowFilter(table: ReceivedTable): string | undefined {
+  if (table.rowFilterLocked) {
+    throw new LensError(
+      'locked',
+      `${qualify(table)} is locked on the publisher, so its row filter cannot be read; try again later.`,
+    );
+  }
+  return table.rowFilter;
+}

@@ -1,0 +1,28 @@
+import { hasCode, LensError } from '../../core/error';
+import { listSome } from '../../core/names';
+import type { Session } from '../connection/session';
+
+const HOLDERS = `
+  SELECT format('%s is %s by %s', l.relation::regclass, CASE WHEN granted THEN 'locked' ELSE 'about to be locked' END,
+           coalesce('process ' || l.pid || coalesce(' (' || nullif(concat_ws(', ', usename, nullif(application_name, '')), '') || ')', ''),
+                    'a prepared transaction')) AS holder
+  FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid) JOIN pg_class c ON c.oid = l.relation
+  WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' AND relpersistence <> 't'
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  ORDER BY granted DESC, relkind IN ('r', 'p') DESC, 1`;
+
+/** Only ACCESS EXCLUSIVE stops a reader, so when a read times out on a lock, this says whose it is. */
+export async function namingLockHolders<T>(session: Session, read: () => Promise<T>): Promise<T> {
+  try {
+    return await read();
+  } catch (error) {
+    if (!hasCode(error, 'locked')) throw error;
+    const holders = (await session.read<{ holder: string }>(HOLDERS)).map(({ holder }) => holder);
+    if (!holders.length) throw error;
+    throw new LensError(
+      'locked',
+      `On the ${error.side ?? 'server'}, ${listSome(holders, 2)}; try again when it has finished.`,
+      error,
+    );
+  }
+}

@@ -1,0 +1,48 @@
+import { parseLsn } from '../../core/lsn';
+import type { Session } from '../connection/session';
+import { publicationQueries, toPublications } from './publications';
+import { slotQuery, toSlots } from './slots';
+import type { Server, Snapshot } from './snapshot';
+import { subscriptionQueries, toSubscriptions } from './subscriptions';
+
+const LIMITS = { lockTimeout: '1s', statementTimeout: '15s' };
+
+/** Logical decoding sees only what has been flushed, or on a standby replayed. */
+export const CURRENT_LSN =
+  'CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END';
+
+function serverQuery(version: number): string {
+  const superuser = "current_setting('is_superuser')::bool";
+  const origins = "has_function_privilege('pg_replication_origin_progress(text, boolean)', 'EXECUTE')";
+  return `SELECT current_database() AS database, current_user AS user, ${superuser} AS superuser,
+    has_function_privilege('pg_control_system()', 'EXECUTE') AS "canIdentify", pg_postmaster_start_time() AS "startedAt",
+    pg_is_in_recovery() AS "inRecovery", ${CURRENT_LSN} AS lsn,
+    current_setting('${version >= 19 ? 'effective_wal_level' : 'wal_level'}') AS "walLevel",
+    (extract(epoch FROM current_setting('wal_retrieve_retry_interval')::interval) * 1000)::float8 AS "retryInterval",
+    ${version >= 14 ? origins : superuser} AS "canReadOrigins"`;
+}
+
+type ServerRow = Omit<Server, 'lsn' | 'version' | 'systemIdentifier'> & { lsn: string; canIdentify: boolean };
+
+/** Two round trips whatever the size, and no table lock. The first finds out what this role may ask. */
+export async function readSnapshot(session: Session): Promise<Snapshot> {
+  const { version } = session;
+  const [{ canIdentify, ...server }] = (await session.read<ServerRow>(serverQuery(version), LIMITS)) as [ServerRow];
+  const publications = publicationQueries(version);
+  const [[identity] = [], slots = [], ...rest] = await session.readBatch(
+    [
+      `SELECT ${canIdentify ? '(pg_control_system()).system_identifier' : "''"} AS "systemIdentifier"`,
+      slotQuery(version),
+      ...publications,
+      ...subscriptionQueries(version, server.canReadOrigins),
+    ],
+    LIMITS,
+  );
+  return {
+    takenAt: Date.now(),
+    server: { ...server, ...(identity as Pick<Server, 'systemIdentifier'>), version, lsn: parseLsn(server.lsn) },
+    slots: toSlots(slots),
+    publications: toPublications(rest.slice(0, publications.length)),
+    subscriptions: toSubscriptions(rest.slice(publications.length)),
+  };
+}

@@ -1,0 +1,27 @@
+import { optionalLsn } from '../../core/lsn';
+import type { Slot } from './snapshot';
+
+type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
+  Partial<Record<'restartLsn' | 'confirmedFlushLsn' | 'sentLsn', string>>;
+
+export function slotQuery(version: number): string {
+  return `SELECT json_strip_nulls(to_json(slot)) AS slot FROM (
+    SELECT slot_name AS name, slot_type AS type, plugin, database, temporary, active, restart_lsn AS "restartLsn",
+           confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn"
+           ${version >= 13 ? ', wal_status AS "walStatus", safe_wal_size AS "safeWalSize"' : ''}
+           ${version >= 17 ? ', invalidation_reason AS "invalidationReason"' : ''}
+    FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid ORDER BY slot_name) slot`;
+}
+
+export function toSlots(rows: unknown[]): Slot[] {
+  return (rows as { slot: SlotRow }[]).map(({ slot }) => ({
+    ...slot,
+    restartLsn: optionalLsn(slot.restartLsn),
+    confirmedFlushLsn: optionalLsn(slot.confirmedFlushLsn),
+    sentLsn: optionalLsn(slot.sentLsn),
+  }));
+}
+
+export function isLost(slot: Slot): boolean {
+  return slot.walStatus === 'lost' || slot.invalidationReason !== undefined;
+}

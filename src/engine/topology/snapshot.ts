@@ -1,0 +1,134 @@
+import type { Lsn } from '../../core/lsn';
+import type { QualifiedName } from '../../core/names';
+import type { Journal } from './journal';
+
+/** What one database showed at one moment. */
+export interface Snapshot {
+  /** Client time, in milliseconds. */
+  takenAt: number;
+  server: Server;
+  publications: Publication[];
+  slots: Slot[];
+  subscriptions: Subscription[];
+}
+
+export interface Server {
+  version: number;
+  database: string;
+  user: string;
+  superuser: boolean;
+  systemIdentifier: string;
+  startedAt: string;
+  inRecovery: boolean;
+  walLevel: string;
+  lsn: Lsn;
+  /** wal_retrieve_retry_interval in milliseconds: how long a failed worker stays away. */
+  retryInterval: number;
+  canReadOrigins: boolean;
+}
+
+export type Operation = 'insert' | 'update' | 'delete' | 'truncate';
+
+export interface Publication {
+  name: string;
+  operations: Operation[];
+  allTables: boolean;
+  schemas: string[];
+  viaPartitionRoot: boolean;
+  publishesGenerated: boolean;
+  /** As pg_publication_tables lists them. */
+  tables: PublishedTable[];
+}
+
+export interface PublishedTable extends QualifiedName {
+  oid: number;
+  partitioned: boolean;
+  /** The tables that it is a partition of. */
+  ancestors: number[];
+  /** The column list, if it has one. */
+  columns?: string[];
+  rowFilter?: string;
+  /** It has a row filter, which a lock on the table kept us from reading. */
+  rowFilterLocked?: boolean;
+}
+
+export interface Slot {
+  name: string;
+  type: 'logical' | 'physical';
+  plugin?: string;
+  database?: string;
+  temporary: boolean;
+  active: boolean;
+  restartLsn?: Lsn;
+  confirmedFlushLsn?: Lsn;
+  /** Absent before 13. */
+  walStatus?: 'reserved' | 'extended' | 'unreserved' | 'lost';
+  /** Bytes that can still be written before the slot is lost; absent when there is no limit. */
+  safeWalSize?: number;
+  invalidationReason?: string;
+  /** The walsender's position; absent without pg_monitor. */
+  sentLsn?: Lsn;
+}
+
+export interface Subscription {
+  oid: number;
+  name: string;
+  enabled: boolean;
+  slotName?: string;
+  publications: string[];
+  binary: boolean;
+  streaming: 'off' | 'on' | 'parallel';
+  twoPhase: boolean;
+  disableOnError: boolean;
+  origin: 'any' | 'none';
+  skipLsn?: Lsn;
+  /** The end of the last transaction that changed a row here; absent if none has, or without the privilege. */
+  originLsn?: Lsn;
+  /** Absent before 15. */
+  errors?: { apply: number; sync: number };
+  /** By conflict type; empty before 18. */
+  conflicts: Record<string, number>;
+  workers: Worker[];
+  relations: SubscribedRelation[];
+  journal: Journal;
+}
+
+export interface Worker {
+  pid: number;
+  type: 'apply' | 'parallel apply' | 'synchronization';
+  relation?: number;
+  receivedLsn?: Lsn;
+  latestEndLsn?: Lsn;
+  blockedBy: number[];
+}
+
+export const RELATION_STATES = {
+  i: 'waiting to copy',
+  d: 'copying',
+  f: 'copied, catching up',
+  s: 'synchronized',
+  r: 'ready',
+} as const;
+
+export interface SubscribedRelation extends QualifiedName {
+  oid: number;
+  /** Version 19 subscribes to sequences too. */
+  sequence: boolean;
+  state: keyof typeof RELATION_STATES;
+  /** Progress of a running copy, from version 14. */
+  rowsCopied?: number;
+}
+
+export function applyWorker(subscription: Subscription): Worker | undefined {
+  return subscription.workers.find((worker) => worker.type === 'apply');
+}
+
+export function subscribedTables(subscription: Subscription): SubscribedRelation[] {
+  return subscription.relations.filter((relation) => !relation.sequence);
+}
+
+export function slotOf(subscription: Subscription, publisher: Snapshot | undefined): Slot | undefined {
+  return publisher?.slots.find(
+    (slot) => slot.name === subscription.slotName && slot.database === publisher.server.database,
+  );
+}

@@ -1,0 +1,110 @@
+import { groupBy } from '../../core/collections';
+import { optionalLsn } from '../../core/lsn';
+import { parseJournal } from './journal';
+import type { SubscribedRelation, Subscription, Worker } from './snapshot';
+
+interface SubscriptionRow extends Pick<
+  Subscription,
+  'oid' | 'name' | 'enabled' | 'publications' | 'binary' | 'twoPhase' | 'disableOnError' | 'origin'
+> {
+  slotName: string | null;
+  streaming: string;
+  skipLsn: string | null;
+  originLsn: string | null;
+  comment: string | null;
+  statistics: Record<string, number> | null;
+}
+
+interface WorkerRow {
+  subscription: number;
+  pid: number;
+  type: Worker['type'];
+  relation: number | null;
+  receivedLsn: string | null;
+  latestEndLsn: string | null;
+  blockedBy: number[];
+}
+
+interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied'> {
+  subscription: number;
+  rowsCopied: number | null;
+}
+
+export function subscriptionQueries(version: number, canReadOrigins: boolean): string[] {
+  const since = (first: number, sql: string, before: string): string => (version >= first ? sql : before);
+  // Before 14 only a superuser may read pg_subscription.oid. The view has it, but for every database: of namesakes,
+  // ours is the one with tables here.
+  const oid = since(
+    14,
+    's.oid',
+    `(SELECT subid FROM pg_stat_subscription w WHERE w.subname = s.subname
+      ORDER BY EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = subid) DESC LIMIT 1)`,
+  );
+  const origin = `(SELECT pg_replication_origin_progress(roname, false) FROM pg_replication_origin WHERE roname = 'pg_' || id.oid)`;
+  // Version 19 renames some of these counters, so they are taken by whatever names they have.
+  const statistics = '(SELECT to_json(t) FROM pg_stat_subscription_stats t WHERE subid = id.oid)';
+  const rowsCopied = `CASE WHEN srsubstate = 'd' THEN
+    (SELECT max(tuples_processed)::float8 FROM pg_stat_progress_copy p JOIN pg_stat_subscription w USING (pid)
+     WHERE w.subid = srsubid AND w.relid = srrelid) END`;
+  return [
+    `SELECT id.oid, subname AS name, subenabled AS enabled, subslotname AS "slotName", subpublications AS publications,
+            ${since(14, 'subbinary', 'false')} AS binary, ${since(14, 'substream::text', "'f'")} AS streaming,
+            ${since(15, "subtwophasestate <> 'd'", 'false')} AS "twoPhase",
+            ${since(15, 'subdisableonerr', 'false')} AS "disableOnError", ${since(15, 'subskiplsn', 'NULL')} AS "skipLsn",
+            ${since(16, 'suborigin', "'any'")} AS origin, ${since(15, statistics, 'NULL')} AS statistics,
+            ${canReadOrigins ? origin : 'NULL'} AS "originLsn", obj_description(id.oid, 'pg_subscription') AS comment
+     FROM pg_subscription s, LATERAL (SELECT ${oid} AS oid) id
+     WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY subname`,
+    `SELECT subid AS subscription, pid, relid AS relation, received_lsn AS "receivedLsn", latest_end_lsn AS "latestEndLsn",
+            CASE WHEN relid IS NOT NULL OR ${since(17, "worker_type LIKE '%synchronization'", 'false')} THEN 'synchronization'
+                 WHEN ${since(16, 'leader_pid IS NOT NULL', 'false')} THEN 'parallel apply' ELSE 'apply' END AS type,
+            to_json(CASE WHEN pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
+                    THEN pg_blocking_pids(pid) ELSE '{}' END) AS "blockedBy"
+     FROM pg_stat_subscription WHERE pid IS NOT NULL`,
+    `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
+            relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied"
+     FROM pg_subscription_rel JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace
+     ORDER BY nspname, relname`,
+  ];
+}
+
+function toWorker(row: WorkerRow): Worker {
+  return {
+    pid: row.pid,
+    type: row.type,
+    relation: row.relation ?? undefined,
+    receivedLsn: optionalLsn(row.receivedLsn),
+    latestEndLsn: optionalLsn(row.latestEndLsn),
+    blockedBy: row.blockedBy,
+  };
+}
+
+function toRelation({ oid, schema, name, state, sequence, rowsCopied }: RelationRow): SubscribedRelation {
+  return { oid, schema, name, state, sequence, rowsCopied: rowsCopied ?? undefined };
+}
+
+export function toSubscriptions([subscriptions = [], workerRows = [], relationRows = []]: unknown[][]): Subscription[] {
+  const workers = groupBy(workerRows as WorkerRow[], (row) => row.subscription);
+  const relations = groupBy(relationRows as RelationRow[], (row) => row.subscription);
+  return (subscriptions as SubscriptionRow[]).map(({ comment, statistics, ...row }) => ({
+    ...row,
+    slotName: row.slotName ?? undefined,
+    streaming: row.streaming === 'p' ? 'parallel' : row.streaming.startsWith('t') ? 'on' : 'off',
+    skipLsn: optionalLsn(row.skipLsn),
+    originLsn: optionalLsn(row.originLsn),
+    errors: statistics
+      ? {
+          apply: statistics.apply_error_count ?? 0,
+          sync: statistics.sync_error_count ?? statistics.sync_table_error_count ?? 0,
+        }
+      : undefined,
+    conflicts: Object.fromEntries(
+      Object.entries(statistics ?? {}).flatMap(([name, total]) =>
+        name.startsWith('confl_') ? [[name.slice(6), total]] : [],
+      ),
+    ),
+    workers: (workers.get(row.oid) ?? []).map(toWorker),
+    relations: (relations.get(row.oid) ?? []).map(toRelation),
+    journal: parseJournal(comment),
+  }));
+}
