@@ -1,0 +1,147 @@
+import { closure, compareText } from '../../core/collections';
+import { qualify } from '../../core/names';
+import type { ReceivedTable } from '../topology/publications';
+import { type Difference, type Risk, severity } from './difference';
+import { kindOf, rankOf } from './kinds';
+import { relationKey, type Schema, type SchemaObject } from './model';
+import { whyUnsupported } from './read/abilities';
+import type { Reading } from './read/reading';
+import { isSame, sameDefinition } from './sameness';
+import { publishedPart, type Scoped, wholeDatabase } from './scope';
+import { tableFaults } from './tableFaults';
+import { type Column, columnsOf, keysOf, parentLinks } from './tables';
+import { judgeDifference, type Setting } from './verdicts';
+
+export interface Replication {
+  tables: readonly ReceivedTable[];
+  binary: boolean;
+}
+
+export interface CompareRequest {
+  wholeDatabase: boolean;
+  /** Without it, every table that the publisher has is judged as if it were published. */
+  replication?: Replication;
+  privileges: boolean;
+}
+
+export interface Comparison extends Scoped {
+  reading: Reading;
+  request: CompareRequest;
+  current: Schema;
+  /** Worst first. The parts of a missing or extra object are not listed apart. */
+  differences: Difference[];
+  risks: Risk[];
+  /** Wanted objects that the subscriber cannot have, with the reason. */
+  unsupported: ReadonlyMap<string, string>;
+}
+
+function settingFor(reading: Reading, { wanted }: Scoped, { replication, privileges }: CompareRequest): Setting {
+  const received = new Map(replication?.tables.map((table) => [qualify(table), table]));
+  const receives: Setting['receives'] = (relation = '') => {
+    if (!replication) {
+      const table = reading.publisher.get(relationKey(relation));
+      return table?.kind === 'table' ? { operations: ['insert', 'update', 'delete'], direct: true } : undefined;
+    }
+    const own = received.get(relation);
+    if (own) return { operations: own.operations, direct: true };
+    const link = parentLinks(reading.publisher, relation).find(({ props }) => props.bound);
+    const above = link && receives(link.facts.parent);
+    return above && { ...above, direct: false };
+  };
+  const columns = [...wanted].filter(({ kind, relation }) => kind === 'column' && receives(relation));
+  const types = closure([...keysOf(columns), ...reading.sharedNeeds], (key) => wanted.get(key)?.needs ?? []);
+  // Whole-database scope does not find out what the equal tables use.
+  const carriesValues = (type: string): boolean =>
+    types.has(type) || (!reading.sharedNeeds.length && reading.equalTables.length > 0);
+  return {
+    current: reading.subscriber,
+    wanted,
+    binary: replication?.binary ?? false,
+    privileges,
+    receives,
+    carriesValues,
+  };
+}
+
+/** Columns of the same type that only the subscriber has. Which, if any, it was is for the user to say. */
+function renameCandidates(column: Column, reading: Reading): string[] | undefined {
+  const candidates = columnsOf(reading.subscriber, column.relation).filter(
+    (other) => !reading.publisher.has(other.key) && other.props.type === column.props.type,
+  );
+  return candidates.length ? candidates.map(({ facts }) => facts.column) : undefined;
+}
+
+export function compare(reading: Reading, request: CompareRequest): Comparison {
+  const scoped = request.wholeDatabase
+    ? wholeDatabase(reading)
+    : publishedPart(reading, request.replication?.tables ?? []);
+  const { wanted, compared } = scoped;
+  const current = reading.subscriber;
+  const setting = settingFor(reading, scoped, request);
+  const unsupported = new Map<string, string>();
+  const found: [SchemaObject, Difference][] = [];
+  const add = (change: Difference['change'], object: SchemaObject, from?: SchemaObject, to?: SchemaObject): void => {
+    const destroys = from && !(to && sameDefinition(from, to));
+    found.push([
+      object,
+      {
+        id: object.key,
+        kind: object.kind,
+        name: object.name,
+        relation: object.relation,
+        change,
+        ...judgeDifference(change, from, to, setting),
+        loses: destroys
+          ? kindOf(from).loses?.(from, to?.kind === from.kind ? to : undefined, reading.versions.subscriber)
+          : undefined,
+        unsupported: unsupported.get(object.key),
+        possiblyRenamedFrom:
+          !from && object.kind === 'column' ? renameCandidates(object as Column, reading) : undefined,
+      },
+    ]);
+  };
+  for (const to of wanted) {
+    const from = current.get(to.key);
+    if (from && isSame(from, to, request.privileges)) continue;
+    const reason = whyUnsupported(to, wanted, reading.abilities, request.privileges);
+    if (reason) unsupported.set(to.key, reason);
+    if (from) add('changed', to, from, to);
+    else if (reason ?? (!to.parent || current.has(to.parent))) add('missing', to, undefined, to);
+  }
+  for (const from of current) {
+    const isExtra = (key = ''): boolean => compared.has(key) && !wanted.has(key);
+    // A materialized view may be populated on the subscriber alone.
+    if (isExtra(from.key) && !isExtra(from.parent) && from.kind !== 'materialized view data') add('extra', from, from);
+  }
+
+  const byId = new Map(found.map(([, difference]) => [difference.id, difference]));
+  const risks: Risk[] = [];
+  for (const table of request.replication?.tables ?? []) {
+    for (const { about, ...judgement } of tableFaults(reading, table)) {
+      const blamed = about.map((key) => byId.get(key)).find(Boolean);
+      if (blamed)
+        Object.assign(
+          blamed,
+          severity(judgement.verdict) >= severity(blamed.verdict) || blamed.kind === 'constraint' ? judgement : {},
+        );
+      else risks.push({ ...judgement, relation: qualify(table) });
+    }
+  }
+  found.sort(
+    ([a, x], [b, y]) =>
+      severity(y.verdict) - severity(x.verdict) ||
+      compareText(a.relation ?? '', b.relation ?? '') ||
+      rankOf(a) - rankOf(b) ||
+      compareText(a.key, b.key),
+  );
+  risks.sort((a, b) => severity(b.verdict) - severity(a.verdict));
+  return {
+    ...scoped,
+    reading,
+    request,
+    current,
+    differences: found.map(([, difference]) => difference),
+    risks,
+    unsupported,
+  };
+}

@@ -1,0 +1,150 @@
+import { LensError } from '../../core/error';
+import { findTable, listSome, qualify } from '../../core/names';
+import type { Task } from '../../core/task';
+import type { Pair } from '../connection/endpoint';
+import { type Sessions, withSessions } from '../connection/sessions';
+import {
+  findPublication,
+  findSubscription,
+  missingPublications,
+  requireLogicalWal,
+  tablesReceived,
+} from '../topology/link';
+import { receivedTables } from '../topology/publications';
+import { readSnapshot } from '../topology/read';
+import { compare, type Comparison, type Replication } from './compare';
+import { type Difference, severity, type Verdict } from './difference';
+import { respell } from './equivalence';
+import { readSchemas } from './read/reading';
+
+/** An intended difference. If it has a verdict, it is reported again once its verdict is worse than that. */
+export interface Ignored {
+  id: string;
+  verdict?: Verdict;
+}
+
+export interface DiffRequest {
+  /** The scope is the whole database, else the publication's tables, else what the subscription receives. */
+  all?: boolean;
+  publication?: string;
+  subscription?: string;
+  /** Narrows the scope to one table, written as in SQL. */
+  table?: string;
+  /** Compare owners and grants too. */
+  privileges?: boolean;
+  ignored?: readonly Ignored[];
+  /** Read equal tables too, to show them or to plan with them: these, or all of them if they are few. */
+  inFull?: readonly string[] | 'if-few';
+}
+
+export interface SchemaDiff extends Comparison {
+  /** What was compared, in words. */
+  scope: string;
+  subscription?: string;
+  ignored: Difference[];
+  notCompared: string[];
+}
+
+const FEW_TABLES = 100;
+
+async function findScope(
+  sessions: Sessions,
+  request: DiffRequest,
+): Promise<{ scope: string; subscription?: string; replication?: Replication }> {
+  if (request.all && request.publication !== undefined)
+    throw new LensError('input', 'Choose either a publication or the whole database.');
+  const subscriber = await readSnapshot(sessions.subscriber);
+  const { subscriptions } = subscriber;
+  if (request.all && request.subscription === undefined && !subscriptions.length)
+    return { scope: 'the whole database' };
+  const publisher = await readSnapshot(sessions.publisher);
+  if (request.publication !== undefined) {
+    const publication = findPublication(publisher, request.publication);
+    const users = subscriptions.filter(({ publications }) => publications.includes(publication.name));
+    const replication = { tables: receivedTables([publication]), binary: users.some(({ binary }) => binary) };
+    return { scope: `publication ${publication.name}`, replication };
+  }
+  if (request.all && request.subscription === undefined) {
+    const tables = receivedTables(
+      publisher.publications.filter(({ name }) =>
+        subscriptions.some(({ publications }) => publications.includes(name)),
+      ),
+    );
+    return {
+      scope: 'the whole database',
+      replication: tables.length ? { tables, binary: subscriptions.some(({ binary }) => binary) } : undefined,
+    };
+  }
+  if (!subscriptions.length) {
+    requireLogicalWal(publisher);
+    throw new LensError(
+      'input',
+      `Database "${subscriber.server.database}" has no subscription; compare a publication (--publication) or the whole database (--all).`,
+    );
+  }
+  const subscription = findSubscription(subscriber, request.subscription);
+  const missing = missingPublications({ subscription, subscriber, publisher });
+  if (missing.length) {
+    throw new LensError(
+      'refused',
+      `The publisher has no publication ${listSome(missing)}, which subscription "${subscription.name}" uses; check that it is the right server.`,
+    );
+  }
+  return {
+    scope: request.all ? 'the whole database' : `subscription ${subscription.name}`,
+    subscription: subscription.name,
+    replication: { tables: tablesReceived(subscription, publisher), binary: subscription.binary },
+  };
+}
+
+export function setAside(
+  differences: readonly Difference[],
+  ignored: readonly Ignored[] = [],
+): Pick<SchemaDiff, 'differences' | 'ignored'> {
+  const limits = new Map(ignored.map(({ id, verdict }) => [id, verdict ? severity(verdict) : Infinity]));
+  const isIgnored = ({ id, verdict }: Difference): boolean => severity(verdict) <= (limits.get(id) ?? -Infinity);
+  return {
+    differences: differences.filter((difference) => !isIgnored(difference)),
+    ignored: differences.filter(isIgnored),
+  };
+}
+
+export async function diffOnSessions(sessions: Sessions, request: DiffRequest): Promise<SchemaDiff> {
+  const found = await findScope(sessions, request);
+  let { scope, replication } = found;
+  if (replication && request.table !== undefined) {
+    const table = findTable(request.table, replication.tables, `the tables of ${scope}`);
+    replication = { ...replication, tables: [table] };
+    scope = `table ${qualify(table)}`;
+  }
+  const wholeDatabase = (request.all ?? false) && request.table === undefined;
+  const privileges = request.privileges ?? false;
+  const tables = replication?.tables ?? [];
+  const published = tables.map(qualify);
+  const special = tables.filter((table) => table.columns ?? table.rowFilter ?? table.publishesGenerated).map(qualify);
+  const inFull =
+    request.inFull === 'if-few' ? (published.length <= FEW_TABLES ? published : []) : (request.inFull ?? []);
+  const read = await readSchemas(sessions, {
+    tables: wholeDatabase ? undefined : published,
+    inFull: [...special, ...inFull],
+    published,
+    privileges,
+  });
+  const reading = { ...read, publisher: await respell(read.publisher, read.subscriber, read.versions) };
+  const comparison = compare(reading, { wholeDatabase, replication, privileges });
+  return {
+    ...comparison,
+    ...setAside(comparison.differences, request.ignored),
+    scope,
+    subscription: found.subscription,
+    notCompared: [
+      ...(privileges ? [] : ['owners and grants']),
+      ...reading.notCompared.map(({ what, count, side }) => `${what} (${count} on the ${side})`),
+      ...comparison.leftOut.map(({ kind, name }) => `${kind} ${name}, which needs something unpublished`),
+    ],
+  };
+}
+
+export function diffSchemas(pair: Pair, request: DiffRequest, { signal }: Task = {}): Promise<SchemaDiff> {
+  return withSessions(pair, { signal }, (sessions) => diffOnSessions(sessions, request));
+}

@@ -1,0 +1,43 @@
+import type { KindName } from './model';
+
+/** Worst first. */
+export const VERDICTS = {
+  'stops-apply': 'stops apply now',
+  'stops-on-some-rows': 'stops apply on some rows',
+  'silently-changes-data': 'silently changes data',
+  'rejects-writes': "rejects the publisher's own writes",
+  harmless: 'harmless',
+} as const;
+
+export type Verdict = keyof typeof VERDICTS;
+
+export interface Judgement {
+  verdict: Verdict;
+  /** One sentence. */
+  reason: string;
+}
+
+export function severity(verdict: Verdict): number {
+  return -Object.keys(VERDICTS).indexOf(verdict);
+}
+
+export interface Difference extends Judgement {
+  /** The object's key. It is stable, so it can be stored to ignore the difference. */
+  id: string;
+  kind: KindName;
+  name: string;
+  relation?: string;
+  /** As the subscriber stands. */
+  change: 'missing' | 'extra' | 'changed';
+  /** What mending it would destroy. */
+  loses?: string;
+  /** Why the subscriber cannot have the publisher's form. */
+  unsupported?: string;
+  /** For a missing column: columns of its type that only the subscriber has. */
+  possiblyRenamedFrom?: string[];
+}
+
+/** A fault that is no difference: the two sides agree, and replication breaks all the same. */
+export interface Risk extends Judgement {
+  relation: string;
+}

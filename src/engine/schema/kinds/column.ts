@@ -1,0 +1,246 @@
+import { quoteIdent, quoteLiteral } from '../../../core/names';
+import type { Hazard } from '../../plan/plan';
+import { convert, isRelabelling, isSameFamily, usingExpression } from '../conversion';
+import { alterForeignOptions, alterOptions, collationName, foreignOptions, sorted, words } from '../fragments';
+import { type Context, defineKind, type Statement, type Statements } from '../kind';
+import { memberKey, relationKey, type Schema, type SchemaObject } from '../model';
+import {
+  alterTableToDrop,
+  childLinks,
+  type Column,
+  type ColumnFacts,
+  type ColumnProps,
+  createsTable,
+  type Default,
+  droppedAfterParents,
+  droppedWithParent,
+  dropsTable,
+  inheritedFrom,
+  keysOf,
+  parentLinks,
+  partOf,
+} from '../tables';
+
+const storageName = (code: string): string =>
+  `CASE ${code} WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' ELSE 'EXTENDED' END`;
+
+const ATTRDEF = 'FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum';
+
+// A partitioned table stores nothing, so its partitions are asked.
+const MISSING_VALUE = `CASE WHEN atthasmissing THEN (attmissingval::text::text[])[1] WHEN c.relkind = 'p' THEN
+  (SELECT min((leaf.attmissingval::text::text[])[1]) FROM pg_partition_tree(c.oid) tree
+   JOIN pg_attribute leaf ON leaf.attrelid = tree.relid AND leaf.attname = a.attname AND leaf.atthasmissing) END`;
+
+export function columnDefinition({ props, facts }: Column): string {
+  return words(
+    quoteIdent(facts.column),
+    props.type,
+    props.collation && `COLLATE ${props.collation}`,
+    props.generated && `GENERATED ALWAYS AS (${props.expression}) ${props.generated}`,
+  );
+}
+
+/** Does CREATE TABLE spell the column out, or leave it to INHERITS? */
+export function isListed(column: Column, schema: Schema): boolean {
+  return (
+    column.facts.local || !inheritedFrom(schema, column, column.facts.column).some(({ link }) => !link.props.bound)
+  );
+}
+
+const alterColumn = ({ relation, facts }: Column, only = true): string =>
+  `ALTER TABLE ${only ? 'ONLY ' : ''}${relation} ALTER COLUMN ${quoteIdent(facts.column)}`;
+
+function alterSettings(from: Partial<ColumnProps>, column: Column): Statements {
+  const { props: to, facts } = column;
+  const prefix = alterColumn(column);
+  return [
+    (from.storage ?? null) !== to.storage && `${prefix} SET STORAGE ${to.storage ?? facts.defaultStorage}`,
+    (from.compression ?? null) !== to.compression && `${prefix} SET COMPRESSION ${to.compression ?? 'default'}`,
+    (from.statistics ?? null) !== to.statistics && `${prefix} SET STATISTICS ${to.statistics ?? -1}`,
+    ...alterOptions(prefix, from.options ?? null, to.options),
+    alterForeignOptions(prefix, from.foreignOptions ?? null, to.foreignOptions),
+  ];
+}
+
+/** Existing rows should get what the publisher's got when the column was added there, which may not be today's default. */
+function addColumn(column: Column, { target }: Context): Statements {
+  const { relation, props, facts } = column;
+  const add = `ALTER TABLE ${relation} ADD COLUMN ${columnDefinition(column)}`;
+  const rewrite: Hazard = { kind: 'rewrite', message: `Rewrites ${relation}, and blocks apply and readers meanwhile.` };
+  if (props.generated) return [{ sql: add, hazards: props.generated === 'STORED' ? [rewrite] : [] }];
+  const value = partOf<Default>(target, column, 'default');
+  // A volatile default would make up values that only look right, so those rows stay NULL.
+  const guess =
+    value && !value.facts.volatile && partOf(target, column, 'not null') ? value.props.expression : undefined;
+  const fill = facts.missingValue === null ? guess : quoteLiteral(facts.missingValue);
+  const unknown: Hazard = {
+    kind: 'needs-resync',
+    message: `Rows already in ${relation} get ${fill ?? 'NULL'} in this column; if the publisher's hold something else, repair or resync the table.`,
+  };
+  const hazards = facts.missingValue === null ? [unknown] : [];
+  if (fill === undefined) return [{ sql: add, hazards }];
+  const staysDefault = value && !childLinks(target, relation).length;
+  return [{ sql: `${add} DEFAULT ${fill}`, hazards }, !staysDefault && `${alterColumn(column, false)} DROP DEFAULT`];
+}
+
+function isRetyped(from: Column, to: Column): boolean {
+  return from.props.type !== to.props.type || from.props.collation !== to.props.collation;
+}
+
+function retype(from: Column, to: Column, replaced: boolean): Statement {
+  const [before, after] = [from.facts.baseType, to.facts.baseType];
+  const name = quoteIdent(to.facts.column);
+  const using = to.props.generated
+    ? undefined
+    : replaced
+      ? `${name}::text::${to.props.type}`
+      : before !== after && usingExpression(name, before, after);
+  const hazards: Hazard[] = [];
+  if (replaced || !isRelabelling(before, after)) {
+    hazards.push({ kind: 'rewrite', message: `Rewrites ${to.relation}, and blocks apply and readers meanwhile.` });
+  }
+  if (replaced || convert(before, after).rejects) {
+    hazards.push({ kind: 'may-fail', message: `Fails, changing nothing, if a value does not fit ${to.props.type}.` });
+  }
+  if (using && !replaced) {
+    hazards.push({
+      kind: 'needs-resync',
+      message: 'If the publisher converted its rows another way, the table needs a resync.',
+    });
+  }
+  const sql = words(
+    `${alterColumn(to, false)} TYPE ${to.props.type}`,
+    to.props.collation && `COLLATE ${to.props.collation}`,
+    using && `USING ${using}`,
+  );
+  return { sql, hazards };
+}
+
+function alterable({ props: from }: Column, { props: to }: Column, version: number): boolean {
+  if (from.generated === to.generated)
+    return from.expression === to.expression || (version >= 17 && from.type === to.type);
+  return from.generated === 'STORED' && !to.generated && version >= 13;
+}
+
+/** ALTER COLUMN TYPE rebuilds indexes, constraints and statistics itself, and refuses while anything else uses the column. */
+function disturbs(from: Column, to: Column, dependent: SchemaObject): boolean {
+  if (dependent.kind === 'foreign key') return !isSameFamily(from.facts.baseType, to.facts.baseType);
+  return ['view', 'materialized view', 'rule', 'trigger', 'policy', 'function', 'column', 'default'].includes(
+    dependent.kind,
+  );
+}
+
+type ColumnRow = ColumnProps & ColumnFacts;
+
+export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
+  name: 'column',
+  section: 'needed',
+  grantAs: 'TABLE',
+  source: ({ version }) => ({
+    catalog: 'pg_class',
+    from: 'pg_attribute a JOIN pg_class c ON c.oid = attrelid JOIN pg_type t ON t.oid = atttypid',
+    where: "attnum > 0 AND NOT attisdropped AND c.relkind IN ('r', 'p', 'f')",
+    oid: 'attrelid',
+    subid: 'attnum',
+    relation: 'attrelid',
+    aliases: [['pg_attrdef', `CASE WHEN attgenerated <> '' THEN (SELECT oid ${ATTRDEF}) END`]],
+    deparsed: {
+      type: 'format_type(atttypid, atttypmod)',
+      baseType: "CASE WHEN typtype = 'd' THEN format_type(typbasetype, typtypmod) END",
+      collation: `CASE WHEN attcollation <> t.typcollation THEN ${collationName('attcollation', 'atttypid')} END`,
+      expression: `CASE WHEN attgenerated <> '' THEN (SELECT pg_get_expr(adbin, adrelid) ${ATTRDEF}) END`,
+    },
+    plain: {
+      column: 'attname',
+      generated: "CASE attgenerated WHEN 's' THEN 'STORED' WHEN 'v' THEN 'VIRTUAL' END",
+      storage: `CASE WHEN attstorage <> typstorage THEN ${storageName('attstorage')} END`,
+      compression: version >= 14 ? "CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END" : 'NULL',
+      statistics: 'nullif(attstattarget::int, -1)',
+      options: sorted('attoptions'),
+      foreignOptions: foreignOptions('attfdwoptions'),
+    },
+    facts: {
+      position: 'attnum',
+      local: 'attislocal',
+      defaultStorage: storageName('typstorage'),
+      missingValue: MISSING_VALUE,
+    },
+    acl: 'attacl',
+  }),
+  build: (row, relation) => {
+    const { type, collation, generated, expression, storage, compression, statistics, options } = row;
+    const { position, local, defaultStorage, missingValue } = row;
+    return {
+      name: `${relation.name}.${quoteIdent(row.column)}`,
+      props: {
+        type,
+        collation,
+        generated,
+        expression,
+        storage,
+        compression,
+        statistics,
+        options,
+        foreignOptions: row.foreignOptions,
+      },
+      facts: { column: row.column, position, local, baseType: row.baseType ?? type, defaultStorage, missingValue },
+    };
+  },
+  create: addColumn,
+  finish: (object) => alterSettings({}, object),
+  drop: (object, context) => [
+    `${alterTableToDrop(context, object.relation)} DROP COLUMN ${quoteIdent(object.facts.column)}`,
+  ],
+  alterable,
+  converts: isRetyped,
+  disturbs,
+  alter: (from, to, context) => {
+    // What a parent does to a column, it does to its children's too.
+    const own = !inheritedFrom(context.current, from, from.facts.column).some(
+      ({ link }) => !context.dropping(link.key),
+    );
+    const replaced = from.needs.some(
+      (need) => /^(type|collation) /.test(need) && context.dropping(need) && context.creating(need),
+    );
+    const retyped = replaced || isRetyped(from, to);
+    const prefix = alterColumn(to, false);
+    return [
+      own && from.props.generated && !to.props.generated && `${prefix} DROP EXPRESSION`,
+      own && retyped && retype(from, to, replaced),
+      own &&
+        to.props.generated &&
+        from.props.expression !== to.props.expression && {
+          sql: `${prefix} SET EXPRESSION AS (${to.props.expression})`,
+          hazards: [{ kind: 'rewrite', message: `Rewrites ${to.relation}, and blocks apply and readers meanwhile.` }],
+        },
+      // A new type brings its own storage and compression.
+      ...alterSettings(retyped ? { ...from.props, storage: null, compression: null } : from.props, to),
+    ];
+  },
+  carrier: (object, verb, migration) => {
+    const table = relationKey(object.relation ?? '');
+    const { column: name } = object.facts;
+    if (verb === 'drop') return dropsTable(migration, object) ? table : droppedWithParent(migration, object, name);
+    if (verb === 'create' && createsTable(migration, object)) return table;
+    return inheritedFrom(migration.target, object, name).find(({ link }) => !migration.creating(link.key))?.key;
+  },
+  order: (object, verb, migration) => {
+    const { relation = '', facts } = object;
+    if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, object, facts.column) };
+    if (createsTable(migration, object)) return {};
+    const value = migration.target.get<Default>(memberKey('default', relation, facts.column));
+    const leaving = verb === 'alter' ? parentLinks(migration.current, relation) : [];
+    return {
+      afterDropping: keysOf([...childLinks(migration.current, relation), ...leaving]),
+      afterCreating: verb === 'create' ? value?.needs : [],
+    };
+  },
+  loses: (from, to, version) => {
+    if (from.props.generated && (!to || to.props.generated)) return undefined;
+    if (!to || !alterable(from, to, version)) return `every value of column ${from.name}`;
+    return convert(from.facts.baseType, to.facts.baseType).alters
+      ? `detail in ${from.name} that ${to.props.type} cannot hold`
+      : undefined;
+  },
+  requires: ({ props }) => (props.generated === 'VIRTUAL' ? [18, 'virtual generated columns'] : undefined),
+});

@@ -1,0 +1,173 @@
+import { quoteIdent, quoteLiteral } from '../../../core/names';
+import type { Hazard } from '../../plan/plan';
+import { alterOptions, columnNames, sorted, withClause, words } from '../fragments';
+import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
+import { memberKey, relationKey } from '../model';
+import {
+  alterTableToDrop,
+  childLinks,
+  type Constraint,
+  type ConstraintFacts,
+  type ConstraintProps,
+  createsTable,
+  droppedAfterParents,
+  droppedWithParent,
+  inheritedFrom,
+  isPartitioned,
+  keysOf,
+  tableOf,
+} from '../tables';
+import { tidy } from '../tidy';
+import { indexBody, indexCarrier, indexOrder, isBuiltByPartition } from './index';
+
+const NOT_VALID = / NOT VALID$/;
+
+export function splitValidity(definition: string): { definition: string; valid: boolean } {
+  return { definition: definition.replace(NOT_VALID, ''), valid: !NOT_VALID.test(definition) };
+}
+
+/** NOT VALID holds its strong lock for a moment; VALIDATE scans under one that lets apply go on. */
+export function addThenValidate(relation: string | undefined, name: string, definition: string): Statements {
+  const mayFail: Hazard = { kind: 'may-fail', message: `Fails while a row of ${relation} breaks it; catch up first.` };
+  return [
+    `ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${definition} NOT VALID`,
+    { sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${name}`, mode: 'later', hazards: [mayFail] },
+  ];
+}
+
+function addCheck(check: Constraint, context: Context): Statements {
+  const { relation, props, facts } = check;
+  const name = quoteIdent(facts.constraint);
+  const unchecked =
+    createsTable(context, check) ||
+    tableOf(context.target, relation)?.props.server ||
+    props.definition.endsWith('NOT ENFORCED');
+  return props.valid && !unchecked
+    ? addThenValidate(relation, name, props.definition)
+    : [words(`ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${props.definition}`, !props.valid && 'NOT VALID')];
+}
+
+function addKey(key: Constraint, context: Context): Statements {
+  const { relation, props, facts } = key;
+  const name = quoteIdent(facts.constraint);
+  const partitioned = isPartitioned(context.target, relation);
+  const recurses = partitioned && !isBuiltByPartition(key, context.target);
+  const add = `ALTER TABLE ${recurses ? '' : 'ONLY '}${relation} ADD CONSTRAINT ${name}`;
+  const [, columns = '', deferral] = /^(.*?)( DEFERRABLE(?: INITIALLY DEFERRED)?)?$/s.exec(props.definition) ?? [];
+  if (context.live(relation) && !partitioned && props.type !== 'x' && !columns.includes('WITHOUT OVERLAPS')) {
+    return [
+      { sql: `CREATE UNIQUE INDEX CONCURRENTLY ${name} ON ${relation} ${facts.indexBody}`, mode: 'concurrently' },
+      `${add} ${props.type === 'p' ? 'PRIMARY KEY' : 'UNIQUE'} USING INDEX ${name}${deferral ?? ''}`,
+    ];
+  }
+  const empty = (partitioned && !recurses) || (createsTable(context, key) && !context.live(relation));
+  return [
+    {
+      sql: words(add, columns, props.type !== 'x' && withClause(props.options), deferral?.trim()),
+      hazards: empty
+        ? []
+        : [{ kind: 'long-lock', message: `Blocks apply and readers while it builds an index on ${relation}.` }],
+    },
+  ];
+}
+
+function checkCarrier(check: Constraint, verb: Verb, migration: Migration): string | undefined {
+  if (verb === 'drop') return droppedWithParent(migration, check, check.facts.constraint);
+  const parents = check.facts.local ? [] : inheritedFrom(migration.target, check, check.facts.constraint);
+  const changing = parents.find(({ key }) => verb === 'alter' || migration.creating(key));
+  return (
+    changing?.key ?? (parents.some(({ link }) => !link.props.bound) ? relationKey(check.relation ?? '') : undefined)
+  );
+}
+
+function checkOrder(check: Constraint, verb: Verb, migration: Migration): Order {
+  const { constraint: name } = check.facts;
+  if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, check, name) };
+  const parents = inheritedFrom(migration.target, check, name);
+  // A new child must have the checks that its parent has, and gets those that the parent gains afterwards.
+  return {
+    beforeCreating: parents
+      .filter(({ link, key }) => !migration.creating(key) && (link.props.bound ?? !createsTable(migration, check)))
+      .map(({ link }) => link.key),
+    afterCreating: keysOf(childLinks(migration.target, check.relation)),
+  };
+}
+
+type ConstraintRow = ConstraintFacts & Omit<ConstraintProps, 'valid'>;
+
+/** CHECK, PRIMARY KEY, UNIQUE and EXCLUDE. */
+export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintFacts>({
+  name: 'constraint',
+  // Apply finds rows by the primary key. Rows in the backlog may predate a check.
+  section: (object, migration) =>
+    object.props.type === 'p'
+      ? 'needed'
+      : object.props.type === 'c' && createsTable(migration, object)
+        ? 'pre-data'
+        : 'post-data',
+  restricts: () => true,
+  source: () => ({
+    catalog: 'pg_constraint',
+    from: 'pg_constraint k',
+    where: "contype IN ('c', 'p', 'u', 'x')",
+    oid: 'k.oid',
+    relation: 'conrelid',
+    aliases: [['pg_class', 'nullif(conindid, 0)']],
+    deparsed: { definition: 'pg_get_constraintdef(k.oid)' },
+    plain: {
+      constraint: 'conname',
+      type: 'contype',
+      options: `CASE WHEN conindid <> 0 THEN (SELECT ${sorted('reloptions')} FROM pg_class WHERE oid = conindid) END`,
+      indexComment: `CASE WHEN conindid <> 0 THEN
+        (SELECT description FROM pg_description WHERE objoid = conindid AND classoid = 'pg_class'::regclass AND objsubid = 0) END`,
+    },
+    facts: {
+      columns: columnNames('conrelid', 'conkey'),
+      deferrable: 'condeferrable',
+      local: 'conislocal',
+      indexBody: 'CASE WHEN conindid <> 0 THEN pg_get_indexdef(conindid) END',
+    },
+  }),
+  build: (row, relation) => {
+    const { type, options, indexComment, columns, deferrable, local } = row;
+    const name = quoteIdent(row.constraint);
+    return {
+      name: `${relation.name}.${name}`,
+      target: `CONSTRAINT ${name} ON ${relation.name}`,
+      needs: type === 'p' ? columns.map((column) => memberKey('not null', relation.name, column)) : [],
+      slots:
+        type === 'c'
+          ? []
+          : [`${relation.schema}.${name}`, ...(type === 'p' ? [`primary key of ${relation.name}`] : [])],
+      props: { type, ...splitValidity(row.definition), options, indexComment },
+      facts: {
+        constraint: row.constraint,
+        columns,
+        deferrable,
+        local,
+        indexBody: row.indexBody && indexBody(tidy(row.indexBody)),
+      },
+    };
+  },
+  create: (object, context) => (object.props.type === 'c' ? addCheck(object, context) : addKey(object, context)),
+  finish: ({ slots, props }) => [
+    props.indexComment !== null && `COMMENT ON INDEX ${slots?.[0]} IS ${quoteLiteral(props.indexComment)}`,
+  ],
+  alterable: ({ props: from }, { props: to }) => from.definition === to.definition && (to.valid || !from.valid),
+  alter: ({ props: from }, { relation, slots, props: to, facts }) => [
+    from.valid !== to.valid && {
+      sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${quoteIdent(facts.constraint)}`,
+      mode: 'later',
+    },
+    ...alterOptions(`ALTER INDEX ${slots?.[0]}`, from.options, to.options),
+    from.indexComment !== to.indexComment && `COMMENT ON INDEX ${slots?.[0]} IS ${quoteLiteral(to.indexComment)}`,
+  ],
+  drop: ({ relation, facts }, context) => [
+    `${alterTableToDrop(context, relation)} DROP CONSTRAINT ${quoteIdent(facts.constraint)}`,
+  ],
+  carrier: (object, verb, migration) =>
+    (object.props.type === 'c' ? checkCarrier : indexCarrier)(object, verb, migration),
+  order: (object, verb, migration) => (object.props.type === 'c' ? checkOrder : indexOrder)(object, verb, migration),
+  requires: ({ relation, props }, schema) =>
+    props.type === 'x' && isPartitioned(schema, relation) && [17, 'exclusion constraints on partitioned tables'],
+});

@@ -1,0 +1,79 @@
+import { quoteIdent } from '../../../core/names';
+import { convert } from '../conversion';
+import { collationName, isUserObject, qualified, words } from '../fragments';
+import { defineKind } from '../kind';
+import { TYPE_TRAITS, typeNames, typeSource } from './type';
+
+export interface DomainProps {
+  type: string;
+  collation: string | null;
+  expression: string | null;
+  notNull: boolean;
+}
+
+export const domain = defineKind<DomainProps & { name: string }, DomainProps>({
+  ...TYPE_TRAITS,
+  name: 'domain',
+  source: () =>
+    typeSource('d', {
+      deparsed: {
+        type: 'format_type(typbasetype, typtypmod)',
+        collation: collationName('t.typcollation', 't.typbasetype'),
+        expression: 'pg_get_expr(typdefaultbin, 0)',
+      },
+      plain: { notNull: 'typnotnull' },
+    }),
+  build: ({ name, type, collation, expression, notNull }) => ({
+    ...typeNames(name),
+    target: `DOMAIN ${name}`,
+    props: { type, collation, expression, notNull },
+    facts: {},
+  }),
+  create: ({ target, props }) => [
+    words(
+      `CREATE ${target} AS ${props.type}`,
+      props.collation && `COLLATE ${props.collation}`,
+      props.expression && `DEFAULT ${props.expression}`,
+      props.notNull && 'NOT NULL',
+    ),
+  ],
+  alterable: ({ props: from }, { props: to }) => from.type === to.type && from.collation === to.collation,
+  alter: ({ props: from }, { target, props: to }) => [
+    from.expression !== to.expression &&
+      `ALTER ${target} ${to.expression ? `SET DEFAULT ${to.expression}` : 'DROP DEFAULT'}`,
+    from.notNull !== to.notNull && `ALTER ${target} ${to.notNull ? 'SET' : 'DROP'} NOT NULL`,
+  ],
+  loses: (from, to) =>
+    to && convert(from.props.type, to.props.type).alters
+      ? `precision in every column of domain ${from.name}`
+      : undefined,
+});
+
+interface ConstraintRow {
+  domain: string;
+  constraint: string;
+  definition: string;
+}
+
+export const domainConstraint = defineKind<ConstraintRow, { definition: string }, Omit<ConstraintRow, 'definition'>>({
+  name: 'domain constraint',
+  section: ({ parent = '' }, migration) => (migration.creating(parent) ? 'pre-data' : 'post-data'),
+  restricts: () => true,
+  source: () => ({
+    catalog: 'pg_constraint',
+    from: 'pg_constraint c JOIN pg_type t ON t.oid = contypid',
+    where: `contypid <> 0 AND contype = 'c' AND ${isUserObject('pg_type', 't.oid', 'typnamespace')}`,
+    oid: 'c.oid',
+    deparsed: { domain: qualified('typnamespace', 'typname'), definition: 'pg_get_constraintdef(c.oid)' },
+    plain: { constraint: 'conname' },
+  }),
+  build: (row) => ({
+    name: `${row.domain}.${quoteIdent(row.constraint)}`,
+    target: `CONSTRAINT ${quoteIdent(row.constraint)} ON DOMAIN ${row.domain}`,
+    parent: `type ${row.domain}`,
+    props: { definition: row.definition },
+    facts: { domain: row.domain, constraint: quoteIdent(row.constraint) },
+  }),
+  create: ({ props, facts }) => [`ALTER DOMAIN ${facts.domain} ADD CONSTRAINT ${facts.constraint} ${props.definition}`],
+  drop: ({ facts }) => [`ALTER DOMAIN ${facts.domain} DROP CONSTRAINT ${facts.constraint}`],
+});

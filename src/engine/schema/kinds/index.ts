@@ -1,0 +1,133 @@
+import { closure } from '../../../core/collections';
+import { quoteIdent } from '../../../core/names';
+import { words } from '../fragments';
+import { defineKind, type Migration, type Order, type Verb } from '../kind';
+import type { Schema, SchemaObject } from '../model';
+import { childLinks, createsTable, dropsTable, isPartitioned, keysOf, parentLinks, tableOf } from '../tables';
+
+/** What pg_get_indexdef prints from USING on. */
+export function indexBody(definition: string): string {
+  return definition.replace(/^(?:"[^"]*"|[^"])*? (?=USING )/, '');
+}
+
+/** The index or key of the parent table that a partition's own is attached to. */
+function attachedTo(object: SchemaObject): string | undefined {
+  return object.needs.find((need) => /^(index|constraint) /.test(need));
+}
+
+export function attachmentsBelow(schema: Schema, keys: string[]): SchemaObject[] {
+  const indexes = closure(
+    keys.filter((key) => /^(index|constraint) /.test(key)),
+    (key) => keysOf(schema.dependents(key).filter(({ kind }) => kind === 'index' || kind === 'constraint')),
+  );
+  return [...indexes].flatMap((key) =>
+    schema.dependents(key).filter(({ kind, parent }) => kind === 'index attachment' && parent !== key),
+  );
+}
+
+/** False where the subscriber has partitions of its own, whose indexes the server must then name and build. */
+export function isBuiltByPartition({ key, relation }: SchemaObject, target: Schema): boolean {
+  const attached = target.dependents(key).filter(({ kind, parent }) => kind === 'index attachment' && parent !== key);
+  return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
+}
+
+/** An attached index cannot be dropped alone; it goes with its parent's. */
+export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migration): string | undefined {
+  const detached = parentLinks(migration.current, object.relation).some(({ key }) => migration.dropping(key));
+  return verb === 'drop' && (!detached || dropsTable(migration, object)) ? attachedTo(object) : undefined;
+}
+
+/** ATTACH PARTITION would build the parent's indexes under names of its own, unless it finds them there or the parent has none yet. */
+export function indexOrder(object: SchemaObject, verb: Verb, migration: Migration): Order {
+  const { relation } = object;
+  if (verb === 'drop') {
+    const links = [...parentLinks(migration.current, relation), ...childLinks(migration.current, relation)];
+    return { afterDropping: dropsTable(migration, object) ? [] : keysOf(links.filter((link) => link.props.bound)) };
+  }
+  const parent = attachedTo(object);
+  return {
+    afterCreating:
+      verb === 'create' ? keysOf(childLinks(migration.target, relation).filter((link) => link.props.bound)) : [],
+    beforeCreating: parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, relation)) : [],
+  };
+}
+
+export interface IndexProps {
+  unique: boolean;
+  body: string;
+  valid: boolean;
+  /** Statistics targets of expression columns, each as `number SET STATISTICS target`. */
+  statistics: string[] | null;
+}
+
+export const index = defineKind<
+  Omit<IndexProps, 'body'> & { index: string; definition: string },
+  IndexProps,
+  { index: string }
+>({
+  name: 'index',
+  section: 'post-data',
+  restricts: ({ props }) => props.unique,
+  source: () => ({
+    catalog: 'pg_class',
+    from: 'pg_index JOIN pg_class c ON c.oid = indexrelid',
+    where: "NOT indisprimary AND NOT (indexrelid IN (SELECT conindid FROM pg_constraint WHERE contype IN ('u', 'x')))",
+    oid: 'indexrelid',
+    relation: 'indrelid',
+    deparsed: { definition: 'pg_get_indexdef(indexrelid)' },
+    plain: {
+      index: 'relname',
+      unique: 'indisunique',
+      // A partitioned index is invalid for as long as an attachment is missing, which shows by itself.
+      valid: "indisvalid OR relkind = 'I'",
+      statistics: `CASE WHEN indexprs IS NOT NULL THEN (SELECT array_agg(attnum || ' SET STATISTICS ' || attstattarget ORDER BY attnum)
+        FROM pg_attribute WHERE attrelid = indexrelid AND attstattarget >= 0) END`,
+    },
+  }),
+  build: (row, relation) => {
+    const name = `${relation.schema}.${quoteIdent(row.index)}`;
+    const { unique, valid, statistics } = row;
+    return {
+      name,
+      slots: [name],
+      props: { unique, body: indexBody(row.definition), valid, statistics },
+      facts: { index: quoteIdent(row.index) },
+    };
+  },
+  create: (object, context) => {
+    const { relation, props, facts } = object;
+    const partitioned = isPartitioned(context.target, relation);
+    const stored = !partitioned && tableOf(context.target, relation) !== undefined;
+    const concurrently = stored && context.live(relation);
+    return [
+      {
+        sql: words(
+          'CREATE',
+          props.unique && 'UNIQUE',
+          'INDEX',
+          concurrently && 'CONCURRENTLY',
+          facts.index,
+          'ON',
+          isBuiltByPartition(object, context.target) && 'ONLY',
+          relation,
+          props.body,
+        ),
+        mode: concurrently ? 'concurrently' : undefined,
+        hazards:
+          (stored || (partitioned && !isBuiltByPartition(object, context.target))) &&
+          !concurrently &&
+          !createsTable(context, object)
+            ? [{ kind: 'long-lock', message: `Blocks apply while it builds an index on ${relation}.` }]
+            : [],
+      },
+      ...(props.statistics ?? []).map((setting) => `ALTER ${object.target} ALTER COLUMN ${setting}`),
+    ];
+  },
+  drop: ({ name, relation }, context) => [
+    context.live(relation) && !isPartitioned(context.current, relation)
+      ? { sql: `DROP INDEX CONCURRENTLY ${name}`, mode: 'concurrently' }
+      : `DROP INDEX ${name}`,
+  ],
+  carrier: indexCarrier,
+  order: indexOrder,
+});

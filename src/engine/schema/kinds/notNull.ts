@@ -1,0 +1,129 @@
+import { quoteIdent, withSuffix } from '../../../core/names';
+import type { Hazard } from '../../plan/plan';
+import { words } from '../fragments';
+import { type Context, defineKind, type Migration, type Statements } from '../kind';
+import { memberKey, relationKey } from '../model';
+import {
+  alterTableToDrop,
+  type Column,
+  createsTable,
+  droppedAfterParents,
+  dropsTable,
+  inheritedFrom,
+  type NotNull,
+  tableOf,
+} from '../tables';
+import { isListed } from './column';
+
+export function notNullClause({ props }: NotNull): string {
+  return words(
+    props.constraint && `CONSTRAINT ${quoteIdent(props.constraint)}`,
+    'NOT NULL',
+    props.noInherit && 'NO INHERIT',
+  );
+}
+
+function setNotNull(notNull: NotNull, context: Context): Statements {
+  const { relation, props, facts } = notNull;
+  const table = `ALTER TABLE ${relation}`;
+  const column = quoteIdent(facts.column);
+  const set =
+    (props.constraint ?? props.noInherit) || !props.valid
+      ? words(
+          `${table} ADD`,
+          props.constraint && `CONSTRAINT ${quoteIdent(props.constraint)}`,
+          `NOT NULL ${column}`,
+          props.noInherit && 'NO INHERIT',
+          !props.valid && 'NOT VALID',
+        )
+      : `${table} ALTER COLUMN ${column} SET NOT NULL`;
+  if (!props.valid || createsTable(context, notNull) || tableOf(context.target, relation)?.props.server) return [set];
+  const mayFail: Hazard = {
+    kind: 'may-fail',
+    message: `Fails while ${notNull.name} holds a NULL; catch up, or resync the table, first.`,
+  };
+  if (!context.live(relation)) {
+    return [
+      {
+        sql: set,
+        hazards: [mayFail, { kind: 'long-lock', message: `Blocks apply and readers while it scans ${relation}.` }],
+      },
+    ];
+  }
+  // A validated CHECK lets SET NOT NULL skip its scan, which it would make under an exclusive lock.
+  const check = quoteIdent(withSuffix(facts.column, '_is_not_null'));
+  return [
+    `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL) NOT VALID`,
+    { sql: `${table} VALIDATE CONSTRAINT ${check}`, mode: 'alone', hazards: [mayFail] },
+    set,
+    `${table} DROP CONSTRAINT ${check}`,
+  ];
+}
+
+function carrier(notNull: NotNull, migration: Migration): string | undefined {
+  const parents = inheritedFrom(migration.target, notNull, notNull.facts.column);
+  if (!createsTable(migration, notNull)) {
+    return parents.find(({ link, key }) => migration.creating(key) && !migration.creating(link.key))?.key;
+  }
+  const column = migration.target.get<Column>(notNull.parent);
+  const inline = notNull.props.valid && column && isListed(column, migration.target);
+  return inline || parents.length ? relationKey(notNull.relation ?? '') : undefined;
+}
+
+export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['props'], NotNull['facts']>({
+  name: 'not null',
+  // Rows still in the backlog may predate it.
+  section: (object, migration) => (createsTable(migration, object) ? 'needed' : 'post-data'),
+  restricts: () => true,
+  source: ({ version, common }) => ({
+    catalog: 'pg_class',
+    property: true,
+    // From 18 it has a row in pg_constraint. A name that the server chose is no difference.
+    from: `pg_attribute JOIN pg_class c ON c.oid = attrelid
+      ${version >= 18 ? "LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'n' AND conkey[1] = attnum" : ''}`,
+    where: "attnotnull AND attnum > 0 AND NOT attisdropped AND c.relkind IN ('r', 'p', 'f')",
+    oid: 'attrelid',
+    relation: 'attrelid',
+    plain: {
+      column: 'attname',
+      constraint:
+        common >= 18
+          ? `CASE WHEN (conislocal OR relispartition) AND conname <> relname || '_' || attname || '_not_null' THEN conname END`
+          : 'NULL',
+      valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
+      noInherit: common >= 18 ? 'connoinherit IS true' : 'false',
+    },
+  }),
+  build: ({ column, constraint, valid, noInherit }, relation) => ({
+    name: `${relation.name}.${quoteIdent(column)}`,
+    parent: memberKey('column', relation.name, column),
+    props: { constraint, valid, noInherit },
+    facts: { column, defaultName: `${relation.bareName}_${column}_not_null` },
+  }),
+  create: setNotNull,
+  alterable: ({ props: from }, { props: to }) => from.noInherit === to.noInherit && (to.valid || !from.valid),
+  alter: (from, to) => {
+    const [before, after] = [from, to].map(({ props, facts }) => quoteIdent(props.constraint ?? facts.defaultName));
+    return [
+      before !== after && `ALTER TABLE ${to.relation} RENAME CONSTRAINT ${before} TO ${after}`,
+      from.props.valid !== to.props.valid && {
+        sql: `ALTER TABLE ${to.relation} VALIDATE CONSTRAINT ${after}`,
+        mode: 'later',
+      },
+    ];
+  },
+  // Also for a column that is dropped later, since rows without it may arrive before then.
+  drop: (object, context) =>
+    dropsTable(context, object)
+      ? []
+      : [`${alterTableToDrop(context, object.relation)} ALTER COLUMN ${quoteIdent(object.facts.column)} DROP NOT NULL`],
+  carrier: (object, verb, migration) =>
+    verb === 'create'
+      ? carrier(object, migration)
+      : verb === 'drop' && !dropsTable(migration, object)
+        ? object.key
+        : undefined,
+  order: (object, verb, migration) =>
+    verb === 'drop' ? { afterDropping: droppedAfterParents(migration, object, object.facts.column) } : {},
+  requires: ({ props }) => !props.valid && [18, 'NOT NULL constraints that are NOT VALID'],
+});

@@ -1,0 +1,41 @@
+import { qualified } from '../fragments';
+import { defineKind } from '../kind';
+
+interface StatisticsProps {
+  sql: string;
+  statistics: number | null;
+}
+
+export const statistics = defineKind<
+  StatisticsProps & { name: string; onExpressions: boolean },
+  StatisticsProps,
+  { onExpressions: boolean }
+>({
+  name: 'statistics',
+  section: 'post-data',
+  source: ({ version }) => ({
+    catalog: 'pg_statistic_ext',
+    from: 'pg_statistic_ext s',
+    oid: 's.oid',
+    relation: 'stxrelid',
+    deparsed: { name: qualified('stxnamespace', 'stxname'), sql: 'pg_get_statisticsobjdef(s.oid)' },
+    plain: {
+      statistics: version >= 13 ? 'nullif(stxstattarget::int, -1)' : 'NULL',
+      onExpressions: version >= 14 ? 'stxexprs IS NOT NULL' : 'false',
+    },
+    owner: 'stxowner',
+  }),
+  build: (row) => ({
+    name: row.name,
+    props: { sql: row.sql, statistics: row.statistics },
+    facts: { onExpressions: row.onExpressions },
+  }),
+  create: ({ target, props }) => [
+    props.sql,
+    props.statistics !== null && `ALTER ${target} SET STATISTICS ${props.statistics}`,
+  ],
+  requires: ({ props, facts }) =>
+    facts.onExpressions
+      ? [14, 'statistics on expressions']
+      : props.statistics !== null && [13, 'a target for extended statistics'],
+});

@@ -1,0 +1,35 @@
+import { isNotInternal, isUserObject } from '../fragments';
+
+export interface NotCompared {
+  what: string;
+  count: number;
+}
+
+const own = (catalog: string, more = 'true'): string =>
+  `${catalog} o WHERE ${isUserObject(catalog, 'o.oid')} AND ${more}`;
+
+/** Everything in a database that no kind describes. */
+const OTHERS: Record<string, string> = {
+  'base types': own('pg_type', `typtype IN ('b', 'p') AND ${isNotInternal('pg_type', 'o.oid')}`),
+  'operator classes': own('pg_opclass'),
+  'operator families': own('pg_opfamily'),
+  'access methods': own('pg_am'),
+  conversions: own('pg_conversion'),
+  languages: own('pg_language'),
+  transforms: own('pg_transform'),
+  'user mappings': 'pg_user_mappings',
+  'default privileges': 'pg_default_acl',
+  'security labels': 'pg_seclabel',
+  'large objects': 'pg_largeobject_metadata',
+  'tablespace assignments': 'pg_class WHERE reltablespace <> 0 AND oid >= 16384',
+  'relations of other kinds': "pg_class WHERE relkind NOT IN ('r', 'p', 'f', 'v', 'm', 'S', 'i', 'I', 'c', 't')",
+  'triggers whose firing differs on a partition': `pg_trigger t WHERE tgrelid IN (SELECT inhrelid FROM pg_inherits) AND EXISTS (
+    SELECT FROM pg_inherits JOIN pg_trigger p ON p.tgrelid = inhparent
+    WHERE inhrelid = t.tgrelid AND p.tgname = t.tgname AND p.tgenabled <> t.tgenabled)`,
+  'database settings':
+    'pg_db_role_setting WHERE setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())',
+};
+
+export const NOT_COMPARED_QUERY = `SELECT * FROM (${Object.entries(OTHERS)
+  .map(([what, from]) => `SELECT '${what}' AS what, count(*)::int AS count FROM ${from}`)
+  .join(' UNION ALL ')}) others WHERE count > 0`;

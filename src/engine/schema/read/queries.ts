@@ -1,0 +1,155 @@
+import { isUserObject } from '../fragments';
+import type { Source } from '../kind';
+import type { Grant } from '../model';
+
+// An address is `catalog.oid` as numbers, with `.column` added for a column. It is how one server's objects refer
+// to each other until their keys are known.
+
+const classId = (catalog: string): string => `'${catalog}'::regclass::oid`;
+const oneOf = (oids: readonly number[]): string => `(SELECT unnest('{${oids.join(',')}}'::oid[]))`;
+
+export interface RelationRow {
+  oid: number;
+  schema: string;
+  name: string;
+  isTable: boolean;
+  /** Its row type, and the array of that. */
+  types: number[];
+  parents: number[] | null;
+  /** It can break replication even when both sides agree. */
+  notable: boolean;
+  /** A column or another type is made of its row type. */
+  usedAsType: boolean;
+}
+
+export function relationsQuery(withNotable: boolean): string {
+  const notable = `relforcerowsecurity OR relreplident <> 'd'
+    OR c.oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate)
+    OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R'))`;
+  const usedAsType = `SELECT refobjid FROM pg_depend WHERE refclassid = ${classId('pg_type')} AND refobjid >= 16384
+    AND deptype = 'n' AND classid IN (${classId('pg_class')}, ${classId('pg_type')})`;
+  return `SELECT c.oid, nspname AS schema, relname AS name, relkind IN ('r', 'p', 'f') AS "isTable",
+      json_build_array(reltype::int8, typarray::int8) AS types,
+      CASE WHEN c.oid IN (SELECT inhrelid FROM pg_inherits) THEN (SELECT json_agg(inhparent::int8) FROM pg_inherits WHERE inhrelid = c.oid) END AS parents,
+      ${withNotable ? notable : 'false'} AS notable,
+      ${withNotable ? `reltype IN (${usedAsType}) OR typarray IN (${usedAsType})` : 'false'} AS "usedAsType"
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_type t ON t.oid = reltype
+    WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND ${isUserObject('pg_class', 'c.oid', 'relnamespace')}`;
+}
+
+export const EXTENSION_MEMBERS = `SELECT classid || '.' || objid AS address, refclassid || '.' || refobjid AS extension
+  FROM pg_depend WHERE refclassid = ${classId('pg_extension')} AND deptype = 'e' AND objid >= 16384
+  UNION ALL SELECT classid || '.' || typarray, refclassid || '.' || refobjid FROM pg_depend JOIN pg_type t ON t.oid = objid
+  WHERE refclassid = ${classId('pg_extension')} AND deptype = 'e' AND classid = ${classId('pg_type')}`;
+
+function fromAndWhere(source: Source, relations: readonly number[]): string {
+  const { catalog, oid, subid = '0', relation, where, property } = source;
+  const conditions = [where && `(${where})`, relation && `${relation} IN ${oneOf(relations)}`].filter(Boolean);
+  const comments = `LEFT JOIN pg_description note
+    ON note.objoid = ${oid} AND note.classoid = ${classId(catalog)} AND note.objsubid = ${subid}`;
+  return `FROM ${source.from} ${property ? '' : comments} WHERE ${conditions.join(' AND ') || 'true'}`;
+}
+
+function privilegeFields({ owner, acl, relation, catalog, oid, subid }: Source): Record<string, string> {
+  const explode = (array: string, column: string, from = ''): string =>
+    `SELECT (SELECT rolname FROM pg_roles WHERE oid = x.grantee) AS grantee, privilege_type AS privilege,
+            bool_or(is_grantable) AS grantable, ${column} AS column
+     FROM ${from} aclexplode(${array}) x WHERE x.grantee <> ${owner ?? 'c.relowner'} GROUP BY 1, 2, 4`;
+  // A view's columns are not objects of their own, so their grants are the view's.
+  const viewColumns = `(SELECT * FROM pg_attribute WHERE attrelid = ${oid} AND attacl IS NOT NULL AND c.relkind IN ('v', 'm')) va,`;
+  const withColumns = catalog === 'pg_class' && relation === oid && !subid;
+  const grants = `(SELECT coalesce(json_agg(g ORDER BY g), '[]') FROM (${explode(acl ?? '', subid ? 'attname' : 'NULL::name')}
+    ${withColumns ? `UNION ALL ${explode('va.attacl', 'va.attname', viewColumns)}` : ''}) g)`;
+  return {
+    ...(owner && { owner: `pg_get_userbyid(${owner})` }),
+    ...(acl && {
+      grants: `CASE WHEN ${acl} IS NOT NULL ${withColumns ? "OR c.relkind IN ('v', 'm')" : ''} THEN ${grants} END`,
+    }),
+  };
+}
+
+function comparedFields(source: Source, privileges: boolean): Record<string, string> {
+  return {
+    ...source.deparsed,
+    ...source.plain,
+    ...(!source.property && { comment: 'note.description' }),
+    ...(privileges && privilegeFields(source)),
+  };
+}
+
+/** One number per table. It is made of the very fields that a full read compares, so it cannot miss one. */
+export function digestQuery(sources: readonly Source[], tables: readonly number[], privileges: boolean): string {
+  const parts = sources.map((source, seed) => {
+    const fields = Object.values(comparedFields(source, privileges)).join(', ');
+    return `SELECT ${source.relation} AS relation, hashtextextended(ROW(${fields})::text COLLATE "C", ${seed}) AS hash
+      ${fromAndWhere(source, tables)}`;
+  });
+  return `SELECT relation, sum(hash) AS digest FROM (${parts.join('\nUNION ALL ')}) hashes GROUP BY 1`;
+}
+
+const REFERENCE = `dep.refclassid || '.' || dep.refobjid || CASE WHEN dep.refobjsubid = 0 THEN '' ELSE
+  '.' || (SELECT attname FROM pg_attribute WHERE attrelid = dep.refobjid AND attnum = dep.refobjsubid) END`;
+
+export interface ObjectRow extends Record<string, unknown> {
+  relationOid?: number;
+  addresses?: string[];
+  references?: string[];
+  comment?: string | null;
+  owner?: string;
+  grants?: Grant[] | null;
+}
+
+export function objectQuery(source: Source, relations: readonly number[]): string {
+  const entries = [[source.catalog, source.oid], ...(source.aliases ?? [])];
+  const references = entries.map(
+    (
+      [catalog = '', oid],
+      i,
+    ) => `ARRAY(SELECT ${REFERENCE} FROM pg_depend dep WHERE dep.classid = ${classId(catalog)} AND dep.objid = ${oid}
+      ${i ? '' : `AND dep.objsubid = ${source.subid ?? 0}`})`,
+  );
+  // A column is found through its table.
+  const addresses = entries
+    .slice(source.subid ? 1 : 0)
+    .map(([catalog = '', oid]) => `${classId(catalog)} || '.' || ${oid}`);
+  const fields = {
+    ...comparedFields(source, true),
+    ...source.facts,
+    ...(source.relation && { relationOid: source.relation }),
+    ...(!source.property && {
+      addresses: `array_remove(ARRAY[${addresses.join(', ')}], NULL)`,
+      references: references.join(' || '),
+    }),
+  };
+  const list = Object.entries(fields).map(([name, sql]) => `${sql} AS "${name}"`);
+  return `SELECT ${list.join(', ')} ${fromAndWhere(source, relations)}`;
+}
+
+/** The relation that a pg_depend entry's object belongs to. */
+const OWNING_RELATION = `CASE classid
+  WHEN ${classId('pg_class')} THEN coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = objid), objid)
+  WHEN ${classId('pg_constraint')} THEN (SELECT conrelid FROM pg_constraint WHERE oid = objid)
+  WHEN ${classId('pg_attrdef')} THEN (SELECT adrelid FROM pg_attrdef WHERE oid = objid)
+  WHEN ${classId('pg_trigger')} THEN (SELECT tgrelid FROM pg_trigger WHERE oid = objid AND NOT tgisinternal)
+  WHEN ${classId('pg_policy')} THEN (SELECT polrelid FROM pg_policy WHERE oid = objid)
+  WHEN ${classId('pg_rewrite')} THEN (SELECT ev_class FROM pg_rewrite WHERE oid = objid)
+  WHEN ${classId('pg_statistic_ext')} THEN (SELECT stxrelid FROM pg_statistic_ext WHERE oid = objid) END`;
+
+/** The relations that hold anything which a change to one of `addresses` could force us to rebuild. */
+export function dependentRelationsQuery(addresses: readonly string[]): string {
+  return `WITH RECURSIVE reached(classid, objid) AS (
+      SELECT split_part(a, '.', 1)::oid, split_part(a, '.', 2)::oid FROM unnest('{${addresses.join(',')}}'::text[]) a
+      UNION SELECT next.* FROM reached r, LATERAL (
+        SELECT classid, objid FROM pg_depend WHERE refclassid = r.classid AND refobjid = r.objid
+        UNION ALL SELECT ${classId('pg_class')}, ev_class FROM pg_rewrite
+        WHERE r.classid = ${classId('pg_rewrite')} AND oid = r.objid AND rulename = '_RETURN') next)
+    SELECT DISTINCT ${OWNING_RELATION} AS oid FROM reached`;
+}
+
+/** What tables that are not read in full depend on, other than tables. */
+export function sharedNeedsQuery(tables: readonly number[]): string {
+  return `SELECT DISTINCT refclassid || '.' || refobjid AS address FROM pg_depend
+    WHERE deptype = 'n' AND objid >= 16384 AND refclassid <> ${classId('pg_constraint')}
+      AND (refclassid <> ${classId('pg_class')} OR refobjid IN (SELECT seqrelid FROM pg_sequence))
+      AND ${OWNING_RELATION} IN ${oneOf(tables)}`;
+}

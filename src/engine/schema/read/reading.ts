@@ -1,0 +1,128 @@
+import { unique } from '../../../core/collections';
+import type { Side } from '../../../core/error';
+import { quoteIdent } from '../../../core/names';
+import type { Sessions } from '../../connection/sessions';
+import { namingLockHolders } from '../../topology/lockHolders';
+import type { Schema } from '../model';
+import { isSame } from '../sameness';
+import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
+import { Catalog } from './catalog';
+import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
+import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
+
+// Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
+// differ, or that a change could reach, cross the network. That is four round trips a side at any size.
+
+export interface ReadRequest {
+  /** Qualified names; all tables if absent. */
+  tables?: readonly string[];
+  /** Tables to read in full even if they are equal. */
+  inFull: readonly string[];
+  /** Tables to read in full if they could break replication while equal. */
+  published: readonly string[];
+  privileges: boolean;
+}
+
+export interface Reading extends Record<Side, Schema> {
+  versions: Record<Side, number>;
+  /** Tables that are equal on both sides, and so were not read. */
+  equalTables: string[];
+  /** What the equal tables among those asked for depend on. */
+  sharedNeeds: string[];
+  abilities: Abilities;
+  notCompared: (NotCompared & { side: Side })[];
+}
+
+const names = (rows: unknown[] = []): string[] => (rows as { name: string }[]).map(({ name }) => name);
+
+/** Where, on the subscriber, the objects are that the publisher has otherwise or not at all. */
+function changedAddresses(publisher: Catalog, subscriber: Catalog, all: boolean): string[] {
+  const wanted = publisher.outline();
+  return [...subscriber.outline()].flatMap(([key, { object, addresses }]) => {
+    const other = wanted.get(key)?.object;
+    const changed = other ? !isSame(object, other) : all;
+    return changed && object.kind !== 'schema' ? addresses : [];
+  });
+}
+
+export async function readSchemas(sessions: Sessions, request: ReadRequest): Promise<Reading> {
+  const versions = { publisher: sessions.publisher.version, subscriber: sessions.subscriber.version };
+  const publisher = new Catalog(sessions.publisher, versions.subscriber);
+  const subscriber = new Catalog(sessions.subscriber, versions.publisher);
+  const catalogs = [publisher, subscriber];
+  const onBoth = <T>(read: (catalog: Catalog) => Promise<T>): Promise<T[]> =>
+    Promise.all(
+      catalogs.map((catalog) =>
+        namingLockHolders(catalog.session, () => catalog.session.rollingBack(() => read(catalog))),
+      ),
+    );
+  const families = (tables: readonly string[]): string[] =>
+    unique(catalogs.flatMap((catalog) => catalog.family(tables)));
+
+  await onBoth((catalog) => catalog.begin(request.published.length > 0));
+  const asked = request.tables
+    ? families(request.tables)
+    : unique(catalogs.flatMap((catalog) => catalog.tables().map(({ name }) => name)));
+  const inFull = new Set(request.inFull);
+  for (const catalog of catalogs) {
+    for (const { name, notable } of catalog.tables(request.published)) if (notable) inFull.add(name);
+  }
+  if (request.tables) for (const { name, usedAsType } of publisher.tables()) if (usedAsType) inFull.add(name);
+  const digested = asked.filter(
+    (name) => !inFull.has(name) && catalogs.every((catalog) => catalog.relations.get(name)?.isTable),
+  );
+  await onBoth((catalog) => catalog.readOutline(catalog.tables(digested), request.privileges));
+
+  const equal = new Set(
+    digested.filter((name) => publisher.relations.get(name)?.digest === subscriber.relations.get(name)?.digest),
+  );
+  const differing = families([...asked.filter((name) => !equal.has(name)), ...inFull]);
+  const seeds = [
+    ...subscriber.tables(differing).map((table) => subscriber.tableAddress(table)),
+    ...changedAddresses(publisher, subscriber, !request.tables),
+  ];
+  const reached = seeds.length ? await subscriber.session.query<{ oid: number }>(dependentRelationsQuery(seeds)) : [];
+  const fetched = families([...differing, ...reached.flatMap(({ oid }) => subscriber.nameOf(oid) ?? [])]);
+  for (const name of fetched) equal.delete(name);
+
+  const installed = subscriber.outline();
+  const needsExtension = [...publisher.outline().values()].some(({ object }) => {
+    const other = installed.get(object.key)?.object;
+    return object.kind === 'extension' && (!other || !isSame(object, other));
+  });
+  const only = (wanted: boolean, query: string): string => (wanted ? query : 'SELECT 1 WHERE false');
+  const builtIns = only(versions.subscriber < versions.publisher, BUILT_INS_QUERY);
+  const sharing = publisher.tables(request.tables?.filter((name) => equal.has(name)) ?? []).map(({ oid }) => oid);
+  const [[publisherOthers, newer, shared] = [], [subscriberOthers, older, roles, extensions = []] = []] = await onBoth(
+    (catalog) =>
+      catalog.finish(catalog.tables(fetched), [
+        NOT_COMPARED_QUERY,
+        builtIns,
+        ...(catalog === publisher
+          ? [only(sharing.length > 0, sharedNeedsQuery(sharing))]
+          : [ROLES_QUERY, only(needsExtension, EXTENSIONS_QUERY)]),
+      ]),
+  );
+  const has = new Set(names(older));
+  const others = (side: Side, rows: unknown[] = []): Reading['notCompared'] =>
+    (rows as NotCompared[]).map((row) => ({ ...row, side }));
+  return {
+    publisher: publisher.schema(),
+    subscriber: subscriber.schema(),
+    versions,
+    equalTables: [...equal],
+    sharedNeeds: (shared as { address: string }[]).flatMap(({ address }) => publisher.resolve(address)),
+    abilities: {
+      version: versions.subscriber,
+      roles: new Set(names(roles)),
+      extensions: new Set(
+        (extensions as { name: string; version: string }[]).flatMap(({ name, version }) => [
+          quoteIdent(name),
+          `${quoteIdent(name)} ${version}`,
+        ]),
+      ),
+      lacks: new Set(names(newer).filter((name) => !has.has(name))),
+    },
+    notCompared: [...others('publisher', publisherOthers), ...others('subscriber', subscriberOthers)],
+  };
+}

@@ -1,0 +1,167 @@
+import { closure } from '../../core/collections';
+import { qualify } from '../../core/names';
+import type { ReceivedTable } from '../topology/publications';
+import { memberKey, relationKey, Schema, type SchemaObject } from './model';
+import type { Reading } from './read/reading';
+import { childLinks, type Column, columnsOf, fillsItself, keysOf, parentLinks, tableOf } from './tables';
+
+export interface Scoped {
+  /** What the subscriber should have. */
+  wanted: Schema;
+  /** The subscriber's objects that count. */
+  compared: ReadonlySet<string>;
+  /** Parts of published tables that cannot exist without something unpublished. */
+  leftOut: SchemaObject[];
+}
+
+/** A failed CREATE INDEX CONCURRENTLY leaves one behind. It is nothing to copy. */
+const isInvalidIndex = ({ kind, props }: SchemaObject): boolean =>
+  kind === 'index' && !(props as { valid: boolean }).valid;
+
+export function wholeDatabase({ publisher, subscriber }: Reading): Scoped {
+  const invalid = closure(keysOf([...publisher].filter(isInvalidIndex)), (key) => keysOf(publisher.dependents(key)));
+  return {
+    wanted: new Schema([...publisher].filter(({ key }) => !invalid.has(key))),
+    compared: new Set(keysOf([...subscriber]).filter((key) => !invalid.has(key))),
+    leftOut: [],
+  };
+}
+
+/** Does the subscriber partition this table as the publisher does, or have none of it yet? Any other layout is its own business. */
+export function mirrors({ publisher, subscriber }: Pick<Reading, 'publisher' | 'subscriber'>, parent: string): boolean {
+  const own = tableOf(subscriber, parent);
+  if (!own) {
+    const descendants = closure([parent], (name) => childLinks(publisher, name).map((link) => link.relation ?? ''));
+    return ![...descendants].some((name) => tableOf(subscriber, name));
+  }
+  const links = childLinks(subscriber, parent);
+  const bounds = new Set(childLinks(publisher, parent).map(({ props }) => props.bound));
+  const isTaken = childLinks(publisher, parent).some(
+    ({ key, relation }) => tableOf(subscriber, relation) && !subscriber.has(key),
+  );
+  // A partition that the publisher has since dropped is no reason to think otherwise.
+  const matching = links.filter((link) => publisher.get<typeof link>(link.key)?.props.bound === link.props.bound);
+  const renamed = links.some(
+    (link) => !matching.includes(link) && (bounds.has(link.props.bound) || link.props.bound === 'DEFAULT'),
+  );
+  return (
+    own.props.partitionKey === tableOf(publisher, parent)?.props.partitionKey &&
+    !isTaken &&
+    !renamed &&
+    (matching.length > 0 || !links.length)
+  );
+}
+
+export function isSent(column: Column, table: ReceivedTable, publisherVersion: number): boolean {
+  const listed = table.columns?.includes(column.facts.column);
+  if (!column.props.generated) return listed ?? true;
+  return publisherVersion >= 18 && column.props.generated === 'STORED' && (listed ?? table.publishesGenerated);
+}
+
+/** The published tables, with the parents and partitions that they come with. Each maps to the table whose column list it follows. */
+function tablesInScope(
+  publisher: Schema,
+  published: readonly ReceivedTable[],
+  isMirrored: (parent: string) => boolean,
+): Map<string, ReceivedTable | undefined> {
+  const tables = new Map<string, ReceivedTable | undefined>(published.map((table) => [qualify(table), table]));
+
+  for (const [name, table] of tables) {
+    if (!table?.partitioned || !isMirrored(name)) continue;
+    for (const { relation = '' } of childLinks(publisher, name)) tables.set(relation, table);
+  }
+  for (const [name, table] of tables) {
+    for (const { facts } of table?.columns ? [] : parentLinks(publisher, name)) {
+      if (!tables.has(facts.parent) && isMirrored(facts.parent)) tables.set(facts.parent, undefined);
+    }
+  }
+  return tables;
+}
+
+/** Published tables and columns, what they depend on, and what hangs on them. */
+export function publishedPart(reading: Reading, published: readonly ReceivedTable[]): Scoped {
+  const { publisher, subscriber, versions } = reading;
+  const mirrored = new Set(
+    [...publisher]
+      .filter(({ kind, name }) => kind === 'table' && childLinks(publisher, name).length && mirrors(reading, name))
+      .map(({ name }) => name),
+  );
+  const isMirrored = (parent: string): boolean => mirrored.has(parent);
+  const tables = tablesInScope(publisher, published, isMirrored);
+  const unpublished = new Set<string>();
+  const sentGenerated = new Set<string>();
+  for (const [name, table] of tables) {
+    for (const column of table ? columnsOf(publisher, name) : []) {
+      if (table?.columns && !table.columns.includes(column.facts.column)) unpublished.add(column.key);
+      else if (table && column.props.generated && isSent(column, table, versions.publisher))
+        sentGenerated.add(column.key);
+    }
+  }
+  const needsOf = (key: string): string[] => publisher.get(key)?.needs ?? [];
+  // A column whose type is another table's row type cannot do without that table.
+  const columns = [...tables.keys()]
+    .flatMap((name) => keysOf(columnsOf(publisher, name)))
+    .filter((key) => !unpublished.has(key));
+  for (const key of closure(columns, (key) => [
+    ...needsOf(key),
+    ...keysOf(publisher.children(key).filter(({ kind }) => kind === 'column')),
+  ])) {
+    const object = publisher.get(key);
+    if (object?.kind === 'table' && !tables.has(object.name)) tables.set(object.name, undefined);
+  }
+
+  const isOutside = (key: string): boolean =>
+    key.startsWith('relation ') && !tables.has(key.slice(9)) && !publisher.get(key)?.kind.includes('view');
+  const ownLayout = [...publisher].filter(
+    (object) =>
+      object.kind === 'inheritance' &&
+      object.needs.some((need) => isOutside(need) || (need !== object.parent && !isMirrored(need.slice(9)))),
+  );
+
+  const detached = new Set(ownLayout.map(({ relation }) => relation));
+  const adapt = (object: SchemaObject): SchemaObject => {
+    if (sentGenerated.has(object.key)) {
+      const needs = object.needs.filter((need) => !/^(column|function) /.test(need));
+      return { ...object, needs, props: { ...object.props, generated: null, expression: null } };
+    }
+    const own = object.kind === 'table' && tableOf(subscriber, object.name);
+    if (own) return { ...object, props: { ...object.props, partitionKey: own.props.partitionKey } };
+    if (!detached.has(object.relation) || (object.kind !== 'index' && object.kind !== 'constraint')) return object;
+    return { ...object, needs: object.needs.filter((need) => !/^(index|constraint) /.test(need)) };
+  };
+  const adapted = new Schema([...publisher].map(adapt));
+  const unusable = [...adapted].filter(
+    (object) => isInvalidIndex(object) || isOutside(object.key) || object.needs.some(isOutside),
+  );
+  const excluded = closure([...unpublished, ...keysOf(ownLayout), ...keysOf(unusable)], (key) =>
+    keysOf(adapted.dependents(key)),
+  );
+  const usable = (keys: string[]): string[] => keys.filter((key) => !excluded.has(key));
+  const hanging = closure([...tables.keys()].map(relationKey), (key) => usable(keysOf(adapted.dependents(key))));
+  const inScope = closure(usable([...hanging, ...reading.sharedNeeds]), (key) =>
+    usable([...(adapted.get(key)?.needs ?? []), ...keysOf(adapted.children(key))]),
+  );
+  const wanted = new Schema([...adapted].filter(({ key }) => inScope.has(key)));
+
+  const isLayout = ({ kind }: SchemaObject): boolean => kind === 'inheritance' || kind === 'index attachment';
+  const compared = closure(keysOf([...wanted]), (key) =>
+    keysOf(subscriber.children(key).filter((part) => !isLayout(part) && !publisher.has(part.key))),
+  );
+  // An unpublished column that both sides have only matters if rows cannot do without it.
+  for (const key of unpublished) {
+    const column = subscriber.get<Column>(key);
+    if (column && !fillsItself(subscriber, column))
+      compared.add(memberKey('not null', column.relation ?? '', column.facts.column));
+  }
+  const isPart = (object: SchemaObject): boolean =>
+    tables.has(object.relation ?? '') && !isLayout(object) && !isInvalidIndex(object);
+  const leftOut = [...adapted].filter(
+    (object) =>
+      excluded.has(object.key) &&
+      isPart(object) &&
+      !unpublished.has(object.key) &&
+      !excluded.has(object.parent ?? '') &&
+      !subscriber.has(object.key),
+  );
+  return { wanted, compared, leftOut };
+}

@@ -1,0 +1,171 @@
+import type { Options } from './fragments';
+import type { Migration } from './kind';
+import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from './model';
+
+// The parts of a table know about each other. What they share is here, so that no kind imports another.
+
+export interface TableProps {
+  partitionKey: string | null;
+  unlogged: boolean;
+  options: Options;
+  accessMethod: string | null;
+  ofType: string | null;
+  server: string | null;
+  foreignOptions: Options;
+}
+export type Table = SchemaObject<TableProps>;
+
+export interface ColumnProps {
+  type: string;
+  collation: string | null;
+  generated: 'STORED' | 'VIRTUAL' | null;
+  expression: string | null;
+  storage: string | null;
+  compression: string | null;
+  statistics: number | null;
+  options: Options;
+  foreignOptions: Options;
+}
+export interface ColumnFacts {
+  column: string;
+  position: number;
+  /** Declared in the table itself, and not only inherited. */
+  local: boolean;
+  /** The type under any domain. */
+  baseType: string;
+  defaultStorage: string;
+  /** The value that rows older than the column show, where the server still knows it. */
+  missingValue: string | null;
+}
+export type Column = SchemaObject<ColumnProps, ColumnFacts>;
+
+export type Default = SchemaObject<{ expression: string }, { column: string; volatile: boolean }>;
+export type NotNull = SchemaObject<
+  { constraint: string | null; valid: boolean; noInherit: boolean },
+  { column: string; defaultName: string }
+>;
+
+/** `bound` is null for INHERITS. */
+export type Inheritance = SchemaObject<{ bound: string | null }, { parent: string; position: number }>;
+
+export interface ConstraintProps {
+  type: 'c' | 'p' | 'u' | 'x';
+  definition: string;
+  valid: boolean;
+  options: Options;
+  indexComment: string | null;
+}
+export interface ConstraintFacts {
+  constraint: string;
+  columns: string[];
+  deferrable: boolean;
+  local: boolean;
+  /** The part of its index's definition from USING on. */
+  indexBody: string | null;
+}
+export type Constraint = SchemaObject<ConstraintProps, ConstraintFacts>;
+
+export type ReplicaIdentity = SchemaObject<
+  { mode: 'FULL' | 'NOTHING' | 'USING INDEX'; index: string | null },
+  { columns: string[] }
+>;
+export type RowSecurity = SchemaObject<{ enabled: boolean; forced: boolean }, { ownerBypasses: boolean }>;
+export type Trigger = SchemaObject<{ sql: string; firing: string }, { trigger: string }>;
+
+export function tableOf(schema: Schema, relation: string | undefined): Table | undefined {
+  const object = schema.get<Table>(relationKey(relation ?? ''));
+  return object?.kind === 'table' ? object : undefined;
+}
+
+export function isPartitioned(schema: Schema, relation: string | undefined): boolean {
+  return Boolean(tableOf(schema, relation)?.props.partitionKey);
+}
+
+export function columnsOf(schema: Schema, relation: string | undefined): Column[] {
+  return schema.on<Column>(relation, 'column').sort((a, b) => a.facts.position - b.facts.position);
+}
+
+/** A column's default, NOT NULL or identity. */
+export function partOf<T extends SchemaObject>(schema: Schema, column: Column, kind: KindName): T | undefined {
+  return schema.get<T>(memberKey(kind, column.relation ?? '', column.facts.column));
+}
+
+/** Would an INSERT that leaves the column out still give it a value? */
+export function fillsItself(schema: Schema, column: Column): boolean {
+  return Boolean(column.props.generated ?? partOf(schema, column, 'default') ?? partOf(schema, column, 'identity'));
+}
+
+export function parentLinks(schema: Schema, relation: string | undefined): Inheritance[] {
+  return schema.on<Inheritance>(relation, 'inheritance').sort((a, b) => a.facts.position - b.facts.position);
+}
+
+export function childLinks(schema: Schema, relation: string | undefined): Inheritance[] {
+  return schema
+    .dependents(relationKey(relation ?? ''))
+    .filter((object): object is Inheritance => object.kind === 'inheritance' && object.relation !== relation);
+}
+
+export const keysOf = (objects: readonly SchemaObject[]): string[] => objects.map((object) => object.key);
+
+/** The namesakes that a column, NOT NULL or CHECK has in its table's parents, each with the link that leads there. */
+export function inheritedFrom(
+  schema: Schema,
+  object: SchemaObject,
+  name: string,
+): { link: Inheritance; key: string }[] {
+  return parentLinks(schema, object.relation)
+    .map((link) => ({ link, key: memberKey(object.kind, link.facts.parent, name) }))
+    .filter(({ key }) => schema.has(key));
+}
+
+export function createsTable(migration: Migration, object: SchemaObject): boolean {
+  return migration.creating(relationKey(object.relation ?? ''));
+}
+
+export function dropsTable(migration: Migration, object: SchemaObject): boolean {
+  return migration.dropping(relationKey(object.relation ?? ''));
+}
+
+/**
+ * What a partition inherits goes with its parent's. Children by INHERITS may keep theirs, so there the parent drops
+ * with ONLY, and each child drops its own afterwards.
+ */
+export function droppedWithParent(migration: Migration, object: SchemaObject, name: string): string | undefined {
+  return inheritedFrom(migration.current, object, name).find(
+    ({ link, key }) => link.props.bound && !migration.dropping(link.key) && migration.dropping(key),
+  )?.key;
+}
+
+export function droppedAfterParents(migration: Migration, object: SchemaObject, name: string): string[] {
+  if (dropsTable(migration, object)) return [];
+  return [
+    ...inheritedFrom(migration.current, object, name).flatMap(({ link, key }) => [link.key, key]),
+    // A child that is leaving takes its copy with it.
+    ...keysOf(childLinks(migration.current, object.relation)),
+  ];
+}
+
+/** ALTER TABLE for the removal of something inheritable; see `droppedWithParent`. */
+export function alterTableToDrop({ current }: Migration, relation: string | undefined): string {
+  const only = childLinks(current, relation).some((link) => !link.props.bound);
+  return `ALTER TABLE ${only ? 'ONLY ' : ''}${relation}`;
+}
+
+/** A default that calls a function of ours is set afterwards, since the function may need the table. */
+export function isInline(value: Default): boolean {
+  return !value.needs.some((need) => need.startsWith('function '));
+}
+
+/** The columns by which UPDATE and DELETE identify a row: a key's, all of them, or none. */
+export function identityOf(schema: Schema, relation: string): string[] | 'full' | undefined {
+  const [identity] = schema.on<ReplicaIdentity>(relation, 'replica identity');
+  if (!identity) return primaryKeyOf(schema, relation);
+  return identity.props.mode === 'FULL' ? 'full' : identity.facts.columns.length ? identity.facts.columns : undefined;
+}
+
+/** A deferrable key cannot identify rows. */
+export function primaryKeyOf(schema: Schema, relation: string): string[] | undefined {
+  return schema
+    .on<Constraint>(relation, 'constraint')
+    .find(({ props, facts }) => props.type === 'p' && !facts.deferrable)?.facts.columns;
+}

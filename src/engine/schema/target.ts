@@ -1,0 +1,139 @@
+import { closure, groupBy } from '../../core/collections';
+import type { Comparison } from './compare';
+import type { Difference } from './difference';
+import type { EnumProps } from './kinds/enum';
+import { kindOf } from './kinds';
+import { Schema, type SchemaObject } from './model';
+import { type Column, fillsItself, keysOf, partOf } from './tables';
+
+export interface Target {
+  schema: Schema;
+  /** What was left as it is, and why. */
+  notes: string[];
+}
+
+/** They have no life of their own, so they go without being asked for. */
+const PROPERTIES = new Set([
+  'default',
+  'not null',
+  'identity',
+  'replica identity',
+  'cluster',
+  'sequence owner',
+  'index attachment',
+]);
+
+/** The subscriber's labels, with the publisher's new ones in their places. */
+function mergeLabels(from: SchemaObject, to: SchemaObject): SchemaObject {
+  const labels = [...(from.props as EnumProps).labels];
+  let next = labels.length;
+  for (const label of (to.props as EnumProps).labels.toReversed()) {
+    if (labels.includes(label)) next = labels.indexOf(label);
+    else labels.splice(next, 0, label);
+  }
+  return { ...to, props: { labels } };
+}
+
+/**
+ * The subscriber's schema with the chosen differences mended. Without `drop`, nothing is destroyed: what only the
+ * subscriber has stays, except for rules that would reject the publisher's rows.
+ */
+export function buildTarget(comparison: Comparison, chosen: readonly Difference[], drop: boolean): Target {
+  const { current, wanted, compared, differences, request } = comparison;
+  const objects = new Map([...current].map((object) => [object.key, object]));
+  const notes: string[] = [];
+  const byId = new Map(differences.map((difference) => [difference.id, difference]));
+  const isChosen = new Set(chosen.map(({ id }) => id));
+  const holders = groupBy(
+    [...current].flatMap((object) => (object.slots ?? []).map((slot) => ({ slot, object }))),
+    ({ slot }) => slot,
+  );
+  const inTheWay = (object: SchemaObject): SchemaObject[] =>
+    (object.slots ?? [])
+      .flatMap((slot) => holders.get(slot) ?? [])
+      .map((holder) => holder.object)
+      .filter(({ key }) => key !== object.key && !wanted.has(key));
+  const loses = (object: SchemaObject): string | undefined =>
+    kindOf(object).loses?.(object, undefined, comparison.reading.versions.subscriber);
+
+  const refusals = new Map(comparison.unsupported);
+  for (const object of wanted) {
+    const difference = byId.get(object.key);
+    const holder = inTheWay(object).find((other) => loses(other) && !(drop && compared.has(other.key)));
+    if (holder) refusals.set(object.key, `the subscriber's ${holder.kind} ${holder.name} has its name, and holds data`);
+    else if (difference?.change === 'changed' && difference.loses && !drop && object.kind !== 'enum') {
+      refusals.set(object.key, `it would destroy ${difference.loses}`);
+    }
+  }
+  // What needs a refused object is refused too, unless the subscriber has something under that name to build on.
+  const blocks = (key: string, dependent: SchemaObject): boolean =>
+    current.get(key)?.kind !== wanted.get(key)?.kind ||
+    (dependent.kind === 'inheritance' && !current.has(dependent.key));
+  const blocked = closure(refusals.keys(), (key) =>
+    keysOf(wanted.dependents(key).filter((dependent) => blocks(key, dependent))),
+  );
+
+  const remove = (key: string): void => {
+    objects.delete(key);
+    for (const part of current.children(key)) if (!wanted.has(part.key)) remove(part.key);
+  };
+  const adopted = new Set<string>();
+  const adopt = (key: string): void => {
+    const [from, to] = [current.get(key), wanted.get(key)];
+    if (!to || adopted.has(key)) return;
+    adopted.add(key);
+    if (blocked.has(key))
+      return void notes.push(
+        `Left out ${to.kind} ${to.name}: ${refusals.get(key) ?? 'it needs something that is left out'}.`,
+      );
+    const object =
+      to.kind === 'enum' && from?.kind === 'enum' && byId.get(key)?.loses && !drop ? mergeLabels(from, to) : to;
+    // What is made again keeps the subscriber's own owner and grants.
+    const kept = from?.kind === to.kind ? from : undefined;
+    objects.set(key, request.privileges ? object : { ...object, owner: kept?.owner, grants: kept?.grants });
+    for (const need of to.needs) if (!objects.has(need)) adopt(need);
+    for (const other of inTheWay(to)) remove(other.key);
+    if (kept) return;
+    for (const part of current.children(key)) if (!wanted.has(part.key)) remove(part.key);
+    for (const part of wanted.children(key)) adopt(part.key);
+  };
+
+  for (const { id, change, kind, name, verdict } of chosen) {
+    const object = current.get(id);
+    if (change !== 'extra' || !object) adopt(id);
+    else if (drop || PROPERTIES.has(kind) || (kindOf(object).restricts?.(object) && verdict !== 'harmless')) remove(id);
+    else {
+      const notNull =
+        kind === 'column' && !fillsItself(current, object as Column) && partOf(current, object as Column, 'not null');
+      if (notNull) remove(notNull.key);
+      notes.push(
+        `Kept ${kind} ${name}, which only the subscriber has${notNull ? ', and made it nullable' : ''}; dropping it must be asked for.`,
+      );
+    }
+  }
+
+  // What remains must not need what goes.
+  for (let settled = false; !settled;) {
+    settled = true;
+    for (const object of objects.values()) {
+      const gone = current.get(object.needs.find((need) => current.has(need) && !objects.has(need)));
+      if (!gone) continue;
+      settled = false;
+      const follows =
+        PROPERTIES.has(object.kind) ||
+        (object.relation === gone.relation && /^(index|constraint|foreign key|statistics)$/.test(object.kind));
+      if (wanted.has(object.key) && !adopted.has(object.key) && (!byId.has(object.key) || isChosen.has(object.key)))
+        adopt(object.key);
+      else if (follows && !wanted.has(object.key)) remove(object.key);
+      else {
+        notes.push(`Kept ${gone.kind} ${gone.name}, because ${object.kind} ${object.name} needs it.`);
+        for (const key of closure([gone.key], (part) =>
+          keysOf(current.children(part).filter(({ kind }) => kind !== 'not null')),
+        )) {
+          objects.set(key, objects.get(key) ?? current.get(key) ?? gone);
+        }
+      }
+    }
+  }
+  return { schema: new Schema(objects.values()), notes };
+}

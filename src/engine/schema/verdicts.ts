@@ -1,0 +1,183 @@
+import { listSome, quoteLiteral } from '../../core/names';
+import type { ReceivedTable } from '../topology/publications';
+import { convert } from './conversion';
+import type { Difference, Judgement, Verdict } from './difference';
+import type { DomainProps } from './kinds/domain';
+import type { EnumProps } from './kinds/enum';
+import type { IndexProps } from './kinds/index';
+import type { Schema, SchemaObject } from './model';
+import { changedAspects, sameDefinition } from './sameness';
+import {
+  type Column,
+  type Constraint,
+  fillsItself,
+  type Inheritance,
+  partOf,
+  type Table,
+  type Trigger,
+} from './tables';
+
+// What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
+
+export interface Setting {
+  current: Schema;
+  wanted: Schema;
+  binary: boolean;
+  privileges: boolean;
+  /** How rows reach a table, be it under its own name or an ancestor's; undefined if none do. */
+  receives(relation: string | undefined): (Pick<ReceivedTable, 'operations'> & { direct: boolean }) | undefined;
+  /** Is a published column of this type? */
+  carriesValues(type: string): boolean;
+}
+
+const judge = (verdict: Verdict, reason: string): Judgement => ({ verdict, reason });
+const someRows = (reason: string): Judgement => judge('stops-on-some-rows', reason);
+const silent = (reason: string): Judgement => judge('silently-changes-data', reason);
+
+function judgeTypes(from: Column, to: Column, binary: boolean): Judgement | undefined {
+  const [sent, stored] = [to.props.type, from.props.type];
+  if (sent === stored) return undefined;
+  const { rejects, alters } = convert(to.facts.baseType, from.facts.baseType, binary);
+  const what = `The publisher sends ${sent}${binary ? ' in binary' : ''} and the subscriber has ${stored}`;
+  if (rejects === 'all') return judge('stops-apply', `${what}, which cannot read it.`);
+  if (rejects ?? stored !== from.facts.baseType) return someRows(`${what}, which cannot hold every value.`);
+  return alters
+    ? silent(`${what}, so values are changed without an error.`)
+    : judge('harmless', `${what}, which holds every value.`);
+}
+
+function judgeColumn(
+  from: Column | undefined,
+  to: Column | undefined,
+  { current, binary }: Setting,
+): Judgement | undefined {
+  if (!from) {
+    return to?.props.generated
+      ? undefined
+      : judge('stops-apply', 'The subscriber lacks this column, so the next change to the table fails.');
+  }
+  if (!to) {
+    return partOf(current, from, 'not null') && !fillsItself(current, from)
+      ? judge(
+          'stops-apply',
+          'Only the subscriber has this column, and it is NOT NULL with no default, so the next insert fails.',
+        )
+      : judge('harmless', 'Only the subscriber has this column; arriving rows get its default or NULL.');
+  }
+  if (from.props.generated && !to.props.generated) {
+    return judge(
+      'stops-apply',
+      'The publisher sends this column, but the subscriber generates it, so the next change to the table fails.',
+    );
+  }
+  if (to.props.generated && !from.props.generated) {
+    return silent(
+      'The publisher generates this column and does not send it, so the subscriber is left with NULL or its default.',
+    );
+  }
+  if (from.props.expression !== to.props.expression)
+    return silent('Each side computes this column by its own expression.');
+  return judgeTypes(from, to, binary && !to.props.generated);
+}
+
+/** For an object that the subscriber has and the publisher has not, or not in this form. */
+function judgeRestriction(from: SchemaObject, to: SchemaObject | undefined, setting: Setting): Judgement | undefined {
+  switch (from.kind) {
+    case 'not null':
+      if (to) return undefined;
+      return setting.wanted.has(from.parent ?? '')
+        ? someRows('The column is NOT NULL only on the subscriber, so a row with NULL fails, whatever the default.')
+        : judge(
+            'stops-apply',
+            'The column is not published, and is NOT NULL with no default, so the next insert fails.',
+          );
+    case 'constraint':
+      return (from as Constraint).props.definition === (to as Constraint | undefined)?.props.definition
+        ? undefined
+        : someRows('The subscriber enforces a rule that the publisher does not, so a row that breaks it fails.');
+    case 'index':
+      return (from.props as IndexProps).unique
+        ? someRows('The subscriber enforces uniqueness that the publisher does not, so a duplicate fails.')
+        : undefined;
+    case 'foreign key':
+      return judge(
+        'harmless',
+        'Apply does not enforce foreign keys, though this one fails a replicated TRUNCATE of the table that it points at.',
+      );
+    case 'inheritance':
+      return to && (to as Inheritance).props.bound
+        ? someRows('The partition has other bounds on the subscriber, so a row outside them fails.')
+        : undefined;
+    case 'trigger':
+      return 'AR'.includes((from as Trigger).props.firing)
+        ? silent('This trigger fires during apply, so it can change or drop arriving rows.')
+        : judge('harmless', 'Ordinary triggers do not fire during apply.');
+    default:
+      return undefined;
+  }
+}
+
+function judgeType(from: SchemaObject, to: SchemaObject | undefined): Judgement | undefined {
+  if (from.kind === 'enum' && to?.kind === 'enum') {
+    const missing = (to.props as EnumProps).labels.filter((label) => !(from.props as EnumProps).labels.includes(label));
+    return missing.length
+      ? someRows(`The subscriber lacks ${listSome(missing.map(quoteLiteral))}, so a row with such a label fails.`)
+      : undefined;
+  }
+  if (from.kind === 'domain constraint')
+    return someRows(
+      'The domain has a rule on the subscriber that it lacks on the publisher, so a value that breaks it fails.',
+    );
+  if (!to) return undefined;
+  const aspects = changedAspects(from, to, false).filter(
+    (aspect) => !['comment', 'comments', 'expression', 'collation'].includes(aspect),
+  );
+  if (!aspects.length) return undefined;
+  if (from.kind === 'domain' && to.kind === 'domain') {
+    const [own, sent] = [from.props, to.props] as [DomainProps, DomainProps];
+    const { rejects, alters } = convert(sent.type, own.type);
+    if (!rejects && (!own.notNull || sent.notNull))
+      return alters
+        ? silent(`The domain is ${own.type} on the subscriber, so values are changed without an error.`)
+        : undefined;
+  }
+  return someRows('The type is defined differently, so a value may not be readable on the subscriber.');
+}
+
+function judgeEffect(
+  from: SchemaObject | undefined,
+  to: SchemaObject | undefined,
+  setting: Setting,
+): Judgement | undefined {
+  const object = to ?? from;
+  if (!object || (from && to && sameDefinition(from, to))) return undefined;
+  const type = object.kind === 'domain constraint' ? (object.parent ?? '') : object.key;
+  if (type.startsWith('type ')) return from && setting.carriesValues(type) ? judgeType(from, to) : undefined;
+  const arrival = setting.receives(object.relation);
+  if (!arrival) return undefined;
+  if (to?.kind === 'table' && from?.kind !== 'table') {
+    if (!arrival.direct)
+      return (to as Table).props.partitionKey || !setting.wanted.on(to.name, 'inheritance').length
+        ? undefined
+        : someRows('The subscriber lacks this partition, so a row that belongs in it fails.');
+    return judge('stops-apply', 'The subscriber lacks this table, so the next change to it fails.');
+  }
+  if (from?.kind === 'table' && (from as Table).props.unlogged && !(to as Table | undefined)?.props.unlogged) {
+    return silent('The table is unlogged on the subscriber, so a crash there empties it without an error.');
+  }
+  if (object.kind === 'column') return judgeColumn(from as Column | undefined, to as Column | undefined, setting);
+  return from && judgeRestriction(from, to, setting);
+}
+
+export function judgeDifference(
+  change: Difference['change'],
+  from: SchemaObject | undefined,
+  to: SchemaObject | undefined,
+  setting: Setting,
+): Judgement {
+  const what =
+    from && to
+      ? `The two sides differ in ${changedAspects(from, to, setting.privileges).join(', ')}`
+      : `Only the ${change === 'missing' ? 'publisher' : 'subscriber'} has it`;
+  return judgeEffect(from, to, setting) ?? judge('harmless', `${what}; apply is not affected.`);
+}

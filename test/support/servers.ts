@@ -1,0 +1,109 @@
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { Cluster, freePort } from '../../scripts/tools/cluster';
+import { findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
+import { parseConninfo } from '../../src/engine/connection/conninfo';
+
+export const PASSWORD = 'pw-Zq7-secret';
+
+/** A server of the given major version; without one, of the version that the matrix or the machine gives. */
+export async function startCluster(version?, settings = {}) {
+  const bin = version ? findPostgresVersion(String(version)) : findPostgres();
+  if (!bin)
+    throw new Error(
+      `PostgreSQL ${version} could not be installed; install micromamba, or set REPLICA_LENS_PG${version}_BIN.`,
+    );
+  const cluster = new Cluster(bin, await freePort(), PASSWORD);
+  await cluster.create({ wal_retrieve_retry_interval: '200ms', wal_receiver_status_interval: '1s', ...settings });
+  return cluster;
+}
+
+export async function startPair(settings = {}) {
+  const { REPLICA_LENS_PUBLISHER: publisher, REPLICA_LENS_SUBSCRIBER: subscriber } = process.env;
+  return Promise.all([startCluster(publisher, settings), startCluster(subscriber, settings)]);
+}
+
+/** A client program of the cluster's version, or the newest if its build has none. */
+export function clientTool(cluster, name) {
+  const own = join(cluster.bin, name);
+  return existsSync(own) ? own : join(findPostgresVersion('18'), name);
+}
+
+export function run(program, args, { input = '', env = {} } = {}) {
+  return new Promise<{ code; stdout: string; stderr: string }>((resolve) => {
+    const options = { maxBuffer: 1 << 30, env: { ...process.env, ...env } };
+    const child = execFile(program, args, options, (error, stdout, stderr) =>
+      resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
+    );
+    child.stdin.on('error', () => undefined).end(input);
+  });
+}
+
+let databases = 0;
+
+/** A database, reached through psql and pg_dump so that what the tests observe owes nothing to the product. */
+export class Database {
+  constructor(
+    readonly cluster: Cluster,
+    readonly name: string,
+  ) {}
+
+  static async create(cluster, sql = '', options = '') {
+    const database = new Database(cluster, `db${++databases}`);
+    await new Database(cluster, 'postgres').sql(`CREATE DATABASE ${database.name} ${options}`);
+    if (sql) await database.sql(sql);
+    return database;
+  }
+
+  get uri() {
+    return this.cluster.uri(this.name);
+  }
+
+  endpoint(user = 'postgres') {
+    return { conninfo: parseConninfo(this.cluster.uri(this.name, user)) };
+  }
+
+  async sql(input, user = 'postgres') {
+    const args = ['-XqAt', '-v', 'ON_ERROR_STOP=1', this.cluster.uri(this.name, user)];
+    const { code, stdout, stderr } = await run(clientTool(this.cluster, 'psql'), args, {
+      input,
+      env: { PGCLIENTENCODING: 'UTF8' },
+    });
+    if (code)
+      throw new Error(
+        `psql: ${stderr
+          .split('\n')
+          .filter((line) => !line.includes('NOTICE:'))
+          .join('\n')}`,
+      );
+    return stdout.trim();
+  }
+
+  async dump(args = ['-s', '-O', '-x'], tool = clientTool(this.cluster, 'pg_dump')) {
+    const { code, stdout, stderr } = await run(tool, [...args, '--no-publications', '--no-subscriptions', this.uri]);
+    if (code) throw new Error(`pg_dump: ${stderr}`);
+    return stdout;
+  }
+
+  /** The row count and a hash of the rows, whatever the order of rows and columns. */
+  checksum(table, where = 'true') {
+    return this.sql(
+      `SET timezone = 0; SELECT count(*), md5(string_agg(to_jsonb(r)::text, ',' ORDER BY to_jsonb(r)::text COLLATE "C")) FROM ${table} r WHERE ${where}`,
+    );
+  }
+
+  async drop() {
+    await new Database(this.cluster, 'postgres').sql(`DROP DATABASE ${this.name}`);
+  }
+}
+
+export async function until(what, probe, timeout = 45_000) {
+  const deadline = Date.now() + timeout;
+  for (;;) {
+    const value = await probe();
+    if (value) return value;
+    if (Date.now() > deadline) throw new Error(`Timed out waiting until ${what}`);
+    await new Promise((resolve) => setTimeout(resolve, 25));
+  }
+}
