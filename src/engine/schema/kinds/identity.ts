@@ -2,7 +2,7 @@ import { parseName, quoteIdent } from '../../../core/names';
 import { qualified, words } from '../fragments';
 import { defineKind } from '../kind';
 import { memberKey, type SchemaObject } from '../model';
-import { createsTable } from '../tables';
+import { createsTable, dropsTable } from '../tables';
 import { enterBounds, optionClauses, pickOptions, SEQUENCE_OPTIONS, type SequenceOptions } from './sequence';
 
 interface IdentityProps extends SequenceOptions {
@@ -59,6 +59,8 @@ export const identity = defineKind<IdentityProps & { column: string }, IdentityP
     ];
   },
   drop: (object) => [`${alterColumn(object)} DROP IDENTITY`],
+  // It must end before its column's NOT NULL does, which is earlier than the column.
+  carrier: (object, verb, migration) => (verb === 'drop' && !dropsTable(migration, object) ? object.key : undefined),
   // A column cannot have both.
   order: ({ relation = '', facts }, verb) =>
     verb === 'create' ? { afterDropping: [memberKey('default', relation, facts.column)] } : {},

@@ -108,6 +108,13 @@ export const sequenceOwner = defineKind<{ name: string; table: string; column: s
     props: { column: `${table}.${quoteIdent(column)}` },
     facts: {},
   }),
-  create: ({ name, props }) => [`ALTER SEQUENCE ${name} OWNED BY ${props.column}`],
+  create: ({ name, props, parent, needs }, { target }) => {
+    // The two must have one owner, and a new sequence belongs to whoever runs the script.
+    const owner = target.get(needs.find((need) => need.startsWith('relation ')))?.owner;
+    return [
+      owner && owner !== target.get(parent)?.owner && `ALTER SEQUENCE ${name} OWNER TO ${quoteIdent(owner)}`,
+      `ALTER SEQUENCE ${name} OWNED BY ${props.column}`,
+    ];
+  },
   drop: ({ name }) => [`ALTER SEQUENCE ${name} OWNED BY NONE`],
 });
