@@ -21,6 +21,9 @@ export interface Link extends Pair {
   subscription: string;
 }
 
+/** The subscription may be left out where there is only one. */
+export type LinkRequest = Pair & { subscription?: string };
+
 /** Names the server and database, as confirmations must. */
 export function describeEndpoint(endpoint: Endpoint): string {
   const where = resolveAddresses(endpoint.conninfo).map(describeAddress).join(', ');

@@ -115,6 +115,20 @@ export class Session {
     return (Object.values(row ?? {})[0] ?? undefined) as T | undefined;
   }
 
+  /** The number of rows that a statement wrote. */
+  async execute(sql: string): Promise<number> {
+    return (await this.results(sql)).at(-1)?.rowCount ?? 0;
+  }
+
+  /** May this role set session_replication_role, which silences triggers and foreign keys as they are for apply? */
+  async canActAsReplica(): Promise<boolean> {
+    const test =
+      this.version >= 15
+        ? "has_parameter_privilege('session_replication_role', 'SET')"
+        : "current_setting('is_superuser')::bool";
+    return (await this.value<boolean>(`SELECT pg_catalog.${test}`)) ?? false;
+  }
+
   /** Sends several statements in one round trip, and gives the rows of each that has columns. */
   async batch(statements: readonly string[]): Promise<unknown[][]> {
     const results = await this.results(statements.join(';\n'));
@@ -162,7 +176,7 @@ export class Session {
     });
   }
 
-  copyIn(sql: string, bytes: Readable): Promise<void> {
+  copyIn(sql: string, bytes: AsyncIterable<Buffer>): Promise<void> {
     return this.run(() => pipeline(bytes, this.client.query(copyStreams.from(sql))));
   }
 

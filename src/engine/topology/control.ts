@@ -22,7 +22,7 @@ export function workersStopped(...subscriptions: Subscription[]): Precondition {
 
 /** Enabling or refreshing in the middle of a resync would send rows to a stand-in, or mark an empty table ready. */
 export function refuseDuringResync({ name, journal }: Subscription): void {
-  if (journal.resync) {
+  if (journal.resync && journal.resync.phase !== 'copying') {
     throw new LensError(
       'refused',
       `Subscription "${name}" has an unfinished resync; run the resync again to finish it first.`,
@@ -74,6 +74,14 @@ export function planResume(subscription: Subscription): Plan {
   });
 }
 
+/** A copy adds to what is there: it fails on a key, or without one doubles every row. */
+export function allEmpty(tables: readonly string[]): Precondition {
+  return {
+    sql: `SELECT ${tables.map((table) => `NOT EXISTS (SELECT FROM ${table})`).join(' AND ')}`,
+    otherwise: `A table to be copied (${listSome(tables)}) already holds rows, which the copy would collide with or double; resync it instead.`,
+  };
+}
+
 export function planRefresh({ subscription, subscriber, publisher }: SubscriptionView): Plan {
   refuseDuringResync(subscription);
   const { name } = subscription;
@@ -93,14 +101,10 @@ export function planRefresh({ subscription, subscriber, publisher }: Subscriptio
       ? [{ kind: 'needs-resync', message: `Stops replicating ${listSome(unpublished)}.` }]
       : [],
   });
-  if (added.length) {
-    // The copy adds to what is there: it fails on a key, or without one doubles every row.
-    const isEmpty = unsubscribed.map((table) => `NOT EXISTS (SELECT FROM ${qualify(table)})`);
-    step.precondition = {
-      sql: `SELECT ${isEmpty.join(' AND ')}`,
-      otherwise: `A table to be copied (${listSome(added)}) already holds rows, which the copy would collide with or double; resync it instead.`,
-    };
-  }
+  // A table that other subscriptions feed is meant to hold their rows.
+  const shared = new Set(subscriber.subscriptions.flatMap(({ relations }) => relations.map(qualify)));
+  const own = added.filter((table) => !shared.has(table));
+  if (own.length) step.precondition = allEmpty(own);
   const notes = added.length ? [`Copies ${listSome(added)}.`] : [];
   return makePlan(`Refresh subscription ${name}`, [step], { subscription: name, notes });
 }

@@ -17,13 +17,21 @@ const Stepping = v.object({
   replayed: v.optional(v.array(v.string())),
 });
 
+const ResyncTable = v.object({
+  oid: v.number(),
+  schema: v.string(),
+  name: v.string(),
+  predicate: v.optional(v.string()),
+});
+
 const Resync = v.object({
+  method: v.picklist(['swap', 'fenced']),
   /** `oid` is the real table, whatever its name is just now. */
-  tables: v.array(
-    v.object({ oid: v.number(), schema: v.string(), name: v.string(), predicate: v.optional(v.string()) }),
-  ),
-  /** The stand-ins have been put in place, so the only way is forward. */
-  swapped: v.boolean(),
+  tables: v.array(ResyncTable),
+  /** Once `swapped`, the only way is forward. Once `copying`, the server does the rest. */
+  phase: v.picklist(['preparing', 'swapped', 'copying']),
+  /** Tables that were published during the swap, and so were marked ready without their rows. */
+  newcomers: v.array(ResyncTable),
   /** Foreign keys that are NOT VALID for now. */
   validate: v.array(v.object({ table: v.string(), constraint: v.string() })),
   /** Other subscriptions that feed the tables, disabled for now. */

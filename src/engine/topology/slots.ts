@@ -1,4 +1,4 @@
-import { optionalLsn } from '../../core/lsn';
+import { bytesBetween, type Lsn, optionalLsn } from '../../core/lsn';
 import type { Slot } from './snapshot';
 
 type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
@@ -24,4 +24,12 @@ export function toSlots(rows: unknown[]): Slot[] {
 
 export function isLost(slot: Slot): boolean {
   return slot.walStatus === 'lost' || slot.invalidationReason !== undefined;
+}
+
+/** It has used three quarters of the WAL that max_slot_wal_keep_size allows it. */
+export function isAtRisk({ walStatus, safeWalSize, restartLsn }: Slot, current: Lsn): boolean {
+  return (
+    walStatus === 'unreserved' ||
+    (safeWalSize !== undefined && 3 * safeWalSize < (bytesBetween(restartLsn, current) ?? 0))
+  );
 }

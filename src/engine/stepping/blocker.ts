@@ -1,0 +1,121 @@
+import { groupBy } from '../../core/collections';
+import { quoteIdents } from '../../core/names';
+import type { Task } from '../../core/task';
+import type { LinkRequest } from '../connection/endpoint';
+import { type Sessions, withSessions } from '../connection/sessions';
+import { diffOnSessions } from '../schema/diff';
+import type { LinkView } from '../topology/link';
+import { readLocalTable, unwritableColumns } from '../topology/localTable';
+import type { PendingTransaction } from './backlog';
+import { type Change, forEachChange, identityOf, type Row } from './changes';
+import { readPending } from './pending';
+import { type Cause, readRules, RowChecks } from './rowChecks';
+import { changesNothing } from './rowLookup';
+
+export interface Blocker {
+  view: LinkView;
+  /** The first pending transaction that would write. Those before it change no row, so the worker gets through them. */
+  transaction: PendingTransaction;
+  /** Absent if reading shows nothing wrong with it. */
+  cause?: Cause;
+}
+
+const MOST_TRANSACTIONS = 200;
+const MOST_REMEMBERED = 200_000;
+
+/** The local rows that the transaction itself has already moved or removed, so that they conflict with nothing later. */
+class Vacated {
+  private readonly rows = new Map<string, number>();
+  private readonly identities = new Map<string, string[]>();
+  private readonly truncations = new Map<string, number>();
+
+  note(change: Change): void {
+    const { type, table, index } = change;
+    if (type === 'truncate' && !this.truncations.has(table)) this.truncations.set(table, index);
+    if (type !== 'update' && type !== 'delete') return;
+    const identity = identityOf(change);
+    const key = JSON.stringify([table, ...identity.values()]);
+    this.identities.set(table, [...identity.keys()]);
+    if (this.rows.size >= MOST_REMEMBERED) this.truncations.set(table, this.truncations.get(table) ?? index);
+    else if (!this.rows.has(key)) this.rows.set(key, index);
+  }
+
+  has = (row: Row, { table, index }: Change): boolean => {
+    const key = JSON.stringify([table, ...(this.identities.get(table) ?? []).map((name) => row.get(name))]);
+    return Math.min(this.rows.get(key) ?? Infinity, this.truncations.get(table) ?? Infinity) < index;
+  };
+}
+
+export async function findCause(
+  sessions: Sessions,
+  view: LinkView,
+  transaction: PendingTransaction,
+  considers: (table: string) => boolean = () => true,
+): Promise<Cause | undefined> {
+  const { subscriber } = sessions;
+  const vacated = new Vacated();
+  const firstChanges = new Map<string, Change>();
+  let cause: Cause | undefined;
+  await forEachChange(sessions.publisher, view.subscription, [transaction], async (batch) => {
+    if (cause) return;
+    for (const change of batch) vacated.note(change);
+    const found: Cause[] = [];
+    for (const [relation, changes] of groupBy(batch, (change) => change.relation)) {
+      const [change] = changes;
+      if (!change || !considers(change.table)) continue;
+      const { table } = change;
+      const local = await readLocalTable(subscriber, relation);
+      const missing = local && unwritableColumns(local, relation.columns);
+      if (!local || missing?.length) {
+        const message = missing
+          ? `The subscriber's table lacks, or generates, the column ${quoteIdents(missing)} that this change carries.`
+          : 'The subscriber lacks the table.';
+        found.push({ kind: 'schema', table, message, change });
+        continue;
+      }
+      if (!view.subscription.relations.some(({ oid, state }) => oid === local.oid && (state === 'r' || state === 's')))
+        continue;
+      const identifying = changes.find(({ type }) => type === 'update' || type === 'delete');
+      if (!firstChanges.has(table) || (identifying && firstChanges.get(table)?.type === 'insert'))
+        firstChanges.set(table, identifying ?? change);
+      const written = changes.filter((each) => each.new);
+      const first = written.length
+        ? await new RowChecks(subscriber, local, await readRules(subscriber, local), written, vacated.has).first()
+        : undefined;
+      if (first) found.push(first);
+    }
+    [cause] = found.sort((a, b) => (a.change?.index ?? 0) - (b.change?.index ?? 0));
+  });
+  if (cause ?? !firstChanges.size) return cause;
+
+  // What remains are faults of the table as a whole: its key, row security, triggers, binary formats.
+  const { differences, risks } = await diffOnSessions(sessions, { subscription: view.subscription.name });
+  for (const { relation = '', verdict, reason } of [
+    ...differences.filter(({ kind, change }) => kind !== 'column' || change === 'changed'),
+    ...risks,
+  ]) {
+    const change = firstChanges.get(relation);
+    const applies =
+      change && verdict === 'stops-apply' && (change.type !== 'insert' || !reason.includes('UPDATE or DELETE'));
+    if (applies) return { kind: 'schema', table: relation, message: reason, change };
+  }
+  return undefined;
+}
+
+/** Finds what stops the worker, without the server's log and without writing anything. Undefined if nothing is pending. */
+export async function findBlocker(
+  sessions: Sessions,
+  subscription: string | undefined,
+  considers?: (table: string) => boolean,
+): Promise<Blocker | undefined> {
+  const { view, transactions } = await readPending(sessions, subscription, MOST_TRANSACTIONS);
+  for (const transaction of transactions) {
+    if (await changesNothing(sessions, view.subscription, transaction)) continue;
+    return { view, transaction, cause: await findCause(sessions, view, transaction, considers) };
+  }
+  return undefined;
+}
+
+export function explainStuck(link: LinkRequest, { signal }: Task = {}): Promise<Blocker | undefined> {
+  return withSessions(link, { signal, direct: true }, (sessions) => findBlocker(sessions, link.subscription));
+}

@@ -1,0 +1,102 @@
+import { LensError } from '../../core/error';
+import { formatLsn } from '../../core/lsn';
+import type { Task } from '../../core/task';
+import { closeAll, openAll, Session } from '../connection/session';
+import { joinClaim } from '../plan/lock';
+import { alterSubscription } from '../topology/control';
+import { ARMED, type GateRun, type Outcome, READ_OUTCOME, rowGateHolder, rowGateWatcher, tableGate } from './gateSql';
+
+interface Running {
+  session: Session;
+  finished: Promise<unknown>;
+}
+
+const PROGRESS_INTERVAL = 500;
+
+/** Two subscriber sessions that hold gates, and the conduct of one run of the worker up to them. */
+export class Gates {
+  private constructor(
+    private readonly control: Session,
+    private readonly sessions: readonly [Session, Session],
+  ) {}
+
+  static async open(control: Session, subscription: string): Promise<Gates> {
+    const sessions = await openAll([Session.openDirect(control.endpoint), Session.openDirect(control.endpoint)]);
+    await Promise.all(sessions.map((session) => joinClaim(session, subscription)));
+    return new Gates(control, sessions);
+  }
+
+  close(): Promise<void> {
+    return closeAll(this.sessions);
+  }
+
+  /** Starts a block. Gives undefined if it ends without having armed. */
+  private async arm(session: Session, sql: string): Promise<Running | undefined> {
+    let stopListening = (): void => undefined;
+    const armed = new Promise<true>((resolve) => {
+      stopListening = session.onNotice((message) => message === ARMED && resolve(true));
+    });
+    const finished = session.query(sql);
+    try {
+      return (await Promise.race([armed, finished.then(() => false)])) ? { session, finished } : undefined;
+    } finally {
+      stopListening();
+    }
+  }
+
+  /** Lets `turns` transactions that touch `table` through. */
+  async byTable(run: GateRun, table: string, turns: number, task: Task): Promise<Outcome> {
+    const [a, b] = this.sessions;
+    const first = await this.arm(a, tableGate(run, table, turns, 1, a.pid, b.pid));
+    return this.release(run, task, [first], async () =>
+      turns > 1 ? [await this.arm(b, tableGate(run, table, turns, 2, b.pid, a.pid))] : [],
+    );
+  }
+
+  /** Runs at full speed to the transaction that needs the row which `take` takes. Gives undefined if it cannot be taken. */
+  async byRow(run: GateRun, take: string, task: Task): Promise<Outcome | undefined> {
+    const [holder, watcher] = this.sessions;
+    const holding = await this.arm(holder, rowGateHolder(run, take));
+    return (
+      holding &&
+      this.release(run, task, [holding], async () => [await this.arm(watcher, rowGateWatcher(run, holder.pid))])
+    );
+  }
+
+  private async release(
+    { subscription }: GateRun,
+    { signal, progress }: Task,
+    blocks: (Running | undefined)[],
+    armRest: () => Promise<(Running | undefined)[]>,
+  ): Promise<Outcome> {
+    const { control } = this;
+    // The worker then finishes its transaction and stops, and the blocks see that and end.
+    const disable = (): Promise<unknown> =>
+      control.query(alterSubscription(subscription.name, 'DISABLE')).catch(() => undefined);
+    const stop = (): void => void disable();
+    const report = async (): Promise<void> => {
+      const lsn = await control.value<string>(`SELECT pg_replication_origin_progress('pg_${subscription.oid}', false)`);
+      progress?.(`Applied up to ${lsn ?? formatLsn(0n)}`);
+    };
+    const reporting = progress && setInterval(() => void report().catch(() => undefined), PROGRESS_INTERVAL);
+    const all = (): Running[] => blocks.flatMap((block) => block ?? []);
+    try {
+      blocks.push(...(await armRest()));
+      if (blocks.includes(undefined)) throw new LensError('protocol', 'A gate ended before it was armed.');
+      await control.query(alterSubscription(subscription.name, 'ENABLE'));
+      if (signal?.aborted) stop();
+      signal?.addEventListener('abort', stop);
+      await Promise.all(all().map(({ finished }) => finished));
+    } catch (error) {
+      await disable();
+      for (const { session } of all()) session.cancel();
+      await Promise.allSettled(all().map(({ finished }) => finished));
+      throw error;
+    } finally {
+      clearInterval(reporting);
+      signal?.removeEventListener('abort', stop);
+    }
+    const outcomes = await Promise.all(all().map(({ session }) => session.value<Outcome | ''>(READ_OUTCOME)));
+    return outcomes.find((outcome) => outcome && outcome !== 'stopped') || 'stopped';
+  }
+}

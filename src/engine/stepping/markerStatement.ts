@@ -1,0 +1,82 @@
+import type { Node } from 'libpg-query';
+import { qualify, quoteIdent } from '../../core/names';
+import { loadParser } from '../schema/parser';
+import type { MarkerContent } from './marker';
+
+/** The one statement that a marker stands for, or why it cannot be replayed. */
+export type MarkerStatement =
+  | { replayable: false; why: string }
+  | {
+      replayable: true;
+      sql: string;
+      concurrent: boolean;
+      /** It removes something that earlier rows may still carry. */
+      drops: boolean;
+      /** It computes new values for stored rows. */
+      rewrites: boolean;
+      /** Lets rows without the dropped columns in, for as long as they must stay. */
+      relax: string[];
+    };
+
+/** Statements that never fire ddl_command_end: DML, utility commands, and DDL on objects that all databases share. */
+const SILENT =
+  /^(Select|Insert|Update|Delete|Merge|Copy|Truncate|Transaction|Variable\w+|Do|Call|Explain|Prepare|Execute|Deallocate|DeclareCursor|ClosePortal|Fetch|Listen|Unlisten|Notify|Lock|Vacuum|Cluster|CheckPoint|Discard|Load|ConstraintsSet|AlterSystem|ReassignOwned|GrantRole|\w*(Role|RoleSet|Createdb|Dropdb|Database\w*|TableSpace\w*|EventTrig))Stmt$/;
+const SHARED_OBJECT = /^OBJECT_(DATABASE|ROLE|TABLESPACE|EVENT_TRIGGER|PARAMETER_ACL)$/;
+
+function firesTrigger(node: Node, version: number): boolean {
+  if ('SelectStmt' in node) return node.SelectStmt.intoClause !== undefined;
+  if ('ReindexStmt' in node) return version >= 17;
+  const [[type = '', body = {}] = []] = Object.entries(node) as [string, Record<string, unknown>][];
+  const object = body.objtype ?? body.removeType ?? body.renameType ?? body.objectType;
+  return (
+    !SILENT.test(type) &&
+    !/^(Createdb|Dropdb)Stmt$/.test(type) &&
+    !(typeof object === 'string' && SHARED_OBJECT.test(object))
+  );
+}
+
+const no = (why: string): MarkerStatement => ({ replayable: false, why });
+
+/** Splits the marker's string with PostgreSQL's own parser, so that DML beside the DDL is never run again. */
+export async function markerStatement(
+  { query, tag, ordinal, emptyTable }: MarkerContent,
+  publisherVersion: number,
+): Promise<MarkerStatement> {
+  if (/PUBLICATION|SUBSCRIPTION/.test(tag)) return no('it configures replication on the publisher');
+  if (!query) return no('its text was withheld, since it may hold a password');
+  if (!ordinal) return no('it ran inside a function or DO block, which may also have changed rows');
+  const parse = await loadParser();
+  const createsFromQuery = tag === 'CREATE TABLE AS' || tag === 'SELECT INTO';
+  // The rows of CREATE TABLE AS arrive by replication.
+  const text = createsFromQuery ? (emptyTable ?? '') : query;
+  let statements;
+  try {
+    statements = (parse(text).stmts ?? []).filter(({ stmt }) => stmt && firesTrigger(stmt, publisherVersion));
+  } catch {
+    return no('its text cannot be parsed');
+  }
+  const { stmt, stmt_location: start = 0, stmt_len: length } = statements[createsFromQuery ? 0 : ordinal - 1] ?? {};
+  // The parser counts bytes.
+  const sql = Buffer.from(text)
+    .subarray(start, length ? start + length : undefined)
+    .toString()
+    .trim();
+  const verb = /^(?:\s|--.*|\/\*[^]*?\*\/)*(\w+)/.exec(sql)?.[1]?.toUpperCase();
+  if (!stmt || (!createsFromQuery && verb !== tag.split(' ')[0]))
+    return no('it cannot be told apart from the other statements of its string');
+
+  const { relation, cmds = [] } = 'AlterTableStmt' in stmt ? stmt.AlterTableStmt : {};
+  const commands = cmds.flatMap((command) => ('AlterTableCmd' in command ? command.AlterTableCmd : []));
+  const dropped = commands.filter(({ subtype }) => subtype === 'AT_DropColumn').map(({ name = '' }) => name);
+  const name = relation?.relname ?? '';
+  const table = relation?.schemaname ? qualify({ schema: relation.schemaname, name }) : quoteIdent(name);
+  return {
+    replayable: true,
+    // A comment at the end must not swallow the semicolon.
+    sql: /--.*$/.test(sql) ? `${sql}\n` : sql,
+    concurrent: Object.values(stmt).some((body) => (body as { concurrent?: boolean }).concurrent),
+    drops: dropped.length > 0 || 'DropStmt' in stmt || 'DropOwnedStmt' in stmt,
+    rewrites: commands.some(({ subtype }) => subtype === 'AT_AlterColumnType'),
+    relax: dropped.map((column) => `ALTER TABLE ${table} ALTER COLUMN ${quoteIdent(column)} DROP NOT NULL`),
+  };
+}

@@ -1,0 +1,97 @@
+import { hasCode, LensError } from '../../core/error';
+import { formatLsn, type Lsn, parseLsn } from '../../core/lsn';
+import { quoteIdent, quoteLiteral } from '../../core/names';
+import type { Session } from '../connection/session';
+import { CopyFrames } from '../pgoutput/copyFrames';
+import type { Message } from '../pgoutput/messages';
+import type { Subscription } from '../topology/snapshot';
+
+// The server decodes a whole page before it sends a row, and starts again from the slot's restart_lsn for each. So the
+// first pages are small, to show something soon, and the rest are large.
+const PAGES = [200, 10_000, 3_000_000];
+
+export interface PeekRange {
+  /** Transactions that end after this... */
+  from: Lsn;
+  /** ...up to the first record that ends at or after this. */
+  to: Lsn;
+  /** Asked after each page. Without it there is no reason for small pages. */
+  enough?: () => boolean;
+}
+
+const copyName = (publisher: Session): string => quoteLiteral(`replica_lens_peek_${publisher.pid}`);
+
+/** Gives the copy's confirmed_flush_lsn. */
+async function copySlot(publisher: Session, { slotName = '' }: Subscription): Promise<Lsn> {
+  try {
+    const sql = `SELECT lsn FROM pg_copy_logical_replication_slot(${quoteLiteral(slotName)}, ${copyName(publisher)}, true)`;
+    return parseLsn((await publisher.row<{ lsn: string }>(sql)).lsn);
+  } catch (error) {
+    throw explain(error, publisher, slotName);
+  }
+}
+
+async function dropCopy(publisher: Session): Promise<void> {
+  await publisher.query(`SELECT pg_drop_replication_slot(${copyName(publisher)})`);
+}
+
+/** Proves the privilege and a free slot by trying, since role attributes understate what managed hosts allow. */
+export async function requirePeek(publisher: Session, subscription: Subscription): Promise<void> {
+  await copySlot(publisher, subscription);
+  await dropCopy(publisher);
+}
+
+function explain(error: unknown, { address }: Session, slot: string): unknown {
+  if (hasCode(error, 'privilege')) {
+    const message = `Reading pending changes needs the REPLICATION attribute on the publisher; run ALTER ROLE ${quoteIdent(address.user)} REPLICATION there.`;
+    return new LensError('privilege', message, error);
+  }
+  if (hasCode(error, 'server') && error.sqlstate === '53400') {
+    const message = `The publisher has no free replication slot for a temporary copy of "${slot}"; drop an unused slot, or raise max_replication_slots.`;
+    return new LensError('refused', message, error);
+  }
+  return error;
+}
+
+function pluginOptions({ publications, origin }: Subscription, version: number): string {
+  const options = ['proto_version', '1', 'publication_names', publications.map(quoteIdent).join(',')];
+  if (version >= 14) options.push('messages', 'true');
+  if (version >= 16) options.push('origin', origin);
+  return options.map(quoteLiteral).join(', ');
+}
+
+/**
+ * Decodes what the subscription would be sent, from a temporary copy of its slot. The slot itself is never moved.
+ * Gives true if it reached the end of the range.
+ */
+export async function peek(
+  publisher: Session,
+  subscription: Subscription,
+  { from, to, enough }: PeekRange,
+  consume: (messages: Message[]) => void | Promise<void>,
+): Promise<boolean> {
+  const copy = copyName(publisher);
+  const start = await copySlot(publisher, subscription);
+  // Any error in the session drops its temporary slots, so there is nothing to clean up after one.
+  if (from > start) await publisher.query(`SELECT pg_replication_slot_advance(${copy}, '${formatLsn(from)}')`);
+  let exhausted = false;
+  for (let page = enough ? 0 : PAGES.length - 1; !exhausted && !(page && enough?.()); page++) {
+    const size = PAGES[Math.min(page, PAGES.length - 1)] ?? 0;
+    const changes = `pg_logical_slot_get_binary_changes(${copy}, '${formatLsn(to)}', ${size}, ${pluginOptions(subscription, publisher.version)})`;
+    exhausted = await publisher.copyOut(
+      `COPY (SELECT data FROM ${changes}) TO STDOUT (FORMAT binary)`,
+      async (bytes) => {
+        const frames = new CopyFrames();
+        let count = 0;
+        for await (const chunk of bytes) {
+          const messages = frames.push(chunk as Buffer);
+          count += messages.length;
+          await consume(messages);
+        }
+        return count < size;
+      },
+    );
+  }
+  await dropCopy(publisher);
+  return exhausted;
+}

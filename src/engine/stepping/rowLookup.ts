@@ -1,0 +1,71 @@
+import { groupBy } from '../../core/collections';
+import { quoteIdent } from '../../core/names';
+import { beginRead, type Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import { UNCHANGED } from '../pgoutput/messages';
+import type { Subscription } from '../topology/snapshot';
+import type { PendingTransaction } from './backlog';
+import { type Change, forEachChange, identityOf, type Row } from './changes';
+import { type LocalTable, readLocalTable, unwritableColumns } from '../topology/localTable';
+
+/** Reads rows as they are: row security must fail the read rather than hide one. */
+export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Promise<T> {
+  return subscriber.transaction(work, `${beginRead()}; SET LOCAL row_security = off`);
+}
+
+/** A FROM item of the rows in parameter $1, typed as the table's columns and numbered from 1 in "#". */
+export function incomingRows(local: LocalTable, columns: readonly string[], alias: string): string {
+  const typed = columns.map((name, i) => {
+    const type = local.columns.find((column) => column.name === name)?.type ?? 'text';
+    return `(sent.value->>${i})::${type} AS ${quoteIdent(name)}`;
+  });
+  return `(SELECT ${[...typed, 'sent.n AS "#"'].join(', ')} FROM json_array_elements($1::json) WITH ORDINALITY sent(value, n)) ${alias}`;
+}
+
+export function rowsAsJson(rows: readonly Row[], columns: readonly string[]): string {
+  return JSON.stringify(rows.map((row) => columns.map((name) => (row.get(name) === UNCHANGED ? null : row.get(name)))));
+}
+
+/** Does any of these updates and deletes, all of one shape, find its row? */
+export async function findsRow(subscriber: Session, local: LocalTable, changes: Change[]): Promise<boolean> {
+  const identities = changes.map(identityOf);
+  const sent = [...(identities[0]?.keys() ?? [])];
+  const byKey = local.key?.every((name) => sent.includes(name));
+  const columns = (byKey && local.key) || sent;
+  const matches = columns
+    .map(quoteIdent)
+    .map((name) =>
+      byKey ? `own.${name} = incoming.${name}` : `own.${name}::text IS NOT DISTINCT FROM incoming.${name}::text`,
+    );
+  const sql = `SELECT EXISTS (SELECT FROM ${incomingRows(local, columns, 'incoming')} JOIN ${local.only} own ON ${matches.join(' AND ') || 'true'})`;
+  return (
+    (await readingRows(subscriber, () => subscriber.value<boolean>(sql, [rowsAsJson(identities, columns)]))) ?? true
+  );
+}
+
+/**
+ * Does the worker get through this transaction without writing? Then it gets no xid and leaves the origin where it was,
+ * which from outside looks just like a failure. Any doubt counts as no.
+ */
+export async function changesNothing(
+  { publisher, subscriber }: Sessions,
+  subscription: Subscription,
+  transaction: PendingTransaction,
+): Promise<boolean> {
+  if (transaction.tables.some(({ subscribed, inserts, truncated }) => subscribed && (inserts || truncated)))
+    return false;
+  let harmless = true;
+  await forEachChange(publisher, subscription, [transaction], async (batch) => {
+    for (const [relation, changes] of groupBy(batch, (change) => change.relation)) {
+      const local = harmless ? await readLocalTable(subscriber, relation) : undefined;
+      const subscribed = transaction.tables.some((table) => table.table === local?.name && table.subscribed);
+      const sentKey =
+        relation.identity === 'full' ||
+        local?.key?.every((name) => relation.columns.some((column) => column.key && column.name === name));
+      harmless &&= local !== undefined && !unwritableColumns(local, relation.columns).length;
+      if (harmless && local && subscribed)
+        harmless = Boolean(sentKey) && !(await findsRow(subscriber, local, changes).catch(() => true));
+    }
+  });
+  return harmless;
+}

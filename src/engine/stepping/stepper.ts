@@ -1,0 +1,307 @@
+import { LensError, required } from '../../core/error';
+import { formatLsn, type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
+import { quoteLiteral } from '../../core/names';
+import { poll, type Task } from '../../core/task';
+import type { LinkRequest } from '../connection/endpoint';
+import { closeAll, openAll, Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import { claimSubscription } from '../plan/lock';
+import { refuseReadOnly, runSteps } from '../plan/run';
+import { planPause, planResume, workersStopped } from '../topology/control';
+import { writeJournal } from '../topology/journal';
+import { type LinkView, readLink } from '../topology/link';
+import { CURRENT_LSN } from '../topology/read';
+import type { Subscription } from '../topology/snapshot';
+import { Backlog, type PendingTransaction } from './backlog';
+import type { GateCandidate } from './gateCandidates';
+import { Gates } from './gates';
+import { type GateRun, type Outcome, takeStatement } from './gateSql';
+import { readLocalTable } from '../topology/localTable';
+import { requirePeek } from './peek';
+import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireSteppable } from './position';
+import { changesNothing } from './rowLookup';
+
+// PostgreSQL cannot "apply until this LSN". But a worker that is disabled in the middle of a transaction finishes that
+// one and stops. So we hold something that the target transaction needs, enable the subscription, wait until the worker
+// blocks on it, disable the subscription and let go. Rows are only ever written by the native worker.
+//
+//   row gate    a row that the target updates or deletes, or an uncommitted row with the key that it inserts.
+//               The worker runs up to it at full speed.
+//   table gate  a SHARE lock, passed on once for each transaction that touches the table. Slower, but always possible.
+//
+// A gate that closes too early is harmless: the position is read again, and the next gate goes on from there. The
+// origin is checked after every stop, so an overshoot is always reported.
+
+export interface Stop {
+  /** `failed`: the worker hit an error. `interrupted`: cancelled, or disabled by someone else. */
+  reason: 'reached' | 'failed' | 'interrupted' | 'overshot';
+  position: Lsn;
+  applied: number;
+}
+
+/** Up to this many turns, a table gate is quicker than a further start of the worker. */
+const FEW_TURNS = 50;
+
+const STUCK: Partial<Record<Outcome, string>> = {
+  blocked:
+    "The apply worker is waiting for another session's lock on the subscriber; end that session, then try again.",
+  'no worker':
+    'No apply worker started; check max_logical_replication_workers and max_worker_processes on the subscriber.',
+  timeout: 'The apply worker made no progress for 15 minutes, so the subscription was paused again.',
+};
+
+export class Stepper {
+  private gates?: Gates;
+  /** The end of the last transaction that wrote here. */
+  private origin?: Lsn;
+  /** Where a worker would start now. */
+  private restart = 0n;
+  /** Further on than `restart` when the last transactions changed no row. */
+  position = 0n;
+  backlog: Backlog;
+
+  private constructor(
+    readonly sessions: Sessions,
+    public view: LinkView,
+  ) {
+    this.backlog = new Backlog(view.subscription, 0n);
+  }
+
+  /** Claims the subscription and checks that it can be stepped. Nothing changes until `pause`. */
+  static async open(link: LinkRequest, signal?: AbortSignal): Promise<Stepper> {
+    refuseReadOnly(link.subscriber);
+    const [publisher, subscriber] = await openAll([
+      Session.openDirect({ ...link.publisher, side: 'publisher' }, signal),
+      Session.openDirect({ ...link.subscriber, side: 'subscriber' }, signal),
+    ]);
+    const sessions = { publisher, subscriber };
+    try {
+      const name = link.subscription ?? (await readLink(sessions, undefined)).subscription.name;
+      await claimSubscription(subscriber, name);
+      const view = await readLink(sessions, name);
+      if (view.subscription.name !== name) await claimSubscription(subscriber, view.subscription.name);
+      requireSteppable(view, subscriber);
+      await requirePeek(publisher, view.subscription);
+      // From here on, a cancellation is a request to stop at a commit, which needs these sessions.
+      subscriber.signal = undefined;
+      return new Stepper(sessions, view);
+    } catch (error) {
+      await closeAll([publisher, subscriber]);
+      throw error;
+    }
+  }
+
+  get subscription(): Subscription {
+    return this.view.subscription;
+  }
+
+  async pause(task: Task = {}): Promise<void> {
+    const { enabled, journal, streaming } = this.subscription;
+    if (enabled || !journal.stepping || streaming === 'parallel') {
+      await runSteps(planPause(this.subscription), this.sessions, task);
+      await this.reread();
+    }
+    this.position = optionalLsn(this.subscription.journal.stepping?.passed) ?? 0n;
+    await this.settle();
+    this.backlog = new Backlog(this.subscription, this.restart);
+  }
+
+  async resume(): Promise<void> {
+    await this.reread();
+    await runSteps(planResume(this.subscription), this.sessions, {});
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.gates?.close(), closeAll(Object.values(this.sessions))]);
+  }
+
+  async reread(): Promise<LinkView> {
+    return (this.view = await readLink(this.sessions, this.subscription.name));
+  }
+
+  async publisherLsn(): Promise<Lsn> {
+    return parseLsn(required(await this.sessions.publisher.value<string>(`SELECT ${CURRENT_LSN}`), 'an LSN'));
+  }
+
+  /** The next `count` pending transactions, or as many as there are. */
+  async upcoming(count: number): Promise<PendingTransaction[]> {
+    const known = (): PendingTransaction[] => {
+      const index = this.backlog.indexAfter(this.position);
+      return this.backlog.transactions.slice(index, index + count);
+    };
+    if (known().length < count)
+      await this.backlog.extend(this.sessions, await this.publisherLsn(), () => known().length >= count);
+    return known();
+  }
+
+  async step(count: number, task: Task = {}): Promise<Stop> {
+    const last = (await this.upcoming(count)).at(-1);
+    return this.runTo(last?.endLsn ?? this.position, task);
+  }
+
+  /** Applies every transaction that ends at or before `lsn`, and no other. */
+  async runTo(lsn: Lsn, task: Task = {}): Promise<Stop> {
+    const from = this.position;
+    if (lsn > this.backlog.scannedTo) {
+      const available = await this.publisherLsn();
+      task.progress?.('Reading the pending transactions');
+      await this.backlog.extend(this.sessions, lsn < available ? lsn : available);
+    }
+    const goal = this.backlog.between(from, lsn);
+    let reason = goal.length ? await this.advance(goal, task) : 'reached';
+    if ((this.origin ?? 0n) > (goal.at(-1)?.endLsn ?? maxLsn(lsn, from) ?? 0n)) reason = 'overshot';
+    if (this.position > this.restart) {
+      const { name, journal } = this.subscription;
+      journal.stepping = { parallel: false, ...journal.stepping, passed: formatLsn(this.position) };
+      await this.sessions.subscriber.query(writeJournal(name, journal));
+    }
+    return { reason, position: this.position, applied: goal.filter(({ endLsn }) => endLsn <= this.position).length };
+  }
+
+  /** Runs to `lsn` so that DDL may follow: exactly, and with nothing before it left to be sent again. */
+  async standAt(lsn: Lsn, task: Task): Promise<void> {
+    const { reason } = await this.runTo(lsn, task);
+    const at = `at ${formatLsn(this.origin ?? this.position)}`;
+    if (reason === 'interrupted') throw new LensError('cancelled', `Stopped ${at}; the subscription stays paused.`);
+    if (reason === 'failed')
+      throw new LensError(
+        'refused',
+        `Apply fails after ${formatLsn(this.position)}, so the subscription stays paused; ask why it is stuck.`,
+      );
+    if ((this.origin ?? 0n) > lsn)
+      throw new LensError('refused', `The subscriber is ${at}, past ${formatLsn(lsn)}, so no DDL was run.`);
+    // Rows that the worker ignores are sent again too, and must still fit their table.
+    const resent = this.backlog.shapes
+      .filter(({ last }) => last.endLsn > this.restart && last.endLsn <= lsn)
+      .map(({ last }) => last.endLsn);
+    const end = maxLsn(...resent);
+    if (end === undefined) return;
+    const { subscriber } = this.sessions;
+    if (!(await canAdvanceOrigin(subscriber))) {
+      throw new LensError(
+        'privilege',
+        `Transactions that change no row must be marked as done before this DDL; ${grantAdvice(subscriber, ORIGIN_ADVANCE)}.`,
+      );
+    }
+    await subscriber.query(
+      `SELECT pg_replication_origin_advance('pg_${this.subscription.oid}', '${formatLsn(end)}'), txid_current()`,
+    );
+    await this.settle();
+  }
+
+  private async advance(goal: PendingTransaction[], task: Task): Promise<Stop['reason']> {
+    const target = goal.findLast(({ tables }) => tables.some(({ subscribed }) => subscribed));
+    const tried = new Set<Lsn>();
+    while (target && this.position < target.endLsn) {
+      if (task.signal?.aborted) return 'interrupted';
+      const before = this.restart;
+      const { outcome, exact } = await this.runOnce(target, tried, task);
+      if (STUCK[outcome]) throw new LensError('refused', STUCK[outcome]);
+      await this.settle();
+      if (this.position >= target.endLsn) break;
+      if (outcome === 'stopped' && (task.signal?.aborted ?? !this.subscription.disableOnError)) return 'interrupted';
+      if (outcome !== 'reached' && outcome !== 'passed') return task.signal?.aborted ? 'interrupted' : 'failed';
+      if (!exact) continue;
+      if (await this.allChangeNothing(this.backlog.between(this.position, target.endLsn))) break;
+      if (this.restart === before) return 'failed';
+    }
+    // What is left touches no subscribed table, so there is nothing to gate, and nothing for the worker to write.
+    return (await this.allChangeNothing(goal.filter(({ endLsn }) => endLsn > this.position))) ? 'reached' : 'failed';
+  }
+
+  /** Moves the position over those of `transactions` that change nothing, up to the first that does. */
+  private async allChangeNothing(transactions: PendingTransaction[]): Promise<boolean> {
+    for (const transaction of transactions) {
+      if (!(await changesNothing(this.sessions, this.subscription, transaction))) return false;
+      this.position = transaction.endLsn;
+    }
+    return true;
+  }
+
+  /** One run of the worker, as near to the target as a single gate can take it. `exact` says that the gate was the target's. */
+  private async runOnce(
+    target: PendingTransaction,
+    tried: Set<Lsn>,
+    task: Task,
+  ): Promise<{ outcome: Outcome; exact: boolean }> {
+    const gates = (this.gates ??= await Gates.open(this.sessions.subscriber, this.subscription.name));
+    const { retryInterval } = this.view.subscriber.server;
+    const run = (endLsn: Lsn): GateRun => ({ subscription: this.subscription, endLsn, retryInterval });
+    const { table, turns } = this.leastTouched(target);
+    const restartsSlowly = this.sessions.subscriber.version < 16;
+    if (restartsSlowly)
+      task.progress?.(
+        `Before 16, the subscriber starts a worker only every ${retryInterval / 1000} s (wal_retrieve_retry_interval)`,
+      );
+    if (turns > FEW_TURNS + (restartsSlowly ? retryInterval / 5 : 0)) {
+      for (const candidate of await this.candidates(target, tried)) {
+        const { endLsn } = candidate.transaction;
+        tried.add(endLsn);
+        const local = await readLocalTable(this.sessions.subscriber, candidate.relation);
+        const take = local && takeStatement(candidate, local, this.view.subscriber.server.superuser);
+        const outcome = take && (await gates.byRow(run(endLsn), take, task));
+        if (outcome) return { outcome, exact: false };
+      }
+    }
+    return { outcome: await gates.byTable(run(target.endLsn), table, turns, task), exact: true };
+  }
+
+  private async candidates(target: PendingTransaction, tried: Set<Lsn>): Promise<GateCandidate[]> {
+    const from = (backlog: Backlog): GateCandidate[] =>
+      backlog.gates.within(this.position, target.endLsn).filter(({ transaction }) => !tried.has(transaction.endLsn));
+    const found = from(this.backlog);
+    if (found.length || this.backlog.start >= this.restart) return found;
+    // Rows that were touched earlier in the backlog are untouched as seen from here.
+    const fresh = new Backlog(this.subscription, this.restart);
+    await fresh.extend(this.sessions, target.endLsn);
+    return from(fresh).filter(({ transaction }) => fresh.indexAfter(transaction.endLsn) > FEW_TURNS);
+  }
+
+  /** The target's table with the fewest transactions on the way. Those that changed no row are sent again, so they count. */
+  private leastTouched(target: PendingTransaction): { table: string; turns: number } {
+    const turns = new Map(target.tables.filter(({ subscribed }) => subscribed).map(({ table }) => [table, 0]));
+    for (const { tables } of this.backlog.between(this.restart, target.endLsn)) {
+      for (const { table } of tables) if (turns.has(table)) turns.set(table, (turns.get(table) ?? 0) + 1);
+    }
+    const [table, fewest] = required([...turns].sort((a, b) => a[1] - b[1])[0], 'a table to gate');
+    return { table, turns: fewest };
+  }
+
+  /** Waits until nothing can move any more, then reads the position. Reading the origin also flushes it to disk. */
+  private async settle(): Promise<void> {
+    const { publisher, subscriber } = this.sessions;
+    const stopped = workersStopped(this.subscription);
+    const timeout = 1000 * (stopped.waitSeconds ?? 0);
+    if (!(await poll(() => subscriber.value<boolean>(stopped.sql), { timeout, interval: 50 })))
+      throw new LensError('refused', stopped.otherwise);
+    const idleSlot = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(this.subscription.slotName ?? '')} AND NOT active`;
+    const { signal } = publisher;
+    publisher.signal = undefined;
+    const confirmed = await poll(() => publisher.value<string>(idleSlot), { timeout: 70_000, interval: 50 });
+    publisher.signal = signal;
+    if (!confirmed) {
+      throw new LensError(
+        'refused',
+        `Slot "${this.subscription.slotName}" stays in use although the subscription is paused; check that this is its publisher.`,
+      );
+    }
+    this.origin = optionalLsn(
+      await subscriber.value<string>(`SELECT pg_replication_origin_progress('pg_${this.subscription.oid}', true)`),
+    );
+    this.restart = maxLsn(this.origin, parseLsn(confirmed)) ?? 0n;
+    this.position = maxLsn(this.restart, this.position) ?? 0n;
+  }
+}
+
+export async function withStepper<T>(
+  link: LinkRequest,
+  task: Task,
+  work: (stepper: Stepper) => Promise<T>,
+): Promise<T> {
+  const stepper = await Stepper.open(link, task.signal);
+  try {
+    return await work(stepper);
+  } finally {
+    await stepper.close();
+  }
+}

@@ -1,0 +1,164 @@
+import { LensError } from '../../core/error';
+import { formatLsn } from '../../core/lsn';
+import { quoteIdent } from '../../core/names';
+import type { Task } from '../../core/task';
+import { count, oneLine } from '../../core/units';
+import type { LinkRequest } from '../connection/endpoint';
+import { type Sessions, withSessions } from '../connection/sessions';
+import { makePlan, type Plan, subscriberStep } from '../plan/plan';
+import { alterSubscription, planPause, planResume, workersStopped } from '../topology/control';
+import { findSubscription } from '../topology/link';
+import { observe } from '../topology/observe';
+import { type Blocker, findBlocker } from './blocker';
+import { readChanges, showChange, showRow, showValue } from './changes';
+import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
+import { summariseTables, summariseTransaction, TRANSACTION_HEADING } from './summary';
+
+export type WayOut = 'mend schema' | 'remove local row' | 'resync' | 'trial' | 'skip';
+
+export const NOTHING_PENDING =
+  "No pending transaction is in the way. If apply fails all the same, the worker cannot start or cannot reach the publisher; the subscriber's log says which.";
+
+export function waysOut({ cause }: Blocker): WayOut[] {
+  if (!cause) return ['trial', 'skip'];
+  return cause.kind === 'duplicate key'
+    ? ['remove local row', 'resync', 'skip']
+    : cause.kind === 'trial'
+      ? ['mend schema', 'resync', 'skip']
+      : ['mend schema', 'skip'];
+}
+
+export function describeBlocker({ transaction, cause }: Blocker): string[] {
+  const lines = ['The next transaction to apply:', TRANSACTION_HEADING, summariseTransaction(transaction), ''];
+  if (!cause)
+    return [
+      ...lines,
+      'Reading shows nothing wrong with it. If apply fails on it, a rolled-back trial gives the error.',
+    ];
+  const { change, localRow } = cause;
+  lines.push(`Cause, in ${cause.table}: ${cause.message}`);
+  if (change) lines.push('', `Change ${change.index + 1} of ${transaction.changes}:`, showChange(change));
+  if (!localRow) return lines.map(oneLine);
+  const cells = [...localRow].map(([name, value]) =>
+    [
+      quoteIdent(name),
+      showValue(value, 60),
+      change?.new?.has(name) ? showValue(change.new.get(name) ?? null, 60) : '-',
+    ].map(oneLine),
+  );
+  const table = [['', 'local row', 'incoming row'], ...cells];
+  const width = (column: number): number => Math.max(...table.map((row) => row[column]?.length ?? 0));
+  return [
+    ...lines.map(oneLine),
+    '',
+    ...table.map(([name = '', own = '', sent = '']) => `${name.padEnd(width(0))}  ${own.padEnd(width(1))}  ${sent}`),
+  ];
+}
+
+/** The row is found by its place and version, so one that has changed since the preview is left alone. */
+export async function planRemoveLocalRow(
+  { subscriber }: Pick<Sessions, 'subscriber'>,
+  { view, cause }: Blocker,
+): Promise<Plan> {
+  if (!cause?.localRow || !cause.localRowWhere)
+    throw new LensError('refused', 'No local row is in the way of the next transaction.');
+  const { name } = view.subscription;
+  const { table, localRow, localRowWhere } = cause;
+  const silent = await subscriber.canActAsReplica();
+  const cascades = `SELECT FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (SELECT tableoid FROM ${table} WHERE ${localRowWhere})`;
+  const step = subscriberStep(
+    'Remove the local row',
+    [
+      ...(silent ? ['SET LOCAL session_replication_role = replica'] : []),
+      `DELETE FROM ${table} WHERE ${localRowWhere}`,
+    ],
+    {
+      hazards: [{ kind: 'data-loss', message: `Deletes the subscriber's row ${showRow(localRow)} from ${table}.` }],
+      precondition: {
+        sql: `SELECT EXISTS (SELECT FROM ${table} WHERE ${localRowWhere})${silent ? '' : ` AND NOT EXISTS (${cascades})`}`,
+        otherwise: `The local row has changed${silent ? '' : ', or deleting it would cascade for this role'}; ask again why it is stuck, or resync the table.`,
+      },
+    },
+  );
+  return makePlan(`Remove the row that blocks subscription ${name}`, [step], { subscription: name });
+}
+
+export function previewRemoveLocalRow(link: LinkRequest, blocker: Blocker, { signal }: Task = {}): Promise<Plan> {
+  return withSessions(link, { signal }, (sessions) => planRemoveLocalRow(sessions, blocker));
+}
+
+const MOST_LISTED = 100_000;
+
+/** Discards the blocking transaction, all of it. A subscription that was running runs again afterwards. */
+export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<Plan> {
+  return withSessions(link, { signal, direct: true }, async (sessions) => {
+    const { subscriptions } = await observe(sessions, (subscriber) => [
+      findSubscription(subscriber, link.subscription),
+    ]);
+    const blocker =
+      subscriptions[0]?.health.state === 'streaming' ? undefined : await findBlocker(sessions, link.subscription);
+    if (!blocker)
+      throw new LensError(
+        'refused',
+        'The subscription is not stuck on a transaction, so there is nothing to skip; pause it first to skip one on purpose.',
+      );
+    const { view, transaction } = blocker;
+    const { subscription } = view;
+    const { name, oid, enabled } = subscription;
+    const { subscriber } = sessions;
+    const advances = await canAdvanceOrigin(subscriber);
+    if (advances) requireOriginAccess(view, subscriber);
+    else if (subscriber.version < 15)
+      throw new LensError(
+        'privilege',
+        `Skipping on this version moves the origin; ${grantAdvice(subscriber, ORIGIN_ADVANCE)}.`,
+      );
+    const changes = await readChanges(sessions.publisher, subscription, transaction, { count: MOST_LISTED });
+    const unlisted = transaction.changes - changes.length;
+    const hazards = [
+      {
+        kind: 'data-loss',
+        message: `Discards transaction ${transaction.xid} for good (${summariseTables(transaction.tables)}).`,
+      },
+      {
+        kind: 'needs-resync',
+        message: 'Those tables will differ from the publisher; verify and repair them afterwards.',
+      },
+    ] as const;
+    const title = `Skip transaction ${transaction.xid}, which ends at ${formatLsn(transaction.endLsn)}`;
+    const end = formatLsn(transaction.endLsn);
+    // Moving the origin works on every version, and also when transactions that change nothing come first.
+    const advance = subscriberStep(
+      title,
+      [`SELECT pg_replication_origin_advance('pg_${oid}', '${end}'), txid_current()`],
+      {
+        hazards: [...hazards],
+        precondition: {
+          sql: `SELECT (${workersStopped(subscription).sql}) AND coalesce(pg_replication_origin_progress('pg_${oid}', true), '0/0') = '${formatLsn(subscription.originLsn ?? 0n)}'`,
+          otherwise:
+            'The subscriber has moved on since the preview, so nothing was skipped and it is paused; look again, or resume it.',
+        },
+      },
+    );
+    const paused = {
+      ...subscription,
+      journal: {
+        ...subscription.journal,
+        stepping: { parallel: subscription.streaming === 'parallel', ...subscription.journal.stepping },
+      },
+    };
+    const steps = advances
+      ? [...planPause(subscription).steps, advance, ...(enabled ? planResume(paused).steps : [])]
+      : [
+          subscriberStep(title, [alterSubscription(name, `SKIP (lsn = '${formatLsn(transaction.commitLsn)}')`)], {
+            hazards: [...hazards],
+          }),
+        ];
+    const notes = [
+      `It discards ${count(transaction.changes, 'change')}:`,
+      ...changes.map((change) => showChange(change)),
+      ...(unlisted > 0 ? [`and ${count(unlisted, 'more change')}, too many to list.`] : []),
+    ];
+    return makePlan(`Skip a transaction of subscription ${name}`, steps, { subscription: name, notes });
+  });
+}

@@ -1,0 +1,52 @@
+import { LensError } from '../../core/error';
+import { type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
+import { quoteLiteral } from '../../core/names';
+import { poll } from '../../core/task';
+import type { Sessions } from '../connection/sessions';
+import type { LinkView } from './link';
+
+// The write position misses transactions that committed without waiting for the disk, so the insert position is taken.
+// It may lie inside a record; an empty commit after it makes sure that the stream gets that far.
+const MARK = `SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END AS lsn,
+  CASE WHEN pg_is_in_recovery() THEN NULL WHEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn() THEN txid_current() END`;
+
+const NO_PROGRESS = 60_000;
+
+/** Waits until the subscriber has applied all that the publisher had committed at the call. Neither session may be in a transaction. */
+export async function barrier({ publisher, subscriber }: Sessions, view: LinkView, timeout = Infinity): Promise<void> {
+  const { oid, name, slotName = '' } = view.subscription;
+  const { canReadOrigins, retryInterval } = view.subscriber.server;
+  const goal = parseLsn((await publisher.row<{ lsn: string }>(MARK)).lsn);
+  const progress = `SELECT max(pid) AS pid, max(latest_end_lsn::text) AS heard,
+      ${canReadOrigins ? `pg_replication_origin_progress('pg_${oid}', false)` : 'NULL'} AS origin
+    FROM pg_stat_subscription WHERE subid = ${oid} AND relid IS NULL ${subscriber.version >= 16 ? 'AND leader_pid IS NULL' : ''}`;
+  const confirmed = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slotName)}`;
+  let applied: Lsn = 0n;
+  let moved = Date.now();
+  const passed = async (): Promise<boolean> => {
+    const { pid, heard, origin } = await subscriber.row<{
+      pid: number | null;
+      heard: string | null;
+      origin: string | null;
+    }>(progress);
+    let latest = maxLsn(applied, optionalLsn(heard), optionalLsn(origin)) ?? 0n;
+    // Under a steady backlog there are no keepalives, and the slot is the only witness left.
+    if (latest < goal && Date.now() - moved > 200)
+      latest = maxLsn(latest, optionalLsn(await publisher.value<string>(confirmed))) ?? 0n;
+    if (latest > applied) [applied, moved] = [latest, Date.now()];
+    if (applied >= goal) return true;
+    if (Date.now() - moved > (pid ? NO_PROGRESS : retryInterval + 3000)) {
+      throw new LensError(
+        'refused',
+        `Subscription "${name}" is not applying changes, so its rows cannot be compared; get it running first, or resync.`,
+      );
+    }
+    return false;
+  };
+  if (!(await poll(passed, { signal: subscriber.signal, timeout, interval: 25 }))) {
+    throw new LensError(
+      'timeout',
+      `Subscription "${name}" lags too far behind for this; try again when it has caught up.`,
+    );
+  }
+}

@@ -1,0 +1,59 @@
+import { bytesBetween } from '../../core/lsn';
+import { quoteIdents } from '../../core/names';
+import { count, formatBytes } from '../../core/units';
+import type { Health } from './health';
+import { isLost } from './slots';
+import {
+  type Publication,
+  type PublishedTable,
+  RELATION_STATES,
+  type Server,
+  type Slot,
+  type SubscribedRelation,
+  type Subscription,
+} from './snapshot';
+
+// The tree and the command line say these things in the same words.
+
+const joined = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');
+
+export function describePublication({ operations, allTables, schemas, tables, viaPartitionRoot }: Publication): string {
+  const members = allTables ? `all tables (${tables.length})` : count(tables.length, 'table');
+  return `${joined(members, schemas.length > 0 && `schema ${quoteIdents(schemas)}`, viaPartitionRoot && 'via partition root')}; ${operations.join(', ') || 'no operations'}`;
+}
+
+export function describePublishedTable({ columns, rowFilter, rowFilterLocked }: PublishedTable): string {
+  return [
+    columns && `(${quoteIdents(columns)})`,
+    rowFilter && `WHERE ${rowFilter}`,
+    rowFilterLocked && 'row filter not readable while the table is locked',
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
+export function describeSlot(slot: Slot, { lsn }: Server): string {
+  const retained = bytesBetween(slot.restartLsn, lsn);
+  return joined(
+    isLost(slot) ? 'lost' : slot.active ? 'active' : 'inactive',
+    retained !== undefined && `retains ${formatBytes(retained)}`,
+    !isLost(slot) && slot.walStatus,
+    slot.type === 'physical' && 'physical',
+    slot.temporary && 'temporary',
+  );
+}
+
+export function describeSubscription({ workers }: Subscription, { state, lagBytes }: Health): string {
+  return joined(
+    state,
+    lagBytes !== undefined && `lag ${formatBytes(lagBytes)}`,
+    state !== 'failing' && workers.length > 0 && count(workers.length, 'worker'),
+  );
+}
+
+export function describeRelation({ oid, state, rowsCopied }: SubscribedRelation, { stuckCopies }: Health): string {
+  return joined(
+    stuckCopies.has(oid) ? 'copy failing' : RELATION_STATES[state],
+    rowsCopied !== undefined && `${count(rowsCopied, 'row')} so far`,
+  );
+}
