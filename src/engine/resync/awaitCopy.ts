@@ -1,0 +1,62 @@
+import { sum } from '../../core/collections';
+import { LensError } from '../../core/error';
+import { listSome, type QualifiedName, qualify } from '../../core/names';
+import { poll, type Task } from '../../core/task';
+import type { Sessions } from '../connection/sessions';
+import { HealthTracker } from '../topology/health';
+import { readLink } from '../topology/link';
+import { readLocalTable } from '../topology/localTable';
+import { RELATION_STATES } from '../topology/snapshot';
+import { describeCopy } from '../verify/fencedCopy';
+
+/** How long apply or a copy may keep failing before the wait ends. The server goes on trying. */
+const FAILING_PATIENCE = 10_000;
+
+/** Waits until the subscriber's own workers have made these tables ready. */
+export async function awaitCopy(
+  sessions: Sessions,
+  subscription: string,
+  tables: readonly QualifiedName[],
+  task: Task,
+): Promise<void> {
+  const estimates = new Map<string, number>();
+  for (const table of tables)
+    estimates.set(qualify(table), (await readLocalTable(sessions.publisher, table))?.estimatedRows ?? 0);
+  const tracker = new HealthTracker();
+  const startedAt = Date.now();
+  let lastSound = startedAt;
+  const isReady = async (): Promise<boolean> => {
+    const view = await readLink(sessions, subscription);
+    const { state, stuckCopies } = tracker.observe(view);
+    const waiting = view.subscription.relations.filter(
+      (relation) => relation.state !== 'r' && estimates.has(qualify(relation)),
+    );
+    const [first] = waiting;
+    if (!first) return true;
+    const copyFails = waiting.some(({ oid }) => stuckCopies.has(oid));
+    if (!copyFails && !['failing', 'disabled', 'paused'].includes(state)) lastSound = Date.now();
+    if (Date.now() - lastSound > FAILING_PATIENCE) {
+      const what = copyFails
+        ? 'The copy keeps failing'
+        : state === 'failing'
+          ? 'Apply keeps failing'
+          : 'The subscription was disabled';
+      throw new LensError(
+        'refused',
+        `${what}, so ${listSome(waiting.map(qualify))} is not ready; the subscriber's log has the cause.`,
+      );
+    }
+    const uncopied = waiting.filter((relation) => relation.state === 'i' || relation.state === 'd');
+    const total = sum(estimates.values());
+    const copied =
+      total - sum(uncopied.map((relation) => (estimates.get(qualify(relation)) ?? 0) - (relation.rowsCopied ?? 0)));
+    const copying = waiting.find(({ rowsCopied }) => rowsCopied !== undefined);
+    task.progress?.(
+      copying
+        ? `${qualify(copying)}: ${describeCopy(copied, total, startedAt)}`
+        : `${qualify(first)}: ${RELATION_STATES[first.state]}`,
+    );
+    return false;
+  };
+  await poll(isReady, { signal: task.signal, interval: 150 });
+}

@@ -1,0 +1,136 @@
+import { hasCode, LensError } from '../../core/error';
+import { quoteIdent } from '../../core/names';
+import type { Task } from '../../core/task';
+import { count, formatDuration } from '../../core/units';
+import { beginRead, closing, Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import { type Hazard, LOCK_TIMEOUT } from '../plan/plan';
+import { barrier } from '../topology/barrier';
+import type { LinkView } from '../topology/link';
+import { mend, type Mended, type MendScope, STAGING } from './mend';
+import { columnList, type TablePair } from './tablePair';
+
+// For a moment, the publisher's table is closed to writers. Once the subscriber has applied all that came before, it
+// locks its own table and the publisher takes a snapshot: the two now stand at the same point of the stream. Writers go
+// on, and their changes wait in the apply worker until the copy has committed. It is one transaction, so a kill at any
+// point changes nothing.
+
+const FENCE_SECONDS = 5;
+
+export function fenceHazards(table: string): Hazard[] {
+  return [
+    {
+      kind: 'long-lock',
+      message: `Writers to ${table} on the publisher wait for a moment, at most ${FENCE_SECONDS} s after a wait of up to 2 s for the lock.`,
+    },
+    {
+      kind: 'long-lock',
+      message: `Apply waits while ${table} is copied; readers go on, and see the old rows until it commits.`,
+    },
+  ];
+}
+
+export function describeCopy(rows: number, total: number, startedAt: number): string {
+  const left =
+    rows > 0 && total > rows ? `, ${formatDuration(((Date.now() - startedAt) * (total - rows)) / rows)} left` : '';
+  return `${count(rows, 'row')} copied${total > rows ? ` of about ${count(total, 'row')}` : ''}${left}`;
+}
+
+export async function requireFence(publisher: Session, view: LinkView, pair: TablePair): Promise<void> {
+  if (view.publisher.server.inRecovery) {
+    throw new LensError(
+      'refused',
+      'The publisher is a standby, where writers cannot be held back; resync by the stand-in swap instead.',
+    );
+  }
+  const { oid } = pair.tables.publisher;
+  const [may] = await publisher.read<{ lock: boolean; hidden: boolean }>(
+    `SELECT has_table_privilege(${oid}::oid, 'UPDATE, DELETE, TRUNCATE') AS lock, row_security_active(${oid}::oid) AS hidden`,
+  );
+  const user = quoteIdent(publisher.address.user);
+  if (!may?.lock)
+    throw new LensError(
+      'privilege',
+      `Locking ${pair.name} on the publisher needs a write privilege; run GRANT UPDATE ON ${pair.name} TO ${user} there.`,
+    );
+  if (may.hidden)
+    throw new LensError(
+      'privilege',
+      `Row security would hide rows of ${pair.name} from ${user} on the publisher; use a role with BYPASSRLS.`,
+    );
+}
+
+async function copyRows(
+  { publisher, subscriber }: Sessions,
+  pair: TablePair,
+  where: string,
+  total: number,
+  task: Task,
+): Promise<void> {
+  const startedAt = Date.now();
+  await subscriber.query(
+    `CREATE TEMP TABLE replica_lens_rows ON COMMIT DROP AS SELECT ${columnList(pair)} FROM ${pair.name} WITH NO DATA`,
+  );
+  await publisher.copyOut(
+    `COPY (SELECT ${columnList(pair)} FROM ${pair.tables.publisher.only} WHERE ${where}) TO STDOUT`,
+    async (bytes) => {
+      let [rows, reported] = [0, startedAt];
+      async function* counted(): AsyncGenerator<Buffer> {
+        for await (const chunk of bytes as AsyncIterable<Buffer>) {
+          for (let at = chunk.indexOf(10); at >= 0; at = chunk.indexOf(10, at + 1)) rows++;
+          if (Date.now() - reported > 500) {
+            reported = Date.now();
+            task.progress?.(`${pair.name}: ${describeCopy(rows, total, startedAt)}`);
+          }
+          yield chunk;
+        }
+      }
+      await subscriber.copyIn(`COPY ${STAGING} FROM STDIN`, counted());
+    },
+  );
+  await subscriber.query(`ANALYZE ${STAGING}`);
+}
+
+export interface CopyScope extends Omit<MendScope, 'where'> {
+  /** Narrows each side's rows further, to the same set. */
+  narrow?: Record<keyof Sessions, string>;
+}
+
+export async function fencedCopy(
+  sessions: Sessions,
+  view: LinkView,
+  pair: TablePair,
+  scope: CopyScope,
+  task: Task,
+): Promise<Mended> {
+  const { publisher, subscriber } = sessions;
+  const where = (side: keyof Sessions): string => `${pair.where[side]} AND ${scope.narrow?.[side] ?? 'true'}`;
+  await barrier(sessions, view);
+  return closing(Session.openDirect(publisher.endpoint, task.signal), async (fence) => {
+    // If this client hangs, the server ends the session, and with it the fence.
+    await fence.query(`BEGIN; SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '${FENCE_SECONDS}s';
+      LOCK TABLE ${pair.tables.publisher.only} IN SHARE MODE`);
+    await barrier(sessions, view, 1000 * (FENCE_SECONDS - 1));
+    return subscriber.transaction(async () => {
+      await publisher.transaction(
+        async () => {
+          await fence.query('COMMIT').catch((error) => {
+            throw hasCode(error, 'connect')
+              ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
+              : error;
+          });
+          await copyRows(
+            sessions,
+            pair,
+            where('publisher'),
+            scope.narrow ? 0 : pair.tables.publisher.estimatedRows,
+            task,
+          );
+        },
+        `${beginRead({ statementTimeout: '0' })}; SET LOCAL row_security = off; SELECT FROM ${pair.tables.publisher.only} LIMIT 0`,
+      );
+      task.progress?.(`${pair.name}: mending the rows that differ`);
+      return mend(subscriber, pair, { ...scope, where: where('subscriber') });
+    }, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL row_security = off; SET LOCAL work_mem = '64MB'; LOCK TABLE ${pair.tables.subscriber.only} IN EXCLUSIVE MODE`);
+  });
+}

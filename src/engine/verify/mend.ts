@@ -1,0 +1,119 @@
+import { hasCode, LensError } from '../../core/error';
+import { quoteIdent, quoteIdents } from '../../core/names';
+import type { Session } from '../connection/session';
+import type { DifferenceKind } from './rows';
+import type { TablePair } from './tablePair';
+
+export const STAGING = 'pg_temp.replica_lens_rows';
+
+export type Mended = Record<DifferenceKind, number>;
+
+export interface MendScope {
+  /** Selects the subscriber's rows that the staged ones answer for. */
+  where: string;
+  kinds: ReadonlySet<DifferenceKind>;
+  /** Change only these columns. */
+  columns?: readonly string[];
+}
+
+const WRITES = `SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0)::float8 FROM pg_stat_xact_user_tables WHERE schemaname !~ '^pg_temp'`;
+
+/** Keeps triggers and cascades from firing, as they do not for apply. An ordinary role can only switch the triggers off. */
+async function silenceTriggers(subscriber: Session, pair: TablePair): Promise<{ replica: boolean; restore: string[] }> {
+  if (await subscriber.canActAsReplica()) {
+    await subscriber.query('SET LOCAL session_replication_role = replica');
+    return { replica: true, restore: [] };
+  }
+  const { oid } = pair.tables.subscriber;
+  const triggers = await subscriber.query<{ table: string; name: string }>(
+    `SELECT tgrelid::regclass::text AS table, tgname AS name FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+     WHERE tgenabled = 'O' AND NOT tgisinternal AND relkind = 'r' AND (tgrelid = ${oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree(${oid})))`,
+  );
+  const alter = (verb: string): string[] =>
+    triggers.map(({ table, name }) => `ALTER TABLE ONLY ${table} ${verb} TRIGGER ${quoteIdent(name)}`);
+  await subscriber.batch(alter('DISABLE'));
+  return { replica: false, restore: ['SET CONSTRAINTS ALL IMMEDIATE', ...alter('ENABLE')] };
+}
+
+/** Makes the table's rows in `scope` equal to the staged ones, inside the caller's transaction. Equal rows are not touched. */
+export async function mend(subscriber: Session, pair: TablePair, scope: MendScope): Promise<Mended> {
+  const { replica, restore } = await silenceTriggers(subscriber, pair);
+  const local = pair.tables.subscriber;
+  const write = async (sql: string, writesPerRow = 1): Promise<number> => {
+    const before = replica ? 0 : await subscriber.value<number>(WRITES);
+    const rows = await subscriber.execute(sql);
+    // Foreign keys cannot be silenced by an ordinary role, so a cascade is caught by counting, and rolled back.
+    if (!replica && (await subscriber.value<number>(WRITES)) !== (before ?? 0) + rows * writesPerRow) {
+      throw new LensError(
+        'refused',
+        `Mending ${pair.name} would cascade into other rows, so nothing was changed; use a role that may set session_replication_role, or resync the table.`,
+      );
+    }
+    return rows;
+  };
+
+  const names = pair.columns.map(({ subscriber: { name } }) => name);
+  // As text, every type has an equality, and it tells 1.0 from 1.00.
+  const text = (alias: string, columns: readonly string[]): string =>
+    `ROW(${columns.map((name) => `${alias}.${quoteIdent(name)}`).join(', ')})::text COLLATE "C"`;
+  const key =
+    local.key && pair.key?.length === local.key.length && pair.key.every((name) => local.key?.includes(name))
+      ? pair.key
+      : undefined;
+  const identity = key ?? names;
+  // Numbering equal rows lets duplicates pair off one by one.
+  const numbered = (alias: string): string => `row_number() OVER (PARTITION BY ${text(alias, identity)})`;
+  const own = `SELECT o.tableoid AS rel, o.ctid AS tid, ${text('o', identity)} AS id, ${key ? '1' : numbered('o')} AS n, ${text('o', scope.columns ?? names)} AS content
+    FROM (SELECT tableoid, ctid, * FROM ${local.only} WHERE ${scope.where}) o`;
+  const staged = `SELECT s.ctid AS tid, ${text('s', identity)} AS id, ${key ? '1' : numbered('s')} AS n, ${text('s', scope.columns ?? names)} AS content FROM ${STAGING} s`;
+  await subscriber.query(`CREATE TEMP TABLE replica_lens_pairs ON COMMIT DROP AS
+    SELECT own.rel, own.tid, staged.tid AS source FROM (${own}) own FULL JOIN (${staged}) staged ON own.id = staged.id AND own.n = staged.n
+    WHERE own.content IS DISTINCT FROM staged.content; ANALYZE pg_temp.replica_lens_pairs`);
+  const pairs = 'pg_temp.replica_lens_pairs p';
+  const isOwn = 't.tableoid = p.rel AND t.ctid = p.tid';
+  const fromStaging = names.map((name) => `s.${quoteIdent(name)}`);
+  const insert = (columns: string[]): string =>
+    `INSERT INTO ${local.name} (${quoteIdents(columns)}) OVERRIDING SYSTEM VALUE`;
+
+  const update = async (): Promise<number> => {
+    const settable = (scope.columns ?? names).filter((name) => !key?.includes(name));
+    if (!key || !settable.length) return 0;
+    await subscriber.query('SAVEPOINT updating');
+    try {
+      const assignments = settable.map((name) => `${quoteIdent(name)} = s.${quoteIdent(name)}`).join(', ');
+      return await write(
+        `UPDATE ${local.only} t SET ${assignments} FROM ${pairs} JOIN ${STAGING} s ON s.ctid = p.source WHERE ${isOwn}`,
+      );
+    } catch (error) {
+      // Rows that swap a unique value, and identity columns, cannot be updated. They are replaced, keeping local columns.
+      if (!hasCode(error, 'server') || !['23505', '428C9'].includes(error.sqlstate ?? '')) throw error;
+      await subscriber.query('ROLLBACK TO updating');
+      const kept = local.columns
+        .filter(({ name, generated }) => !generated && !settable.includes(name))
+        .map(({ name }) => name);
+      const values = [
+        ...settable.map((name) => `s.${quoteIdent(name)}`),
+        ...kept.map((name) => `(gone.old).${quoteIdent(name)}`),
+      ];
+      return write(
+        `WITH gone AS (DELETE FROM ${local.only} t USING ${pairs} WHERE ${isOwn} AND p.source IS NOT NULL RETURNING ROW(t.*)::${local.name} AS old, p.source)
+         ${insert([...settable, ...kept])} SELECT ${values.join(', ')} FROM gone JOIN ${STAGING} s ON s.ctid = gone.source WHERE (SELECT count(*) FROM gone) > 0`,
+        2,
+      );
+    }
+  };
+  const { kinds } = scope;
+  const mended = {
+    extra: kinds.has('extra')
+      ? await write(`DELETE FROM ${local.only} t USING ${pairs} WHERE ${isOwn} AND p.source IS NULL`)
+      : 0,
+    changed: kinds.has('changed') ? await update() : 0,
+    missing: kinds.has('missing')
+      ? await write(
+          `${insert(names)} SELECT ${fromStaging.join(', ')} FROM ${pairs} JOIN ${STAGING} s ON s.ctid = p.source WHERE p.tid IS NULL`,
+        )
+      : 0,
+  };
+  await subscriber.batch(restore);
+  return mended;
+}

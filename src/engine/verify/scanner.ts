@@ -1,0 +1,101 @@
+import { hasCode, LensError, type Side } from '../../core/error';
+import { quoteLiteral } from '../../core/names';
+import type { Sessions } from '../connection/sessions';
+import { barrier } from '../topology/barrier';
+import type { LinkView } from '../topology/link';
+import { namingLockHolders } from '../topology/lockHolders';
+import { keyTypes, type RowSql, rowSql } from './hashing';
+import type { TablePair } from './tablePair';
+
+const ROWS_PER_BUCKET = 256;
+const MOST_BUCKETS = 1 << 15;
+
+export interface Buckets {
+  mask: number;
+  publisherRows: number;
+  /** With the larger of the two sides' row counts. */
+  differing: { bucket: number; rows: number }[];
+}
+
+export function inBuckets(sql: RowSql, mask: number, buckets: readonly number[]): string {
+  // One bit for each bucket: a list would be searched row by row on older servers.
+  const bits = Buffer.alloc((mask >> 3) + 1);
+  for (const bucket of buckets) bits[bucket >> 3] = (bits[bucket >> 3] ?? 0) | (1 << (bucket & 7));
+  return `get_bit('\\x${bits.toString('hex')}'::bytea, (${sql.keyHash} & ${mask})::int) = 1`;
+}
+
+/** Reads one table on both sides. Each read is a short transaction of its own. */
+export class Scanner {
+  readonly sql: Record<Side, RowSql>;
+
+  constructor(
+    private readonly sessions: Sessions,
+    private readonly view: LinkView,
+    readonly pair: TablePair,
+    nativeHashes: boolean,
+  ) {
+    this.sql = {
+      publisher: rowSql(pair, 'publisher', nativeHashes),
+      subscriber: rowSql(pair, 'subscriber', nativeHashes),
+    };
+  }
+
+  barrier(): Promise<void> {
+    return barrier(this.sessions, this.view);
+  }
+
+  async read<Row>(side: Side, query: (sql: RowSql) => string): Promise<Row[]> {
+    const session = this.sessions[side];
+    // Rows that a policy hides would pass for absent; with row_security off, the read fails instead.
+    const settings = ['SET LOCAL row_security = off', "SET LOCAL work_mem = '64MB'"];
+    try {
+      const [rows] = await namingLockHolders(session, () =>
+        session.readBatch([...settings, query(this.sql[side])], { statementTimeout: '6h' }),
+      );
+      return rows as Row[];
+    } catch (error) {
+      if (!hasCode(error, 'privilege') || !error.message.includes('row-level security')) throw error;
+      const message = `Row security would hide rows of ${this.pair.name} from "${session.address.user}" on the ${side}; use a role with BYPASSRLS.`;
+      throw new LensError('privilege', message, error);
+    }
+  }
+
+  /** Both sides at once, just after a barrier, so that few rows change in between. Those that do are only candidates. */
+  async readBoth<Row>(query: (sql: RowSql) => string): Promise<[Row[], Row[]]> {
+    await this.barrier();
+    const reads = [this.read<Row>('publisher', query), this.read<Row>('subscriber', query)] as const;
+    // A failure on one side must not leave the other's read running into the next table.
+    await Promise.allSettled(reads);
+    return Promise.all(reads);
+  }
+
+  async compareBuckets(): Promise<Buckets> {
+    const rows = Math.max(this.pair.tables.publisher.estimatedRows, this.pair.tables.subscriber.estimatedRows);
+    const mask = Math.min(MOST_BUCKETS, 2 ** Math.ceil(Math.log2(Math.max(1024, rows / ROWS_PER_BUCKET)))) - 1;
+    type Row = { bucket: number; rows: number; digest: string };
+    const sides = await this.readBoth<Row>(
+      ({ keyHash, hash, source }) =>
+        `SELECT (${keyHash} & ${mask})::int AS bucket, count(*)::float8 AS rows, sum(${hash}) AS digest ${source} GROUP BY 1`,
+    );
+    const [ours, theirs] = sides.map((side) => new Map(side.map((row) => [row.bucket, row])));
+    const differing: Buckets['differing'] = [];
+    for (let bucket = 0; bucket <= mask; bucket++) {
+      const [a, b] = [ours?.get(bucket), theirs?.get(bucket)];
+      if (a?.rows !== b?.rows || a?.digest !== b?.digest)
+        differing.push({ bucket, rows: Math.max(a?.rows ?? 0, b?.rows ?? 0) });
+    }
+    return { mask, publisherRows: sides[0].reduce((total, row) => total + row.rows, 0), differing };
+  }
+
+  /** A condition for the rows with these keys. */
+  withKeys(side: Side, keys: readonly string[]): string {
+    const { key, columns } = this.pair;
+    const sql = this.sql[side];
+    if (!key) return `${sql.hash} IN (SELECT unnest('{${keys.join(',')}}'::bigint[]))`;
+    const own = key.map((name) => sql.values[columns.findIndex(({ publisher }) => publisher.name === name)]);
+    // An extension's = is not on the search path, so its values are compared as text.
+    const typed = keyTypes(this.pair, side).map((type, i) => (type.includes('.') ? `k->>${i}` : `(k->>${i})::${type}`));
+    const compared = own.map((value, i) => (typed[i]?.startsWith('(') ? value : `${value}::text`));
+    return `(${compared.join(', ')}) IN (SELECT ${typed.join(', ')} FROM json_array_elements(${quoteLiteral(`[${keys.join(',')}]`)}::json) k)`;
+  }
+}

@@ -1,0 +1,161 @@
+import { LensError, type Side } from '../../core/error';
+import { findTable, listSome, qualify, quoteIdent, quoteIdents } from '../../core/names';
+import type { Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import { loadParser } from '../schema/parser';
+import { type LocalColumn, type LocalTable, readLocalTable, unwritableColumns } from '../topology/localTable';
+import { type LinkView, requireRowFilter, tablesReceived } from '../topology/link';
+import type { ReceivedTable } from '../topology/publications';
+
+/** Which of a table's rows come from this subscription, where several feed it. By table name as the user wrote it. */
+export type Predicates = Readonly<Record<string, string>>;
+
+/** A published table on both sides, cut down to the rows and columns that this subscription is responsible for. */
+export interface TablePair {
+  name: string;
+  published: ReceivedTable;
+  tables: Record<Side, LocalTable>;
+  columns: Record<Side, LocalColumn>[];
+  /** Absent where rows have no identity but their values. */
+  key?: string[];
+  /** The row filter applies to the publisher only, so that stray rows on the subscriber show. */
+  where: Record<Side, string>;
+  predicate?: string;
+  /** Other subscriptions that write to the same table. */
+  otherSources: string[];
+}
+
+/** The named tables among those that the subscription receives; all of them if none is named. */
+export function chooseTables({ subscription, publisher }: LinkView, names: readonly string[]): ReceivedTable[] {
+  const received = tablesReceived(subscription, publisher);
+  const among = `those that subscription "${subscription.name}" receives`;
+  return names.length ? [...new Set(names.map((name) => findTable(name, received, among)))] : received;
+}
+
+export function predicatesByTable(view: LinkView, predicates: Predicates = {}): Map<string, string> {
+  return new Map(
+    Object.entries(predicates).flatMap(([name, sql]) =>
+      chooseTables(view, [name]).map((table) => [qualify(table), sql] as const),
+    ),
+  );
+}
+
+/** A predicate is spliced into statements that delete rows, so it must be one expression that cannot reach outside its parentheses. */
+export async function enclose(predicate: string): Promise<string> {
+  const parse = await loadParser();
+  const enclosed = `(${predicate.trim()}\n)`;
+  try {
+    // Unbalanced parentheses can be valid in one of these, but not in both.
+    if (
+      [`SELECT ${enclosed}`, `SELECT CASE WHEN ${predicate}\n THEN 1 END`].every(
+        (sql) => parse(sql).stmts?.length === 1,
+      )
+    )
+      return enclosed;
+  } catch {
+    // Reported below.
+  }
+  throw new LensError(
+    'input',
+    `${predicate.slice(0, 100)} is not a condition; write what would follow WHERE, such as region = 'eu'.`,
+  );
+}
+
+/** Subscriptions that write to the table, one of its partitions or a table that it is a partition of. */
+async function otherSources(subscriber: Session, view: LinkView, oid: number): Promise<string[]> {
+  const others = view.subscriber.subscriptions.filter((other) => other.oid !== view.subscription.oid);
+  if (!others.length) return [];
+  const rows = await subscriber.read<{ oid: number }>(
+    `SELECT ${oid}::oid AS oid UNION SELECT relid FROM pg_partition_ancestors(${oid}) UNION SELECT relid FROM pg_partition_tree(${oid})`,
+  );
+  return others
+    .filter(({ relations }) => relations.some((relation) => rows.some((row) => row.oid === relation.oid)))
+    .map(({ name }) => name);
+}
+
+export async function pairTable(
+  sessions: Sessions,
+  view: LinkView,
+  published: ReceivedTable,
+  predicate: string | undefined,
+): Promise<TablePair> {
+  const name = qualify(published);
+  const [publisher, subscriber] = await Promise.all([
+    readLocalTable(sessions.publisher, published),
+    readLocalTable(sessions.subscriber, published),
+  ]);
+  if (!publisher || !subscriber) {
+    throw new LensError(
+      'refused',
+      `The ${publisher ? 'subscriber' : 'publisher'} has no table ${name}; diff the schemas and apply the pre-data DDL.`,
+    );
+  }
+  const sent = publisher.columns.filter(
+    (column) =>
+      (published.columns?.includes(column.name) ??
+        (!column.generated || (published.publishesGenerated && !column.virtual))) &&
+      (!column.generated || sessions.publisher.version >= 18),
+  );
+  const missing = unwritableColumns(subscriber, sent);
+  if (missing.length) {
+    throw new LensError(
+      'refused',
+      `The subscriber's ${name} cannot take the published column ${quoteIdents(missing)}; diff the schemas and apply the pre-data DDL.`,
+    );
+  }
+  const sources = await otherSources(sessions.subscriber, view, subscriber.oid);
+  const rowFilter = requireRowFilter(published);
+  if (sources.length && predicate === undefined) {
+    throw new FanInError(
+      name,
+      rowFilter,
+      `${name} is also fed by ${listSome(sources)}; give a predicate that selects this subscription's rows only (--where).`,
+    );
+  }
+  const columns = sent.flatMap((column) =>
+    subscriber.columns.filter((own) => own.name === column.name).map((own) => ({ publisher: column, subscriber: own })),
+  );
+  return {
+    name,
+    published,
+    tables: { publisher, subscriber },
+    columns,
+    key: publisher.key?.every((column) => sent.some((other) => other.name === column)) ? publisher.key : undefined,
+    where: {
+      publisher: rowFilter ? `(${rowFilter})` : 'true',
+      subscriber: predicate === undefined ? 'true' : await enclose(predicate),
+    },
+    predicate,
+    otherSources: sources,
+  };
+}
+
+/** The refusal that a host can answer by asking for a predicate. */
+export class FanInError extends LensError {
+  constructor(
+    readonly table: string,
+    readonly suggestion: string | undefined,
+    message: string,
+  ) {
+    super('refused', message);
+  }
+}
+
+/** A predicate that misses some of this source's rows would leave them to collide with their own copies. */
+export async function requireCoveringPredicate({ publisher, subscriber }: Sessions, pair: TablePair): Promise<void> {
+  if (pair.predicate === undefined) return;
+  await subscriber.read(`SELECT FROM ${pair.tables.subscriber.only} WHERE ${pair.where.subscriber} LIMIT 0`);
+  const outside = `SELECT true FROM ${pair.tables.publisher.only} WHERE ${pair.where.publisher} AND ${pair.where.subscriber} IS NOT TRUE LIMIT 1`;
+  // It may use a column that only the subscriber has.
+  const rows = await publisher
+    .read(outside)
+    .catch((error: LensError) => (error.sqlstate === '42703' ? [] : Promise.reject(error)));
+  if (rows.length)
+    throw new LensError(
+      'refused',
+      `The publisher sends rows of ${pair.name} that the predicate does not select; widen it to all of this source's rows.`,
+    );
+}
+
+export const columnList = ({ columns }: TablePair): string =>
+  columns.map(({ publisher }) => quoteIdent(publisher.name)).join(', ');

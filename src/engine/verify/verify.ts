@@ -1,0 +1,174 @@
+import { hasCode, LensError } from '../../core/error';
+import { qualify } from '../../core/names';
+import type { Task } from '../../core/task';
+import { count } from '../../core/units';
+import type { LinkRequest } from '../connection/endpoint';
+import { type Sessions, withSessions } from '../connection/sessions';
+import { barrier } from '../topology/barrier';
+import { type LinkView, missingPublications, readLink, requireSlot } from '../topology/link';
+import { RELATION_STATES } from '../topology/snapshot';
+import { hashesAgree } from './hashing';
+import {
+  describeRows,
+  type DifferenceKind,
+  expectedKinds,
+  findCandidates,
+  keyValues,
+  recheck,
+  type RowDifference,
+} from './rows';
+import { type Buckets, Scanner } from './scanner';
+import { chooseTables, FanInError, pairTable, type Predicates, predicatesByTable, type TablePair } from './tablePair';
+
+// Each server hashes its rows into buckets by key. Rows of buckets that differ are compared by hash, and those that
+// differ are candidates. Under live writes most are merely in flight, so each is checked again behind a barrier.
+
+export interface VerifyRequest {
+  /** All that the subscription receives, if empty. */
+  tables: readonly string[];
+  predicates?: Predicates;
+}
+
+export interface TableVerification {
+  table: string;
+  /** `changing`: no difference was found, but some rows never held still. */
+  state: 'equal' | 'different' | 'changing' | 'not verified';
+  rows?: number;
+  differences: RowDifference[];
+  /** There are more differences than those listed. */
+  more: boolean;
+  changing: RowDifference['key'][];
+  /** Why it was not verified, or what was left out. */
+  note?: string;
+}
+
+export const MOST_DIFFERENCES = 1000;
+/** Rows whose hashes the client holds at once. */
+const CHUNK_ROWS = 100_000;
+const RECHECK_BATCH = 5000;
+
+function* chunks(buckets: Buckets['differing']): Generator<number[]> {
+  let [chunk, rows]: [number[], number] = [[], 0];
+  for (const next of buckets) {
+    if (chunk.length && rows + next.rows > CHUNK_ROWS) {
+      yield chunk;
+      [chunk, rows] = [[], 0];
+    }
+    chunk.push(next.bucket);
+    rows += next.rows;
+  }
+  if (chunk.length) yield chunk;
+}
+
+async function verifyTable(scanner: Scanner, progress: (message: string) => void): Promise<TableVerification> {
+  const { pair } = scanner;
+  const expected = expectedKinds(pair);
+  const { mask, differing, publisherRows } = await scanner.compareBuckets();
+  const confirmed = new Map<string, DifferenceKind>();
+  const changing: RowDifference['key'][] = [];
+  let done = 0;
+  for (const buckets of chunks(differing)) {
+    if (confirmed.size > MOST_DIFFERENCES) break;
+    progress(`looking closer, ${Math.round((100 * done) / differing.length)}%`);
+    const candidates = (await findCandidates(scanner, mask, buckets))
+      .filter(({ kind }) => !expected.has(kind))
+      .map(({ key }) => key);
+    for (let i = 0; i < candidates.length && confirmed.size <= MOST_DIFFERENCES; i += RECHECK_BATCH) {
+      const result = await recheck(scanner, candidates.slice(i, i + RECHECK_BATCH));
+      for (const [key, kind] of result.confirmed) if (!expected.has(kind)) confirmed.set(key, kind);
+      changing.push(...result.changing.slice(0, MOST_DIFFERENCES - changing.length).map((key) => keyValues(pair, key)));
+    }
+    done += buckets.length;
+  }
+  return {
+    table: pair.name,
+    state: confirmed.size ? 'different' : changing.length ? 'changing' : 'equal',
+    rows: publisherRows,
+    differences: await describeRows(scanner, new Map([...confirmed].slice(0, MOST_DIFFERENCES))),
+    more: confirmed.size > MOST_DIFFERENCES,
+    changing,
+    note: expected.size
+      ? `Only ${pair.published.operations.join(', ')} is published, so ${[...expected].join(' and ')} rows are expected and not reported.`
+      : undefined,
+  };
+}
+
+export function requireReady({ subscription }: LinkView, pair: TablePair): void {
+  const state = subscription.relations.find(({ oid }) => oid === pair.tables.subscriber.oid)?.state;
+  if (state === 'r') return;
+  const why = state
+    ? `is still ${RELATION_STATES[state]}; wait until it is ready`
+    : 'is published but not subscribed; refresh the subscription, or resync the table';
+  throw new LensError('refused', `${pair.name} ${why}.`);
+}
+
+/** Checks that the subscription runs and is this publisher's, without which no comparison means anything. */
+export async function requireStreaming(sessions: Sessions, view: LinkView, task: Task): Promise<void> {
+  const { name, enabled } = view.subscription;
+  requireSlot(view);
+  const [missing] = missingPublications(view);
+  if (missing !== undefined)
+    throw new LensError(
+      'refused',
+      `The publisher has no publication "${missing}"; create it, or take it off the subscription.`,
+    );
+  if (!enabled)
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" is disabled, so its rows cannot be compared; resume it first.`,
+    );
+  task.progress?.('Waiting for the subscriber to catch up');
+  await barrier(sessions, view);
+}
+
+/** One table after another, on one connection to each side. */
+export async function verifyOnSessions(
+  sessions: Sessions,
+  view: LinkView,
+  request: VerifyRequest,
+  task: Task,
+): Promise<TableVerification[]> {
+  const tables = chooseTables(view, request.tables);
+  const predicates = predicatesByTable(view, request.predicates);
+  await requireStreaming(sessions, view, task);
+  const native = await hashesAgree(sessions);
+  const results: TableVerification[] = [];
+  for (const [i, table] of tables.entries()) {
+    const name = qualify(table);
+    const progress = (message: string): void => task.progress?.(`${i + 1}/${tables.length} ${name}: ${message}`);
+    try {
+      const pair = await pairTable(sessions, view, table, predicates.get(name));
+      requireReady(view, pair);
+      progress('hashing');
+      results.push(await verifyTable(new Scanner(sessions, view, pair, native), progress));
+    } catch (error) {
+      if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'server')) throw error;
+      results.push({
+        table: name,
+        state: 'not verified',
+        differences: [],
+        more: false,
+        changing: [],
+        note: error.message,
+      });
+    }
+  }
+  return results;
+}
+
+export function verify(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<TableVerification[]> {
+  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) =>
+    verifyOnSessions(sessions, await readLink(sessions, link.subscription), request, task),
+  );
+}
+
+export function summariseVerification({ state, rows = 0, differences, more, changing }: TableVerification): string {
+  const restless = changing.length ? `${count(changing.length, 'row')} changing, not verified` : '';
+  if (state !== 'different')
+    return { equal: `equal, ${count(rows, 'row')}`, changing: restless, 'not verified': 'not verified' }[state];
+  const kinds = (['missing', 'extra', 'changed'] as const).map(
+    (kind) => [kind, differences.filter((row) => row.kind === kind).length] as const,
+  );
+  const parts = kinds.filter(([, total]) => total).map(([kind, total]) => `${total} ${kind}`);
+  return [`${more ? 'at least ' : ''}${parts.join(', ')}`, restless].filter(Boolean).join('; ');
+}
