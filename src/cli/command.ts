@@ -1,0 +1,90 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import { LensError, type Side } from '../core/error';
+import type { Task } from '../core/task';
+import { parseConninfo } from '../engine/connection/conninfo';
+import type { Endpoint, LinkRequest, Pair } from '../engine/connection/endpoint';
+import type { AnyPlan } from '../engine/plan/plan';
+import { renderPlan } from '../engine/plan/render';
+
+export interface CommonOptions extends Partial<Record<Side, string>> {
+  subscription?: string;
+  json?: boolean;
+  yes?: boolean;
+}
+
+export interface Outcome {
+  /** Differences or problems were found: exit 1. */
+  problems?: boolean;
+  /** Lines for a reader, or a script to be passed on unchanged. */
+  text: string[] | { script: string };
+  json: Record<string, unknown>;
+}
+
+export interface CliCommand<Options = object> {
+  name: string;
+  summary: string;
+  /** It changes a server, and so takes --yes. */
+  changes?: boolean;
+  configure?(command: Command): void;
+  run(options: Options & CommonOptions, task: Task, args: string[]): Promise<Outcome>;
+}
+
+export function sidesOf(options: CommonOptions): Partial<Pair> {
+  const endpoint = (side: Side): Endpoint | undefined => {
+    const text = options[side];
+    try {
+      return text === undefined ? undefined : { side, conninfo: parseConninfo(text) };
+    } catch (error) {
+      throw error instanceof LensError ? new LensError('input', `--${side}: ${error.message}`) : error;
+    }
+  };
+  return { publisher: endpoint('publisher'), subscriber: endpoint('subscriber') };
+}
+
+export function requireSide(options: CommonOptions, side: Side): Endpoint {
+  const endpoint = sidesOf(options)[side];
+  if (!endpoint)
+    throw new LensError('input', `The ${side} is needed; give --${side} with a URI or a keyword=value string.`);
+  return endpoint;
+}
+
+export function linkOf(options: CommonOptions): LinkRequest {
+  return {
+    publisher: requireSide(options, 'publisher'),
+    subscriber: requireSide(options, 'subscriber'),
+    subscription: options.subscription,
+  };
+}
+
+export function positiveInteger(text: string): number {
+  if (!/^\d{1,15}$/.test(text.trim()) || Number(text) < 1)
+    throw new InvalidArgumentError('Give a whole number from 1 up.');
+  return Number(text);
+}
+
+export const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+export function planJson({ title, notes, settings, steps }: AnyPlan): Record<string, unknown> {
+  return {
+    title,
+    notes,
+    settings,
+    steps: steps.map(({ side, title: what, statements, transactional, hazards }) => ({
+      side,
+      title: what,
+      statements,
+      transactional,
+      hazards,
+    })),
+  };
+}
+
+/** What a command that changes a server prints when it is not given --yes. */
+export function dryRun(plan: AnyPlan, task: Task, more: Partial<Outcome> = {}): Outcome {
+  if (plan.steps.length) task.progress?.('Nothing was changed. Add --yes to run this plan.');
+  return { text: { script: renderPlan(plan) }, ...more, json: { ran: false, plan: planJson(plan), ...more.json } };
+}
+
+export function ran(plan: AnyPlan, text: string[], more: Partial<Outcome> = {}): Outcome {
+  return { text, ...more, json: { ran: true, plan: planJson(plan), ...more.json } };
+}

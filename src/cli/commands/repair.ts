@@ -1,0 +1,33 @@
+import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
+import { describeVerification } from '../../engine/verify/report';
+import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { predicatesOf, whereOption } from '../options';
+import { requireSomeVerified } from './verify';
+
+export const repair: CliCommand<{ where?: string[] }> = {
+  name: 'repair',
+  summary: 'mend the rows that differ',
+  changes: true,
+  configure: (command) =>
+    whereOption(command.argument('[tables...]', 'all that the subscription receives, if none is named')),
+  async run(options, task, names) {
+    const link = linkOf(options);
+    const preview = await previewRepair(link, { tables: names, predicates: predicatesOf(options.where, names) }, task);
+    const { plan } = preview;
+    requireSomeVerified(preview.verification);
+    if (!options.yes)
+      return dryRun(plan, task, {
+        problems: preview.verification.some(({ state }) => state !== 'equal'),
+        json: { tables: preview.verification },
+      });
+    const { mended, verification } = await runRepair(link, preview, task);
+    const tables = preview.verification.map(
+      (before) => verification.find(({ table }) => table === before.table) ?? before,
+    );
+    const problems = tables.some(({ state }) => state === 'different' || state === 'not verified');
+    return ran(plan, [...mended.map(summariseMended), ...tables.flatMap(describeVerification)], {
+      problems,
+      json: { mended, tables },
+    });
+  },
+};

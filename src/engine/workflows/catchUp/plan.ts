@@ -1,0 +1,237 @@
+import { unique } from '../../../core/collections';
+import { LensError } from '../../../core/error';
+import { formatLsn, type Lsn, parseLsn } from '../../../core/lsn';
+import { listSome, qualify, quoteLiteral } from '../../../core/names';
+import { poll } from '../../../core/task';
+import type { Session } from '../../connection/session';
+import type { Sessions } from '../../connection/sessions';
+import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
+import { compare } from '../../schema/compare';
+import { diffOnSessions, type Ignored, type SchemaDiff, setAside } from '../../schema/diff';
+import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
+import { memberKey, Schema } from '../../schema/model';
+import { applyRename, parseRename, type Rename, renameStatement } from '../../schema/rename';
+import { type Column, tableOf } from '../../schema/tables';
+import { buildTarget } from '../../schema/target';
+import { tidy } from '../../schema/tidy';
+import type { Backlog, Shape } from '../../stepping/backlog';
+import { allEmpty, alterSubscription, planPause } from '../../topology/control';
+import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
+import { CURRENT_LSN } from '../../topology/read';
+import { fenceHazards } from '../../verify/fencedCopy';
+import type { SentColumn } from './shapeEdits';
+import { Stages } from './stages';
+
+export interface CatchUpRequest {
+  drop?: boolean;
+  /** Confirmed renames, each as `table.old=new`. */
+  renames?: readonly string[];
+  ignored?: readonly Ignored[];
+}
+
+export type CatchUpOperation =
+  | { kind: 'run to'; lsn: Lsn }
+  | { kind: 'resume' }
+  | { kind: 'await copy'; tables: string[] }
+  | { kind: 'fill'; table: string; columns: string[] }
+  | { kind: 'verify'; tables: string[] };
+
+export interface CatchUpPlan extends Plan<CatchUpOperation> {
+  subscription: string;
+  possibleRenames: Rename[];
+}
+
+const step = subscriberStep<CatchUpOperation>;
+
+/** Type OIDs in the stream are the publisher's. A type that it has since dropped can only be held as text. */
+async function typeNames(publisher: Session, shapes: readonly Shape[]): Promise<(shape: Shape) => SentColumn[]> {
+  const types = unique(
+    shapes.flatMap(({ relation }) => relation.columns.map(({ typeOid, typmod }) => `(${typeOid}::oid, ${typmod})`)),
+  );
+  const [rows = []] = await publisher.readBatch([
+    'SET LOCAL quote_all_identifiers = on',
+    `SELECT oid || ' ' || typmod AS id, nullif(format_type(oid, typmod), '???') AS name FROM (VALUES ${['(0::oid, 0)', ...types].join(', ')}) t(oid, typmod)`,
+  ]);
+  const names = new Map(
+    (rows as { id: string; name: string | null }[]).map(({ id, name }) => [id, tidy(name ?? 'text')]),
+  );
+  return ({ relation }) =>
+    relation.columns.map(({ name, key, typeOid, typmod }) => ({
+      name,
+      key,
+      type: names.get(`${typeOid} ${typmod}`) ?? 'text',
+    }));
+}
+
+/** A rewrite sends no rows, and to the same type not even a new shape. What it leaves is a new file, and a column changed since the slot's horizon. */
+async function possiblyRewritten(publisher: Session, view: LinkView): Promise<string[]> {
+  const rows = await publisher.read<{ oid: number; root: number | null }>(`
+    SELECT c.oid, pg_partition_root(c.oid)::oid AS root FROM pg_class c WHERE relkind = 'r' AND relfilenode <> c.oid AND c.oid >= 16384 AND EXISTS (
+      SELECT FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0
+      AND age(a.xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(view.subscription.slotName ?? '')}))`);
+  return tablesReceived(view.subscription, view.publisher)
+    .filter(({ oid }) => rows.some((row) => row.oid === oid || row.root === oid))
+    .map(qualify);
+}
+
+/** The publisher's schema, and a backlog that ends where that schema holds. */
+async function readConsistently(
+  sessions: Sessions,
+  view: LinkView,
+  backlog: Backlog,
+  request: CatchUpRequest,
+): Promise<SchemaDiff> {
+  const { publisher } = sessions;
+  const columns = `SELECT count(*) || ' ' || coalesce(sum(hashtextextended(concat_ws(' ', attrelid, attname, atttypid, atttypmod), 0)), 0)
+    FROM pg_attribute WHERE attnum > 0 AND attrelid IN (SELECT unnest('{${tablesReceived(
+      view.subscription,
+      view.publisher,
+    )
+      .map(({ oid }) => oid)
+      .join(',')}}'::oid[]))`;
+  const before = await publisher.value<string>(columns);
+  // DDL that committed without waiting for the disk is visible a moment before it can be decoded.
+  const inserted = await publisher.value<string>(
+    'SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() END',
+  );
+  await poll(() => publisher.value<boolean>(`SELECT ${CURRENT_LSN} >= '${inserted ?? '0/0'}'`), { timeout: 1000 });
+  await backlog.extend(sessions, parseLsn((await publisher.value<string>(`SELECT ${CURRENT_LSN}`)) ?? ''));
+  const inFull = unique(backlog.shapes.map(({ table }) => table));
+  const diff = await diffOnSessions(sessions, {
+    subscription: view.subscription.name,
+    ignored: request.ignored,
+    inFull,
+  });
+  if (before !== (await publisher.value<string>(columns))) {
+    throw new LensError('stale', 'A published table changed while the backlog was being read; try again.');
+  }
+  return diff;
+}
+
+/** What remains once the backlog has passed: defaults, indexes, and DDL that no row came after. */
+function finalSteps(
+  diff: SchemaDiff,
+  stages: Stages,
+  request: CatchUpRequest,
+  renames: readonly Rename[],
+): Record<'pre-data' | 'post-data', Step[]> {
+  const late = renames.filter((rename) => !stages.renamed.includes(rename));
+  const subscriber = late.reduce((schema, rename) => applyRename(schema, diff.wanted, rename), stages.schema);
+  const isTemporary = (key = ''): boolean => stages.temporary.has(key) && !diff.wanted.has(key);
+  const kept = new Schema([...subscriber].filter(({ key, parent }) => !isTemporary(key) && !isTemporary(parent)));
+  const comparison = compare({ ...diff.reading, subscriber: kept }, diff.request);
+  const { differences } = setAside(comparison.differences, request.ignored);
+  for (const { id, kind, change, relation = '', possiblyRenamedFrom = [] } of differences) {
+    const column = kind === 'column' ? diff.wanted.get<Column>(id) : undefined;
+    if (!column || !tableOf(diff.current, relation)) continue;
+    if (change === 'changed') stages.retyped.add(relation);
+    else if (!column.props.generated)
+      stages.added.set(relation, [...(stages.added.get(relation) ?? []), column.facts.column]);
+    stages.possibleRenames.push(
+      ...possiblyRenamedFrom.map((from) => ({ table: relation, from, to: column.facts.column })),
+    );
+  }
+  const target = buildTarget(comparison, differences, request.drop ?? false);
+  stages.notes.push(...target.notes);
+  const sections = migrate(subscriber, target.schema, diff.reading.versions.subscriber);
+  sections['pre-data'].unshift(
+    ...late.map((rename) => subscriberStep('A confirmed rename', [renameStatement(rename)])),
+  );
+  return sections;
+}
+
+/** `backlog` starts at the subscriber's position; it is read to its end here. */
+export async function planCatchUp(
+  sessions: Sessions,
+  view: LinkView,
+  backlog: Backlog,
+  request: CatchUpRequest,
+): Promise<CatchUpPlan> {
+  const { name } = view.subscription;
+  const diff = await readConsistently(sessions, view, backlog, request);
+  const renames = (request.renames ?? []).map((text) => parseRename(text, diff.current));
+  const stages = new Stages(diff, {
+    drop: request.drop ?? false,
+    renames,
+    sentColumns: await typeNames(sessions.publisher, backlog.shapes),
+  });
+  stages.prepare();
+  stages.follow(backlog.shapes);
+  const final = finalSteps(diff, stages, request, renames);
+
+  let standing: Lsn | undefined;
+  const runTo = (lsn: Lsn | undefined): Step<CatchUpOperation>[] => {
+    if (lsn === undefined || lsn === standing) return [];
+    standing = lsn;
+    const last = backlog.transactions[backlog.indexAfter(lsn) - 1];
+    return [
+      step(
+        last
+          ? `Run to ${formatLsn(last.endLsn)}, the end of transaction ${last.xid}`
+          : 'Check that the subscriber has not moved',
+        [],
+        { operation: { kind: 'run to', lsn } },
+      ),
+    ];
+  };
+  const fresh = refreshDelta(view).unsubscribed.map(qualify);
+  const settled = new Set(
+    tablesReceived(view.subscription, view.publisher)
+      .map(qualify)
+      .filter((table) => !fresh.includes(table)),
+  );
+  const fills = [...stages.added]
+    .map(([table, columns]) => ({
+      table,
+      columns: unique(columns).filter((column) => diff.wanted.has(memberKey('column', table, column))),
+    }))
+    .filter(({ table, columns }) => settled.has(table) && columns.length);
+  const doubtful = unique([
+    ...fills.map(({ table }) => table),
+    ...stages.retyped,
+    ...(await possiblyRewritten(sessions.publisher, view)),
+  ]).filter((table) => settled.has(table));
+  const steps: Step<CatchUpOperation>[] = [
+    ...planPause(view.subscription).steps,
+    ...stages.stages.flatMap((stage) => [...runTo(stage.at), ...stage.steps]),
+    ...runTo(backlog.scannedTo),
+    ...final['pre-data'],
+    step('Resume the subscription', [], { operation: { kind: 'resume' } }),
+    ...(fresh.length
+      ? [
+          step(`Subscribe to ${listSome(fresh)}`, [alterSubscription(name, 'REFRESH PUBLICATION')], {
+            transactional: false,
+            precondition: allEmpty(fresh),
+          }),
+          step('Wait for the copy', [], { operation: { kind: 'await copy', tables: fresh } }),
+        ]
+      : []),
+    ...fills.map(({ table, columns }) =>
+      step(`Where old rows of ${table} differ in ${listSome(columns)}, fetch the publisher's values`, [], {
+        operation: { kind: 'fill', table, columns },
+        hazards: fenceHazards(table),
+      }),
+    ),
+    ...(doubtful.length
+      ? [
+          step(`Verify ${listSome(doubtful)}: a rewrite sends no rows, and would call for a resync`, [], {
+            operation: { kind: 'verify', tables: doubtful },
+          }),
+        ]
+      : []),
+    ...final['post-data'],
+  ];
+  // The plan itself sees to what these warn of.
+  for (const each of steps) each.hazards = each.hazards.filter(({ kind }) => kind !== 'needs-resync');
+  const questions = stages.possibleRenames.map(
+    ({ table, from, to }) => `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so.`,
+  );
+  return {
+    ...makePlan(`Catch up subscription ${name}`, steps, {
+      notes: unique([...questions, ...stages.notes]),
+      settings: DDL_SETTINGS,
+    }),
+    subscription: name,
+    possibleRenames: stages.possibleRenames,
+  };
+}

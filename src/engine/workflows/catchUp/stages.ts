@@ -1,0 +1,189 @@
+import { append, groupBy } from '../../../core/collections';
+import type { Lsn } from '../../../core/lsn';
+import { quoteIdent } from '../../../core/names';
+import type { Step } from '../../plan/plan';
+import { convert } from '../../schema/conversion';
+import type { SchemaDiff } from '../../schema/diff';
+import { kindOf } from '../../schema/kinds';
+import { migrate } from '../../schema/migration/migrate';
+import { memberKey, relationKey, Schema } from '../../schema/model';
+import { applyRename, type Rename, renameStatement } from '../../schema/rename';
+import { type Column, type Constraint, tableOf } from '../../schema/tables';
+import { buildTarget } from '../../schema/target';
+import type { Shape } from '../../stepping/backlog';
+import { holdsEveryValue, type SentColumn, ShapeEdits } from './shapeEdits';
+
+// A Relation message does not say where DDL ran, only that it was after the last change of the old shape and before the
+// first of the new. Anywhere in between will do, so DDL goes just before the transaction that first has the new shape.
+// When one transaction has both, the table keeps the columns of both until it has passed.
+
+/** DDL to run with the subscriber standing at an LSN; without one, where it stands now. */
+export interface Stage {
+  at?: Lsn;
+  steps: Step[];
+}
+
+export interface StageOptions {
+  drop: boolean;
+  renames: readonly Rename[];
+  sentColumns: (shape: Shape) => SentColumn[];
+}
+
+/** What the backlog's rows may need before any of them can apply. Keys wait for their shapes. */
+const PREREQUISITES = /^(schema|extension|collation|enum|domain|composite type|range type|table)$/;
+/** A new table gets these once it has been copied. */
+const AFTER_COPY = /^(foreign key|trigger|rule|policy|row security)$/;
+
+export class Stages {
+  readonly stages: Stage[] = [];
+  readonly notes: string[] = [];
+  readonly possibleRenames: Rename[] = [];
+  readonly renamed: Rename[] = [];
+  /** By table: columns whose values in old rows may not be the publisher's. */
+  readonly added = new Map<string, string[]>();
+  readonly retyped = new Set<string>();
+  /** What we made only for the backlog's sake, and so may remove without being asked. */
+  readonly temporary = new Set<string>();
+  schema: Schema;
+
+  constructor(
+    private readonly diff: SchemaDiff,
+    private readonly options: StageOptions,
+  ) {
+    this.schema = diff.current;
+  }
+
+  private moveTo(target: Schema, at: Lsn | undefined): void {
+    const sections = migrate(this.schema, target, this.diff.reading.versions.subscriber);
+    const steps = [...sections['pre-data'], ...sections['post-data']];
+    if (steps.length) this.stages.push({ at, steps });
+    this.schema = target;
+  }
+
+  /** Creates what is missing, and lifts rules that the publisher does not have. Neither can come too early. */
+  prepare(): void {
+    const { diff } = this;
+    const chosen = diff.differences.filter(({ id, kind, change, verdict }) => {
+      const own = diff.current.get(id);
+      if (change === 'missing' || kind === 'enum') return PREREQUISITES.test(kind) && change !== 'extra';
+      const isKey = kind === 'replica identity' || (own as Constraint | undefined)?.props.type === 'p';
+      return (
+        change === 'extra' && own !== undefined && !isKey && verdict !== 'harmless' && kindOf(own).restricts?.(own)
+      );
+    });
+    const { schema } = buildTarget(diff, chosen, false);
+    this.moveTo(
+      new Schema([...schema].filter(({ key, kind }) => diff.current.has(key) || !AFTER_COPY.test(kind))),
+      undefined,
+    );
+  }
+
+  follow(shapes: readonly Shape[]): void {
+    for (const [transaction, group] of groupBy(shapes, (shape) => shape.first)) {
+      const afterwards: ((edits: ShapeEdits) => void)[] = [];
+      for (const shape of group) {
+        this.rename(shape);
+        this.edit(transaction.commitLsn, (edits) => this.fit(shape, edits, afterwards));
+      }
+      for (const change of afterwards) this.edit(transaction.endLsn, change);
+    }
+  }
+
+  private edit(at: Lsn, change: (edits: ShapeEdits) => void): void {
+    const edits = new ShapeEdits(this.schema, this.diff.wanted);
+    change(edits);
+    const { after } = edits;
+    if (after !== this.schema) this.moveTo(after, at);
+  }
+
+  private rename(shape: Shape): void {
+    const { table, previous, first } = shape;
+    const sent = this.options.sentColumns(shape);
+    const own = (name: string): Column | undefined => this.schema.get<Column>(memberKey('column', table, name));
+    const vanished = previous
+      ? this.options.sentColumns(previous).map(({ name }) => name)
+      : this.schema
+          .on<Column>(table, 'column')
+          .filter(({ key }) => !this.diff.reading.publisher.has(key))
+          .map(({ facts }) => facts.column);
+    for (const column of sent.filter(({ name }) => !own(name))) {
+      const sources = vanished.filter((name) => own(name) && !sent.some((other) => other.name === name));
+      const confirmed = this.options.renames.find(
+        ({ table: name, from, to }) => name === table && to === column.name && sources.includes(from),
+      );
+      // With rows under both names in one transaction there is no moment for it; the values are fetched afterwards.
+      if (confirmed && previous?.last !== first) {
+        this.stages.push({
+          at: first.commitLsn,
+          steps: [{ side: 'subscriber', statements: [renameStatement(confirmed)], transactional: true, hazards: [] }],
+        });
+        this.schema = applyRename(this.schema, this.diff.wanted, confirmed);
+      } else if (!confirmed) {
+        for (const from of sources.filter((name) => own(name)?.props.type === column.type))
+          this.possibleRenames.push({ table, from, to: column.name });
+      }
+      if (confirmed) this.renamed.push(confirmed);
+    }
+  }
+
+  private finalName(table: string, name: string): string {
+    return this.options.renames.reduce(
+      (now, rename) => (rename.table === table && rename.from === now ? rename.to : now),
+      name,
+    );
+  }
+
+  private fit(shape: Shape, edits: ShapeEdits, afterwards: ((edits: ShapeEdits) => void)[]): void {
+    const { table, previous } = shape;
+    const sent = this.options.sentColumns(shape);
+    const earlier = previous?.table === table ? this.options.sentColumns(previous) : undefined;
+    const sharesTransaction = previous?.last === shape.first;
+    const isIgnored = (key: string): boolean => this.diff.ignored.some(({ id }) => id === key);
+    if (!tableOf(this.schema, table)) {
+      edits.addTable(table);
+      this.temporary.add(relationKey(table));
+    }
+    for (const column of sent) {
+      const key = memberKey('column', table, column.name);
+      const own = this.schema.get<Column>(key);
+      const before = earlier?.find(({ name }) => name === column.name);
+      const finalName = this.finalName(table, column.name);
+      if (
+        !own ||
+        (earlier && !before && !this.renamed.some((rename) => rename.table === table && rename.to === column.name))
+      )
+        append(this.added, table, finalName);
+      if (!own) {
+        edits.addColumn(table, column, finalName);
+        if (!this.diff.wanted.has(memberKey('column', table, finalName))) this.temporary.add(key);
+      } else if (own.props.type !== column.type && !isIgnored(key)) {
+        const holds = holdsEveryValue(own.facts.baseType, column.type);
+        const changesHere = before && before.type !== column.type;
+        if (holds && !changesHere) continue;
+        if (convert(own.facts.baseType, column.type).alters && !this.options.drop) {
+          this.notes.push(
+            `Left ${own.name} as ${own.props.type}: making it ${column.type} would destroy detail, which must be asked for.`,
+          );
+          continue;
+        }
+        this.retyped.add(table);
+        if (holds && sharesTransaction) afterwards.push((later) => later.retype(table, column));
+        else edits.retype(table, column);
+      }
+    }
+    edits.rekey(table, sent, shape.relation.identity === 'full');
+    for (const own of edits.columns(table).filter(({ facts }) => !sent.some(({ name }) => name === facts.column))) {
+      edits.relax(own);
+      const leaves = earlier?.some(({ name }) => name === own.facts.column) && !isIgnored(own.key);
+      if (!leaves || !(this.options.drop || this.temporary.has(own.key))) continue;
+      const drop = (some: ShapeEdits): void => {
+        if (!some.drop(own))
+          this.notes.push(
+            `Column ${quoteIdent(own.facts.column)} of ${table} is still in use, so it is only relaxed at that point.`,
+          );
+      };
+      if (sharesTransaction) afterwards.push(drop);
+      else drop(edits);
+    }
+  }
+}
