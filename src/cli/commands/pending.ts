@@ -1,9 +1,6 @@
-import { formatLsn } from '../../core/lsn';
-import { count } from '../../core/units';
 import { UNCHANGED } from '../../engine/pgoutput/messages';
-import { type Change, type Row, showChange } from '../../engine/stepping/changes';
-import { INEXACT, listPending } from '../../engine/stepping/pending';
-import { annotations, summariseTransaction, TRANSACTION_HEADING } from '../../engine/stepping/summary';
+import { type Change, type Row } from '../../engine/stepping/changes';
+import { describePending, listPending } from '../../engine/stepping/pending';
 import { type CliCommand, linkOf, positiveInteger } from '../command';
 
 const rowJson = (row: Row | undefined): object | undefined =>
@@ -21,19 +18,10 @@ export const pending: CliCommand<{ limit: number; rows?: number }> = {
       .option('--limit <n>', 'list at most this many', positiveInteger, 100)
       .option('--rows <n>', "also show this many of each transaction's changes", positiveInteger),
   async run(options, task) {
-    const { position, exact, backlog, transactions, more, rows } = await listPending(linkOf(options), options, task);
-    const notes = annotations(backlog);
+    const listed = await listPending(linkOf(options), options, task);
+    const { position, exact, transactions, more, rows } = listed;
     return {
-      text: [
-        `${more ? 'The first ' : ''}${count(transactions.length, 'pending transaction')} after ${formatLsn(position)}.`,
-        ...(exact ? [] : [INEXACT]),
-        ...(transactions.length ? [TRANSACTION_HEADING] : []),
-        ...transactions.flatMap((transaction) => [
-          ...(notes.get(transaction) ?? []).map((note) => `-- ${note}`),
-          summariseTransaction(transaction),
-          ...(rows.get(transaction) ?? []).map((change) => `    ${showChange(change)}`),
-        ]),
-      ],
+      text: describePending(listed),
       json: {
         position,
         exact,

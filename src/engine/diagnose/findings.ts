@@ -132,14 +132,14 @@ function publisherFindings(view: SubscriptionView): (Finding | false | undefined
       finding(
         'publisher-unknown',
         'note',
-        'Publisher not known',
+        'Publisher not in view',
         'Without its publisher, lag, the slot and newly published tables are not checked.',
       ),
     ];
   const link = { ...view, publisher };
   const problem = slotProblem(link);
   if (problem) return [finding('slot-unusable', 'error', 'No usable slot', problem)];
-  if (isAheadOf(subscription, publisher) && publisher.takenAt >= view.subscriber.takenAt) {
+  if (isAheadOf(subscription, publisher) && publisher.askedAt >= view.subscriber.takenAt) {
     return [
       finding(
         'wrong-publisher',

@@ -1,11 +1,13 @@
-import type { Lsn } from '../../core/lsn';
+import { formatLsn, type Lsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
+import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { type LinkView, readLink, requireSlot } from '../topology/link';
 import { Backlog, type PendingTransaction } from './backlog';
-import { type Change, forEachChange } from './changes';
+import { type Change, forEachChange, showChange } from './changes';
 import { pendingFrom } from './position';
+import { annotations, summariseTransaction, TRANSACTION_HEADING } from './summary';
 
 export interface Pending {
   view: LinkView;
@@ -16,8 +18,6 @@ export interface Pending {
   transactions: PendingTransaction[];
   more: boolean;
 }
-
-export const INEXACT = "This role cannot read the subscriber's origin, so the first few may already be applied.";
 
 /** Needs no pause, and changes nothing. */
 export async function readPending(
@@ -47,11 +47,13 @@ export interface PendingRequest {
   rows?: number;
 }
 
+export type ListedPending = Pending & { rows: Map<PendingTransaction, Change[]> };
+
 export function listPending(
   link: LinkRequest,
   { limit, rows = 0 }: PendingRequest,
   { signal }: Task = {},
-): Promise<Pending & { rows: Map<PendingTransaction, Change[]> }> {
+): Promise<ListedPending> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
     const pending = await readPending(sessions, link.subscription, limit);
     const changes = new Map<PendingTransaction, Change[]>();
@@ -63,4 +65,18 @@ export function listPending(
       });
     return { ...pending, rows: changes };
   });
+}
+
+export function describePending({ position, exact, backlog, transactions, more, rows }: ListedPending): string[] {
+  const notes = annotations(backlog);
+  return [
+    `-- ${more ? 'The first ' : ''}${count(transactions.length, 'pending transaction')} after ${formatLsn(position)}.`,
+    ...(exact ? [] : ["-- This role cannot read the subscriber's origin, so the first few may already be applied."]),
+    ...(transactions.length ? [TRANSACTION_HEADING] : []),
+    ...transactions.flatMap((transaction) => [
+      ...(notes.get(transaction) ?? []).map((note) => `-- ${note}`),
+      summariseTransaction(transaction),
+      ...(rows.get(transaction) ?? []).map((change) => `    ${showChange(change)}`),
+    ]),
+  ];
 }

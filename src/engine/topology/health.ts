@@ -69,6 +69,14 @@ export class HealthTracker {
     };
   }
 
+  /** The same verdict, for when the publisher has come into view or gone out of it since. */
+  withPublisher(health: Health, view: SubscriptionView): Health {
+    const applied = maxLsn(health.appliedLsn, appliedLsn(view));
+    // A newer publisher against an older subscriber would show a lag that is only the time between the two readings.
+    const lagBytes = view.publisher && (health.lagBytes ?? bytesBetween(applied, view.publisher.server.lsn));
+    return { ...health, appliedLsn: applied, lagBytes };
+  }
+
   private reset(): void {
     this.previous = this.applied = this.lastProgress = this.lastPid = undefined;
     this.failing = this.streaming = false;

@@ -27,6 +27,7 @@ type ServerRow = Omit<Server, 'lsn' | 'version' | 'systemIdentifier'> & { lsn: s
 /** Two round trips whatever the size, and no table lock. The first finds out what this role may ask. */
 export async function readSnapshot(session: Session): Promise<Snapshot> {
   const { version } = session;
+  const askedAt = Date.now();
   const [{ canIdentify, ...server }] = (await session.read<ServerRow>(serverQuery(version), LIMITS)) as [ServerRow];
   const publications = publicationQueries(version);
   const [[identity] = [], slots = [], ...rest] = await session.readBatch(
@@ -39,6 +40,7 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
     LIMITS,
   );
   return {
+    askedAt,
     takenAt: Date.now(),
     server: { ...server, ...(identity as Pick<Server, 'systemIdentifier'>), version, lsn: parseLsn(server.lsn) },
     slots: toSlots(slots),

@@ -4,7 +4,8 @@ import type { Journal } from './journal';
 
 /** What one database showed at one moment. */
 export interface Snapshot {
-  /** Client time, in milliseconds. */
+  /** When the read began and ended, by the client's clock, in milliseconds. */
+  askedAt: number;
   takenAt: number;
   server: Server;
   publications: Publication[];

@@ -39,6 +39,8 @@ export type CatchUpOperation =
 export interface CatchUpPlan extends Plan<CatchUpOperation> {
   subscription: string;
   possibleRenames: Rename[];
+  /** With `drop`, it would do more. */
+  keepsSomething: boolean;
 }
 
 const step = subscriberStep<CatchUpOperation>;
@@ -233,5 +235,6 @@ export async function planCatchUp(
     }),
     subscription: name,
     possibleRenames: stages.possibleRenames,
+    keepsSomething: diff.differences.some(({ change, loses }) => change === 'extra' || loses),
   };
 }

@@ -1,0 +1,131 @@
+import type { Lsn } from '../core/lsn';
+import type { Link } from '../engine/connection/endpoint';
+import type { PendingTransaction } from '../engine/stepping/backlog';
+import { findCause } from '../engine/stepping/blocker';
+import { describeStop } from '../engine/stepping/step';
+import { Stepper, type Stop } from '../engine/stepping/stepper';
+import { annotations, summariseTransaction, TRANSACTION_HEADING } from '../engine/stepping/summary';
+import { Breakpoints } from './breakpoints';
+
+export interface Halt {
+  reason: string;
+  /** For the Debug Console. */
+  message: string;
+  /** Shown at the line. */
+  text?: string;
+}
+
+/** Lines before the first transaction's. */
+const HEADING_LINES = 2;
+const LOOK_AHEAD = 5000;
+
+/** A paused subscription as a program: its source is the backlog, one transaction on each line. */
+export class CatchUpSession {
+  readonly breakpoints = new Breakpoints();
+  private running?: AbortController;
+
+  private constructor(readonly stepper: Stepper) {}
+
+  static async attach(link: Link): Promise<CatchUpSession> {
+    const stepper = await Stepper.open(link);
+    try {
+      await stepper.pause();
+      await stepper.upcoming(1);
+      return new CatchUpSession(stepper);
+    } catch (error) {
+      await stepper.close();
+      throw error;
+    }
+  }
+
+  get index(): number {
+    return this.stepper.backlog.indexAfter(this.stepper.position);
+  }
+
+  get next(): PendingTransaction | undefined {
+    return this.stepper.backlog.transactions[this.index];
+  }
+
+  get line(): number {
+    return this.index + HEADING_LINES + 1;
+  }
+
+  atLine(line: number): PendingTransaction | undefined {
+    return this.stepper.backlog.transactions[line - HEADING_LINES - 1];
+  }
+
+  /** It only ever grows at the end, so lines stay where they are. */
+  source(): string {
+    const { backlog } = this.stepper;
+    const notes = annotations(backlog);
+    const lines = backlog.transactions.map((transaction) =>
+      [summariseTransaction(transaction), ...(notes.get(transaction) ?? [])].join('  -- '),
+    );
+    return [
+      '-- The marked transaction is the next to be applied. Applied ones cannot be undone.',
+      TRANSACTION_HEADING,
+      ...lines,
+      '-- End of what has been read',
+    ].join('\n');
+  }
+
+  async lookAhead(): Promise<void> {
+    if (this.stepper.backlog.transactions.length - this.index < LOOK_AHEAD / 10)
+      await this.stepper.upcoming(LOOK_AHEAD);
+  }
+
+  interrupt(): void {
+    this.running?.abort();
+  }
+
+  step(progress: (message: string) => void): Promise<Halt> {
+    return this.run({ reason: 'step' }, (signal) => this.stepper.step(1, { signal, progress }));
+  }
+
+  runTo(lsn: Lsn, progress: (message: string) => void): Promise<Halt> {
+    return this.run({ reason: 'goto' }, (signal) => this.stepper.runTo(lsn, { signal, progress }));
+  }
+
+  /** Runs to the next breakpoint, or to the end of the backlog as it is now. */
+  continue(progress: (message: string) => void): Promise<Halt> {
+    const { stepper, breakpoints } = this;
+    const planned: Omit<Halt, 'message'> = { reason: 'end of the backlog' };
+    return this.run(planned, async (signal) => {
+      const { backlog } = stepper;
+      // The breakpoint that we stand on has had its turn.
+      const start = this.next ? this.index + 1 : this.index;
+      const firstHit = (): { index: number; reason: string; text?: string } | undefined => {
+        for (const hit of breakpoints.hits(backlog, start)) return hit;
+        return undefined;
+      };
+      if (!firstHit())
+        await backlog.extend(
+          stepper.sessions,
+          await stepper.publisherLsn(),
+          () => signal.aborted || firstHit() !== undefined,
+        );
+      const hit = firstHit();
+      Object.assign(planned, hit && { reason: hit.reason, text: hit.text });
+      return stepper.runTo(backlog.transactions[hit?.index ?? -1]?.commitLsn ?? backlog.scannedTo, {
+        signal,
+        progress,
+      });
+    });
+  }
+
+  private async run(planned: Omit<Halt, 'message'>, move: (signal: AbortSignal) => Promise<Stop>): Promise<Halt> {
+    this.running = new AbortController();
+    const stop = await move(this.running.signal);
+    await this.stepper.upcoming(1);
+    const message = describeStop(stop);
+    if (stop.reason === 'reached') return { ...planned, message };
+    if (stop.reason === 'overshot') return { reason: 'exception', message, text: message };
+    if (stop.reason === 'interrupted' || !this.breakpoints.filters.has('error')) return { reason: 'pause', message };
+    const { sessions, view } = this.stepper;
+    const cause = this.next && (await findCause(sessions, view, this.next).catch(() => undefined));
+    const text = cause
+      ? `Apply failed on ${cause.table}. ${cause.message}`
+      : "Apply failed; the subscriber's log has the error.";
+    return { reason: 'exception', message: `${message} ${text}`, text };
+  }
+}

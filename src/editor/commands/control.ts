@@ -1,0 +1,48 @@
+import * as vscode from 'vscode';
+import type { Plan } from '../../engine/plan/plan';
+import { planDisable, planPause, planRefresh, planResume } from '../../engine/topology/control';
+import type { SubscriptionView } from '../../engine/topology/link';
+import { readLinkView, readSubscription } from '../../engine/workflows/status';
+import type { Command } from '../services';
+
+function control(
+  verb: string,
+  done: string,
+  makePlan: (view: SubscriptionView) => Plan,
+  whileDebugging?: string,
+): Command {
+  return async ({ targets, plans, debug }, target) => {
+    const watched = await targets.subscription(verb, target);
+    const {
+      connection,
+      view: {
+        subscription: { name },
+      },
+    } = watched;
+    // The debugger holds the subscription, so the same wish goes through it.
+    if (whileDebugging && debug.attachedTo({ connection, subscription: name }))
+      return vscode.commands.executeCommand(whileDebugging);
+    const subscriber = targets.endpoint(connection);
+    // A refresh must know what it will copy, to refuse tables that already hold rows.
+    const view =
+      makePlan === planRefresh
+        ? await readLinkView(await targets.linkOf(watched))
+        : await readSubscription(subscriber, name);
+    await plans.propose(plans.ofSql(makePlan(view), { subscriber }, verb, `${done} ${name}.`));
+  };
+}
+
+const DETACH = 'workbench.action.debug.disconnect';
+
+export const controlCommands: Record<string, Command> = {
+  enable: control(
+    'Enable',
+    'Enabled',
+    ({ subscription }) => ({ ...planResume(subscription), title: `Enable subscription ${subscription.name}` }),
+    DETACH,
+  ),
+  disable: control('Disable', 'Disabled', ({ subscription }) => planDisable(subscription)),
+  pause: control('Pause', 'Paused', ({ subscription }) => planPause(subscription), 'workbench.action.debug.pause'),
+  resume: control('Resume', 'Resumed', ({ subscription }) => planResume(subscription), DETACH),
+  refreshPublication: control('Refresh', 'Refreshed', planRefresh),
+};

@@ -1,0 +1,166 @@
+import * as vscode from 'vscode';
+import { hasCode, LensError, messageOf } from '../../core/error';
+import { listSome } from '../../core/names';
+import type { Task } from '../../core/task';
+import { count } from '../../core/units';
+import { previewResync, runResync } from '../../engine/resync/run';
+import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
+import { describeVerification } from '../../engine/verify/report';
+import { FanInError, type Predicates } from '../../engine/verify/tablePair';
+import { type TableVerification, verify } from '../../engine/verify/verify';
+import type { Watched } from '../../engine/workflows/fleet';
+import { answered, choose, chooseMany, Dismissed, inert } from '../feedback';
+import type { Command, Services } from '../services';
+import type { Target } from '../targets';
+
+/** Runs `work`, and each time it meets a table that several subscriptions feed, asks which rows are ours and runs it again. */
+async function askingPredicates<T>(
+  { feedback }: Services,
+  title: string,
+  work: (predicates: Predicates, task: Task) => Promise<T>,
+): Promise<[T, Predicates]> {
+  const predicates: Record<string, string> = {};
+  for (;;) {
+    try {
+      return [await feedback.progress(title, (task) => work(predicates, task)), predicates];
+    } catch (error) {
+      if (!(error instanceof FanInError)) throw error;
+      const prompt = inert(
+        `Other subscriptions feed ${error.table} too. Which of its rows are this one's? Write what would follow WHERE`,
+      );
+      predicates[error.table] = await answered(
+        vscode.window.showInputBox({
+          title,
+          prompt,
+          value: error.suggestion,
+          placeHolder: "region = 'eu'",
+          ignoreFocusOut: true,
+        }),
+      );
+    }
+  }
+}
+
+function selectedTables(target: Target, selection: Target[]): string[] {
+  const siblings = selection.filter(
+    ({ connection, subscription }) => connection === target.connection && subscription === target.subscription,
+  );
+  return (siblings.includes(target) ? siblings : [target]).flatMap(({ table }) => table ?? []);
+}
+
+async function askTables({ targets }: Services, watched: Watched): Promise<string[]> {
+  const names = targets.tables(watched);
+  const more =
+    names.length > 1
+      ? [
+          { label: 'Several tables...', value: null },
+          { label: 'All tables', description: count(names.length, 'table'), value: names },
+        ]
+      : [];
+  const chosen = await choose<string[] | null>('Resync Table', [
+    ...names.map((name) => ({ label: name, value: [name] })),
+    ...more,
+  ]);
+  return (
+    chosen ??
+    chooseMany(
+      'Resync Tables',
+      names.map((name) => ({ label: name, value: name })),
+    )
+  );
+}
+
+const isEqual = ({ state }: TableVerification): boolean => state === 'equal';
+
+export const dataCommands: Record<string, Command> = {
+  async resyncTable(services, target, selection) {
+    const { targets, plans, feedback } = services;
+    const watched = await targets.subscription('Resync Table', target);
+    const link = await targets.linkOf(watched);
+    const selected = selectedTables(target, selection);
+    const { resync: unfinished } = watched.view.subscription.journal;
+    const finishes = unfinished && (unfinished.phase !== 'copying' || 'key' in target);
+    const tables = selected.length || finishes ? selected : await askTables(services, watched);
+    const [plan, predicates] = await askingPredicates(services, 'Checking that the resync can be done', (given, task) =>
+      previewResync(link, { tables, predicates: given }, task),
+    );
+    await plans.propose({
+      plan,
+      pair: link,
+      verb: 'Resync',
+      async run(task) {
+        const { warnings } = await runResync(link, { tables, predicates }, plan, task);
+        feedback.tell([`Resynced ${listSome(plan.tables)}.`, ...warnings].join(' '), { warn: warnings.length > 0 });
+      },
+    });
+  },
+
+  /** On a publication, it goes through every subscriber downstream. */
+  async verify(services, target, selection) {
+    const { targets, documents, feedback } = services;
+    const tables = selectedTables(target, selection);
+    const all =
+      target.publication === undefined
+        ? [await targets.subscription('Verify', target)]
+        : await targets.candidates(target);
+    const relevant = all.filter(
+      (watched) => target.publication === undefined || tables.every((table) => targets.tables(watched).includes(table)),
+    );
+    if (!relevant.length)
+      throw new LensError('input', "No connection subscribes to this; add the subscriber's database.");
+    const lines: string[] = [];
+    const unsound: Target[] = [];
+    for (const watched of relevant) {
+      const link = await targets.linkOf(watched);
+      const { connection, subscription } = link;
+      lines.push(`-- ${subscription} on ${connection}, against ${link.publisher.name}`);
+      try {
+        const [results] = await askingPredicates(
+          services,
+          `Verifying ${subscription} on ${connection}`,
+          (predicates, task) => verify(link, { tables, predicates }, task),
+        );
+        lines.push(...results.flatMap(describeVerification), '');
+        if (!results.every(isEqual))
+          unsound.push({ connection, subscription, table: tables.length === 1 ? tables[0] : undefined });
+      } catch (error) {
+        if (relevant.length === 1 || error instanceof Dismissed || hasCode(error, 'cancelled')) throw error;
+        lines.push(`not verified: ${messageOf(error)}`, '');
+        unsound.push({ connection, subscription });
+      }
+    }
+    await documents.show(['verify', target.connection ?? '', 'verification.report'], lines);
+    if (unsound.length)
+      feedback.tell('Not every table was shown to be equal.', {
+        warn: true,
+        actions: { Repair: ['repair', unsound.length > 1 ? {} : unsound[0]] },
+      });
+    else feedback.tell('The rows are equal.');
+  },
+
+  async repair(services, target, selection) {
+    const { targets, plans, feedback, documents } = services;
+    const link = await targets.link('Repair', target);
+    const tables = selectedTables(target, selection);
+    const report = (results: TableVerification[]): Promise<unknown> =>
+      documents.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification));
+    const [preview] = await askingPredicates(
+      services,
+      `Finding the rows that differ in ${link.subscription}`,
+      (predicates, task) => previewRepair(link, { tables, predicates }, task),
+    );
+    if (preview.verification.every(isEqual)) return feedback.tell('The rows are equal, so there is nothing to repair.');
+    if (!preview.plan.steps.length) return report(preview.verification);
+    await plans.review({
+      plan: preview.plan,
+      pair: link,
+      verb: 'Repair',
+      async run(task) {
+        const { mended, verification } = await runRepair(link, preview, task);
+        const sound = verification.every(isEqual);
+        if (!sound) await report(verification);
+        feedback.tell(`Repaired ${mended.map(summariseMended).join('; ')}.`, { warn: !sound });
+      },
+    });
+  },
+};

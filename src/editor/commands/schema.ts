@@ -1,0 +1,182 @@
+import * as vscode from 'vscode';
+import { LensError, messageOf } from '../../core/error';
+import { quoteIdent } from '../../core/names';
+import type { Task } from '../../core/task';
+import { count } from '../../core/units';
+import { applyDdl, type DdlRequest, planDdl } from '../../engine/schema/ddl';
+import { diffSchemas, type SchemaDiff } from '../../engine/schema/diff';
+import type { Section } from '../../engine/schema/kind';
+import type { Rename } from '../../engine/schema/rename';
+import { summariseDiff } from '../../engine/schema/report';
+import { type Column } from '../../engine/schema/tables';
+import type { DiffScope, Entry } from '../differences';
+import { choose } from '../feedback';
+import type { Command, Services } from '../services';
+import { sole } from '../targets';
+import { chooseScopes } from './diffScope';
+
+function withSettings({ pair, request }: DiffScope, { profiles }: Services): DiffScope {
+  const privileges = vscode.workspace.getConfiguration('replicaLens').get('comparePrivileges', false);
+  return {
+    pair,
+    request: {
+      ...request,
+      privileges,
+      inFull: 'if-few',
+      ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
+    },
+  };
+}
+
+async function compare(services: Services, given: DiffScope): Promise<DiffScope & { diff: SchemaDiff }> {
+  const scope = withSettings(given, services);
+  const diff = await services.feedback.progress(`Comparing schemas with ${scope.pair.subscriber.name}`, (task) =>
+    diffSchemas(scope.pair, scope.request, task),
+  );
+  return { ...scope, diff };
+}
+
+async function compareAgain(services: Services): Promise<void> {
+  const { differences } = services;
+  const again = differences.shown && (await compare(services, differences.shown));
+  if (again) await differences.set(again, again.diff);
+}
+
+/** Compares with every subscriber in scope, and lets the user take one of the results. */
+async function compareAll(
+  services: Services,
+  title: string,
+  scopes: DiffScope[],
+): Promise<DiffScope & { diff: SchemaDiff }> {
+  const choices = [];
+  for (const scope of scopes) {
+    const result = compare(services, scope);
+    const description = await result.then(({ diff }) => summariseDiff(diff), messageOf);
+    choices.push({ label: scope.pair.subscriber.name ?? '', description, value: { result } });
+  }
+  return (await sole(title, choices, 'There is nothing to compare.')).result;
+}
+
+/** A rename is never guessed. Gives those that the user confirms, as `table.old=new`. */
+export async function askRenames(possible: readonly Rename[]): Promise<string[]> {
+  const confirmed: Rename[] = [];
+  for (const [i, rename] of possible.entries()) {
+    const { table, to } = rename;
+    const isAbout = (other: Rename): boolean => other.table === table && other.to === to;
+    const sources = possible.filter(
+      (other) => isAbout(other) && !confirmed.some((taken) => taken.table === table && taken.from === other.from),
+    );
+    if (possible.findIndex(isAbout) < i || !sources.length) continue;
+    const answer = await choose<Rename | null>(`Is ${to} of ${table} a renamed column?`, [
+      { label: 'No, it is a new column', value: null },
+      ...sources.map((source) => ({
+        label: `Yes, it was ${source.from}`,
+        description: 'keeps its values',
+        value: source,
+      })),
+    ]);
+    if (answer) confirmed.push(answer);
+  }
+  return confirmed.map(({ table, from, to }) => `${table}.${quoteIdent(from)}=${quoteIdent(to)}`);
+}
+
+export function askDrop(): Promise<boolean> {
+  return choose('Include statements that destroy data or objects?', [
+    {
+      label: 'Leave them out',
+      description: 'what only the subscriber has stays; a dropped column becomes nullable',
+      value: false,
+    },
+    { label: 'Include them', description: 'each is named again before anything runs', value: true },
+  ]);
+}
+
+async function generate(
+  services: Services,
+  { pair, request: base, diff }: DiffScope & { diff: SchemaDiff },
+  only?: string[],
+): Promise<void> {
+  const { plans, feedback } = services;
+  const chosen = diff.differences.filter(({ id }) => only?.includes(id) ?? true);
+  if (!chosen.length)
+    return feedback.tell(
+      diff.differences.length ? 'No difference is ticked.' : `${summariseDiff(diff)}, so there is no DDL to run.`,
+    );
+  const renames = await askRenames(
+    chosen.flatMap(({ id, relation: table = '', possiblyRenamedFrom = [] }) =>
+      possiblyRenamedFrom.map((from) => ({ table, from, to: diff.wanted.get<Column>(id)?.facts.column ?? '' })),
+    ),
+  );
+  const kept: DdlRequest = { ...base, only, renames };
+  const differsByDrop =
+    JSON.stringify(planDdl(diff, kept).steps) !== JSON.stringify(planDdl(diff, { ...kept, drop: true }).steps);
+  const whole = { ...kept, drop: differsByDrop && (await askDrop()) };
+  const show = (section: Section, from: SchemaDiff, request: DdlRequest): Promise<unknown> => {
+    const sectioned = { ...request, section };
+    const plan = planDdl(from, sectioned);
+    const run = async (task: Task): Promise<void> => {
+      await applyDdl(pair, sectioned, plan, task);
+      feedback.tell(`Applied the ${section} script: ${count(plan.steps.length, 'step')}.`);
+      if (section === 'pre-data') {
+        // The renames are done, and the parts of new objects are now differences of their own.
+        const now = await diffSchemas(pair, base, task);
+        const parts = now.differences
+          .map(({ id }) => id)
+          .filter((id) => !diff.differences.some((known) => known.id === id));
+        await show('post-data', now, { ...request, renames: [], only: only && [...only, ...parts] });
+      }
+      void compareAgain(services).catch((error) => feedback.fail(error));
+    };
+
+    return plans.preview({ plan, pair, verb: 'Apply', run }, section);
+  };
+  // The one to apply first ends up in front.
+  const hasPreData = planDdl(diff, { ...whole, section: 'pre-data' }).steps.length > 0;
+  for (const section of hasPreData ? (['post-data', 'pre-data'] as const) : (['pre-data', 'post-data'] as const))
+    await show(section, diff, whole);
+}
+
+function setIgnored(ignore: boolean): Command {
+  return async (services, target) => {
+    const { difference } = target as Entry;
+    const subscriber = services.differences.shown?.pair.subscriber.name;
+    if (!difference || subscriber === undefined) return;
+    const { id, verdict } = difference;
+    await services.profiles.update(subscriber, ({ ignoredDifferences = [] }) => ({
+      ignoredDifferences: [
+        ...ignoredDifferences.filter((other) => other.id !== id),
+        ...(ignore ? [{ id, verdict }] : []),
+      ],
+    }));
+    await compareAgain(services);
+  };
+}
+
+export const schemaCommands: Record<string, Command> = {
+  async diffSchemas(services, target) {
+    const result = await compareAll(services, 'Diff Schemas', await chooseScopes(services, 'Diff Schemas', target));
+    await services.differences.set(result, result.diff);
+    await services.differences.open(result.diff.differences[0]?.id);
+  },
+
+  async generateDdl(services, target) {
+    await generate(
+      services,
+      await compareAll(services, 'Generate DDL', await chooseScopes(services, 'Generate DDL', target)),
+    );
+  },
+
+  async mendDifferences(services) {
+    const { shown } = services.differences;
+    if (!shown)
+      throw new LensError('input', 'There is no comparison to work from; run "Replica Lens: Diff Schemas" first.');
+    await generate(services, await compare(services, shown), services.differences.ticked());
+  },
+
+  apply: ({ plans }, target) =>
+    plans.applyShown(target instanceof vscode.Uri ? target : vscode.window.activeTextEditor?.document.uri),
+  diffAgain: compareAgain,
+  openDifference: ({ differences }, target) => differences.open((target as Entry).key),
+  ignoreDifference: setIgnored(true),
+  stopIgnoring: setIgnored(false),
+};

@@ -1,0 +1,104 @@
+import * as vscode from 'vscode';
+import { formatLsn, isLsn, parseLsn } from '../../core/lsn';
+import { describePending, listPending } from '../../engine/stepping/pending';
+import { describeStop, type Goal, planStep, runStep } from '../../engine/stepping/step';
+import { readLinkView } from '../../engine/workflows/status';
+import { DEBUG_TYPE } from '../debugger';
+import { SCHEME } from '../documents';
+import { answered, validateBy } from '../feedback';
+import type { Proposal } from '../plans';
+import type { Command, Services } from '../services';
+import type { Chosen } from '../targets';
+
+const LISTED = { limit: 500, rows: 5 };
+const pendingPath = ({ connection, subscription }: Chosen): string[] => [
+  'pending',
+  connection,
+  `${subscription} pending.report`,
+];
+
+async function advance({ plans, feedback, debug, documents }: Services, link: Chosen, goal: Goal): Promise<void> {
+  const attached = debug.attachedTo(link);
+  if (attached)
+    return attached.session.customRequest(
+      'lsn' in goal ? 'runTo' : 'next',
+      'lsn' in goal ? { lsn: formatLsn(goal.lsn) } : { threadId: 1 },
+    );
+  const view = await readLinkView(link);
+  const target = { connection: link.connection, subscription: link.subscription };
+  const proposal: Proposal = {
+    plan: planStep(view, goal),
+    pair: link,
+    verb: 'lsn' in goal ? 'Run' : 'Step',
+    async run(task) {
+      const stop = await runStep(link, goal, task);
+      const actions = stop.reason === 'failed' ? { 'Why?': 'whyStuck' } : { Step: 'step', Resume: 'resume' };
+      feedback.tell(describeStop(stop), {
+        warn: stop.reason !== 'reached',
+        actions: Object.fromEntries(Object.entries(actions).map(([label, command]) => [label, [command, target]])),
+      });
+      if (documents.isOpen(pendingPath(link)) && !task.signal?.aborted)
+        await documents.put(pendingPath(link), describePending(await listPending(link, LISTED, task)));
+    },
+  };
+  // Whoever paused it for stepping has agreed to steps.
+  const { enabled, journal } = view.subscription;
+  await ('count' in goal && journal.stepping && !enabled ? plans.run(proposal) : plans.propose(proposal));
+}
+
+/** The LSN that begins the cursor's line in a list of pending transactions. */
+function lsnAtCursor(): string | undefined {
+  const editor = vscode.window.activeTextEditor;
+  const [word = ''] =
+    editor?.document.uri.scheme === SCHEME ? editor.document.lineAt(editor.selection.active).text.split(' ') : [];
+  return isLsn(word) ? word : undefined;
+}
+
+export const steppingCommands: Record<string, Command> = {
+  async showPending({ targets, feedback, documents }, target) {
+    const link = await targets.link('Show Pending Transactions', target);
+    const pending = await feedback.progress(`Reading what is pending for ${link.subscription}`, (task) =>
+      listPending(link, LISTED, task),
+    );
+    await documents.show(pendingPath(link), describePending(pending));
+  },
+
+  async step(services, target) {
+    await advance(services, await services.targets.link('Step', target), { count: 1 });
+  },
+
+  async runToLsn(services, target) {
+    const link = await services.targets.link('Run to LSN', target);
+    // A node's own LSN is where it stands, not where to go.
+    const given = 'key' in target ? undefined : target.lsn;
+    const prompt = 'Applies every transaction that ends at or before this LSN, then stays paused';
+    const text =
+      given ??
+      (await answered(
+        vscode.window.showInputBox({
+          title: 'Run to LSN',
+          prompt,
+          value: lsnAtCursor(),
+          placeHolder: '0/16B3748',
+          ignoreFocusOut: true,
+          validateInput: validateBy(parseLsn),
+        }),
+      ));
+    await advance(services, link, { lsn: parseLsn(text) });
+  },
+
+  async debugCatchUp(_services, { connection, subscription }) {
+    await vscode.debug.startDebugging(undefined, {
+      type: DEBUG_TYPE,
+      request: 'attach',
+      name: 'Debug Catch-up',
+      connection,
+      subscription,
+    });
+  },
+
+  async showTimeline({ targets, timelines }, target) {
+    const { connection, view } = await targets.subscription('Show Timeline', target);
+    timelines.show({ connection, subscription: view.subscription.name });
+  },
+};

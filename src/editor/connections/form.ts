@@ -1,0 +1,165 @@
+import * as vscode from 'vscode';
+import { hasCode, LensError, messageOf } from '../../core/error';
+import { describeAddress, resolveAddresses } from '../../engine/connection/address';
+import { type Conninfo, formatConninfo, parseConninfo, withoutSecrets } from '../../engine/connection/conninfo';
+import { readServer } from '../../engine/workflows/status';
+import { answered, choose, Dismissed, type Feedback, inert, validateBy } from '../feedback';
+import type { Profile, Profiles } from './profiles';
+
+const BACK = Symbol('back');
+
+interface Question extends Pick<vscode.InputBoxOptions, 'title' | 'prompt' | 'value' | 'placeHolder' | 'password'> {
+  step?: number;
+  steps?: number;
+  check?: (text: string) => unknown;
+}
+
+/** An input box that can have a Back button. */
+function ask({
+  title,
+  prompt,
+  value = '',
+  placeHolder,
+  password = false,
+  step,
+  steps,
+  check,
+}: Question): Promise<string | typeof BACK> {
+  const box = Object.assign(vscode.window.createInputBox(), {
+    title,
+    prompt,
+    value,
+    placeholder: placeHolder,
+    password,
+    step,
+    totalSteps: steps,
+    ignoreFocusOut: true,
+  });
+  box.buttons = step && step > 1 ? [vscode.QuickInputButtons.Back] : [];
+  return new Promise<string | typeof BACK>((resolve, reject) => {
+    box.onDidChangeValue(() => (box.validationMessage = undefined));
+    box.onDidAccept(() => (box.validationMessage = check && validateBy(check)(box.value)) || resolve(box.value));
+    box.onDidTriggerButton(() => resolve(BACK));
+    box.onDidHide(() => reject(new Dismissed()));
+    box.show();
+  }).finally(() => void box.dispose());
+}
+
+async function askOnce(question: Question): Promise<string> {
+  const answer = await ask(question);
+  return answer === BACK ? askOnce(question) : answer;
+}
+
+const FIELDS = [
+  { keyword: 'host', prompt: "The server's host name, IP address or socket directory", initial: 'localhost' },
+  { keyword: 'port', prompt: 'Its port', initial: '5432' },
+  { keyword: 'dbname', prompt: 'The database', initial: 'postgres' },
+  { keyword: 'user', prompt: 'The role to log in as', initial: 'postgres' },
+];
+
+async function askFields(title: string, initial: Conninfo): Promise<Conninfo> {
+  const conninfo = { ...initial };
+  for (let i = 0, field = FIELDS[0]; field; field = FIELDS[i]) {
+    const { keyword, prompt } = field;
+    const check = (text: string): unknown => resolveAddresses({ ...conninfo, [keyword]: text.trim() });
+    const answer = await ask({
+      title,
+      prompt,
+      value: conninfo[keyword] ?? field.initial,
+      step: i + 1,
+      steps: FIELDS.length,
+      check,
+    });
+    if (answer !== BACK) conninfo[keyword] = answer.trim() || undefined;
+    i += answer === BACK ? -1 : 1;
+  }
+  return conninfo;
+}
+
+function parseForSaving(text: string): Conninfo {
+  const conninfo = parseConninfo(text);
+  if (conninfo.sslpassword)
+    throw new LensError(
+      'input',
+      'sslpassword would end up in the settings; put it in a service file, and use service= here.',
+    );
+  resolveAddresses(conninfo);
+  return conninfo;
+}
+
+async function askAddress(title: string, initial: Conninfo | undefined): Promise<Conninfo> {
+  const text = await askOnce({
+    title,
+    prompt: 'Paste a URI or keyword=value string, or leave this empty to go field by field',
+    placeHolder: 'postgresql://user@host:5432/database',
+    value: initial && formatConninfo(withoutSecrets(initial)),
+    check: (value) => value.trim() && parseForSaving(value),
+  });
+  return text.trim() ? parseForSaving(text) : askFields(title, withoutSecrets(initial ?? {}));
+}
+
+export function askPassword(title: string, prompt: string): Promise<string> {
+  return askOnce({ title, prompt: inert(prompt), password: true });
+}
+
+export function askName(title: string, value: string, taken: (name: string) => boolean): Promise<string> {
+  const check = (text: string): void => {
+    if (!text.trim() || taken(text.trim()))
+      throw new LensError('input', text.trim() ? 'Another connection has that name.' : 'Give it a name.');
+  };
+  return askOnce({ title, prompt: 'A name for this connection', value, check }).then((name) => name.trim());
+}
+
+/** Asks for an address until it connects, or the user keeps it as it is. The password comes back apart from it. */
+export async function askConnection(
+  title: string,
+  profiles: Profiles,
+  feedback: Feedback,
+  existing?: Profile,
+): Promise<{ connection: string; password?: string; suggestedName: string }> {
+  let conninfo = await askAddress(
+    title,
+    existing && (validateBy(parseConninfo)(existing.connection) ? undefined : parseConninfo(existing.connection)),
+  );
+  for (;;) {
+    const connection = formatConninfo(withoutSecrets(conninfo));
+    const addresses = resolveAddresses(conninfo);
+    const result = {
+      connection,
+      password: conninfo.password,
+      suggestedName: addresses.slice(0, 1).map(describeAddress).join(),
+    };
+    try {
+      const endpoint = { ...profiles.endpoint({ name: '', connection }), conninfo };
+      await feedback.progress(`Connecting to ${result.suggestedName}`, (task) => readServer(endpoint, task));
+      return result;
+    } catch (error) {
+      if (hasCode(error, 'cancelled')) throw error;
+      if (hasCode(error, 'password')) {
+        const prompt = error.sqlstate
+          ? error.message
+          : `The password of ${addresses[0]?.user}. It is kept in the editor's secret storage`;
+        conninfo = { ...conninfo, password: await askPassword(title, prompt) };
+        continue;
+      }
+      const next = await answered(
+        vscode.window.showWarningMessage(messageOf(error), { modal: true }, 'Change Address', 'Save Anyway'),
+      );
+      if (next === 'Save Anyway') return result;
+      conninfo = await askAddress(title, conninfo);
+    }
+  }
+}
+
+export function askWhatToEdit({ name, readOnly }: Profile): Promise<'address' | 'password' | 'name' | 'readOnly'> {
+  return choose(`Edit ${name}`, [
+    { label: 'Change the address', value: 'address' },
+    { label: 'Change the password', value: 'password' },
+    { label: 'Rename', value: 'name' },
+    {
+      label: readOnly ? 'Allow changes' : 'Mark read-only',
+      description: readOnly ? undefined : 'refuses every plan',
+      value: 'readOnly',
+    },
+  ] as const);
+}

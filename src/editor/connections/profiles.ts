@@ -1,0 +1,137 @@
+import * as v from 'valibot';
+import * as vscode from 'vscode';
+import { LensError } from '../../core/error';
+import { type Address, resolveAddresses } from '../../engine/connection/address';
+import { parseConninfo } from '../../engine/connection/conninfo';
+import type { Endpoint } from '../../engine/connection/endpoint';
+import { type Verdict, VERDICTS } from '../../engine/schema/difference';
+import type { Member } from '../../engine/workflows/fleet';
+import { Owner } from '../owner';
+
+// Loose, so that what a later release adds survives a save by this one.
+const Profile = v.looseObject({
+  name: v.string(),
+  /** Without the password. */
+  connection: v.string(),
+  readOnly: v.optional(v.boolean()),
+  /** The chosen publisher's connection name, by subscription. */
+  publishers: v.optional(v.record(v.string(), v.string())),
+  ignoredDifferences: v.optional(
+    v.array(v.object({ id: v.string(), verdict: v.optional(v.picklist(Object.keys(VERDICTS) as Verdict[])) })),
+  ),
+});
+
+export type Profile = v.InferOutput<typeof Profile>;
+
+/** Bound to the address, so that editing a connection cannot send its password somewhere else. */
+const secretKey = ({ host, dial, port, user }: Address): string =>
+  `password ${JSON.stringify([host, dial, port, user])}`;
+
+function addressesOf({ connection }: Profile): Address[] {
+  try {
+    return resolveAddresses(parseConninfo(connection));
+  } catch {
+    return [];
+  }
+}
+
+/** The user's connections: addresses in the settings, passwords in SecretStorage. */
+export class Profiles extends Owner {
+  private readonly changes = this.own(new vscode.EventEmitter<ReadonlySet<string>>());
+  /** With the names of those that must connect anew. */
+  readonly onDidChange = this.changes.event;
+  private known = this.all();
+
+  constructor(private readonly secrets: vscode.SecretStorage) {
+    super();
+    this.own(
+      vscode.workspace.onDidChangeConfiguration(
+        (event) => event.affectsConfiguration('replicaLens.connections') && this.announce(),
+      ),
+    );
+    this.own(
+      secrets.onDidChange(({ key }) =>
+        this.announce((profile) => addressesOf(profile).some((address) => secretKey(address) === key)),
+      ),
+    );
+  }
+
+  private announce(also: (profile: Profile) => boolean = () => false): void {
+    const before = this.known;
+    this.known = this.all();
+    const changed = this.known.filter(
+      (profile) => also(profile) || before.find(({ name }) => name === profile.name)?.connection !== profile.connection,
+    );
+    this.changes.fire(new Set(changed.map(({ name }) => name)));
+  }
+
+  private stored(): unknown[] {
+    const value = vscode.workspace.getConfiguration('replicaLens').get('connections');
+    return Array.isArray(value) ? value : [];
+  }
+
+  all(): Profile[] {
+    const profiles = this.stored().filter((entry) => v.is(Profile, entry));
+    return profiles.filter(({ name }, i) => profiles.findIndex((other) => other.name === name) === i);
+  }
+
+  get(name: string): Profile {
+    const profile = this.all().find((each) => each.name === name);
+    if (!profile) throw new LensError('input', `There is no connection named "${name}"; add it first.`);
+    return profile;
+  }
+
+  endpoint({ name, connection, readOnly }: Profile): Endpoint {
+    return {
+      name,
+      readOnly,
+      // Parsed on use, so that a mistake in the settings shows on its own node.
+      get conninfo() {
+        return parseConninfo(connection);
+      },
+      password: async (address) => this.secrets.get(secretKey(address)),
+    };
+  }
+
+  members(): Member[] {
+    return this.all().map((profile) => ({
+      name: profile.name,
+      endpoint: this.endpoint(profile),
+      publishers: profile.publishers ?? {},
+    }));
+  }
+
+  /** Adds a connection, or replaces the one named `replacing`; without a profile, removes it. */
+  async save(profile: Profile | undefined, replacing?: string, password?: string): Promise<void> {
+    const old = this.all().find(({ name }) => name === replacing);
+    const follow = (entry: Profile): Profile => {
+      if (!entry.publishers || !profile) return entry;
+      const publishers = Object.entries(entry.publishers).map(
+        ([subscription, name]) => [subscription, name === replacing ? profile.name : name] as const,
+      );
+      return { ...entry, publishers: Object.fromEntries(publishers) };
+    };
+    // Entries that we cannot read are kept as they are.
+    const entries = this.stored().flatMap((entry) =>
+      !v.is(Profile, entry) ? [entry] : entry.name !== replacing ? [follow(entry)] : profile ? [follow(profile)] : [],
+    );
+    if (profile && !old) entries.push(profile);
+    for (const address of profile && password ? addressesOf(profile) : [])
+      await this.secrets.store(secretKey(address), password ?? '');
+    await vscode.workspace
+      .getConfiguration('replicaLens')
+      .update('connections', entries, vscode.ConfigurationTarget.Global);
+    const used = new Set(
+      entries
+        .filter((entry) => v.is(Profile, entry))
+        .flatMap(addressesOf)
+        .map(secretKey),
+    );
+    for (const key of old ? addressesOf(old).map(secretKey) : []) if (!used.has(key)) await this.secrets.delete(key);
+  }
+
+  update(name: string, change: (profile: Profile) => Partial<Profile>): Promise<void> {
+    const profile = this.get(name);
+    return this.save({ ...profile, ...change(profile) }, name);
+  }
+}

@@ -1,0 +1,117 @@
+import * as vscode from 'vscode';
+import { hasCode, LensError, messageOf } from '../core/error';
+import type { Task } from '../core/task';
+import { oneLine } from '../core/units';
+import { Owner } from './owner';
+
+/** Notifications turn `[a](b)` into a link, and picks turn `$(a)` into an icon. A name must become neither. */
+export function inert(text: string): string {
+  return oneLine(text).replace(/(\]|\$)\(/g, '$1\u200b(');
+}
+
+/** Ends a command whose question the user dismissed. */
+export class Dismissed extends Error {}
+
+export async function answered<T>(question: Thenable<T | undefined>): Promise<T> {
+  const answer = await question;
+  if (answer === undefined) throw new Dismissed();
+  return answer;
+}
+
+export interface Choice<T> {
+  label: string;
+  description?: string;
+  detail?: string;
+  picked?: boolean;
+  value: T;
+}
+
+function items<T>(choices: readonly Choice<T>[]): Choice<T>[] {
+  return choices.map((choice) => ({
+    ...choice,
+    label: inert(choice.label),
+    description: choice.description && inert(choice.description),
+    detail: choice.detail && inert(choice.detail),
+  }));
+}
+
+export async function choose<T>(title: string, choices: readonly Choice<T>[], placeHolder?: string): Promise<T> {
+  return (
+    await answered(
+      vscode.window.showQuickPick(items(choices), {
+        title: oneLine(title),
+        placeHolder,
+        matchOnDescription: true,
+        ignoreFocusOut: true,
+      }),
+    )
+  ).value;
+}
+
+export async function chooseMany<T>(title: string, choices: readonly Choice<T>[]): Promise<T[]> {
+  const chosen = await answered(
+    vscode.window.showQuickPick(items(choices), { title: oneLine(title), canPickMany: true, ignoreFocusOut: true }),
+  );
+  if (!chosen.length) throw new Dismissed();
+  return chosen.map(({ value }) => value);
+}
+
+/** An input box's check, from a parser that throws. */
+export function validateBy(parse: (text: string) => unknown): (text: string) => string | undefined {
+  return (text) => {
+    try {
+      return void parse(text);
+    } catch (error) {
+      return inert(messageOf(error));
+    }
+  };
+}
+
+/** Progress, results and errors. The log gets no row values and no SQL. */
+export class Feedback extends Owner {
+  readonly log = this.own(vscode.window.createOutputChannel('Replica Lens', { log: true }));
+
+  progress<T>(title: string, work: (task: Task) => Promise<T>): Thenable<T> {
+    this.log.info(oneLine(title));
+    return vscode.window.withProgress(
+      { location: vscode.ProgressLocation.Notification, title: inert(title), cancellable: true },
+      (reporter, token) => {
+        const cancellation = new AbortController();
+        token.onCancellationRequested(() => cancellation.abort());
+        return work({
+          signal: cancellation.signal,
+          progress: (message) => reporter.report({ message: inert(message) }),
+        });
+      },
+    );
+  }
+
+  /** Does not wait for the message to be dismissed. Each action runs a command. */
+  tell(
+    message: string,
+    {
+      warn = false,
+      actions = {},
+    }: { warn?: boolean; actions?: Record<string, [command: string, argument?: unknown]> } = {},
+  ): void {
+    this.log.info(oneLine(message));
+    const show = warn ? vscode.window.showWarningMessage : vscode.window.showInformationMessage;
+    void show(inert(message), ...Object.keys(actions)).then((label) => {
+      const [command, argument] = actions[label ?? ''] ?? [];
+      if (command) void vscode.commands.executeCommand(`replicaLens.${command}`, argument);
+    });
+  }
+
+  fail(error: unknown): void {
+    if (error instanceof Dismissed || (hasCode(error, 'cancelled') && error.message === 'Cancelled.')) return;
+    // A server's message can quote a row's value, so only its code is kept.
+    this.log.error(
+      hasCode(error, 'server')
+        ? `The ${error.side ?? 'server'} reported ${error.sqlstate}.`
+        : error instanceof LensError
+          ? oneLine(error.message)
+          : (error as Error),
+    );
+    void vscode.window.showErrorMessage(inert(messageOf(error)));
+  }
+}

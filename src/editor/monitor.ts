@@ -1,0 +1,55 @@
+import * as vscode from 'vscode';
+import { Fleet } from '../engine/workflows/fleet';
+import type { Profiles } from './connections/profiles';
+import { Owner } from './owner';
+
+const FIRST_INTERVAL = 400;
+
+/** Polls the connections for as long as something that shows them is visible. */
+export class Monitor extends Owner {
+  private readonly changes = this.own(new vscode.EventEmitter<void>());
+  readonly onDidChange = this.changes.event;
+  readonly fleet = new Fleet(() => this.changes.fire());
+  private readonly watchers = new Set<object>();
+  private timer?: NodeJS.Timeout;
+
+  constructor(profiles: Profiles) {
+    super();
+    this.fleet.setMembers(profiles.members(), () => true);
+    this.own(
+      profiles.onDidChange((changed) => {
+        this.fleet.setMembers(profiles.members(), (name) => changed.has(name));
+        if (this.watchers.size) this.tick(FIRST_INTERVAL);
+      }),
+    );
+    this.own({ dispose: () => this.rest() });
+  }
+
+  setWatching(watcher: object, watching: boolean): void {
+    const wasIdle = !this.watchers.size;
+    if (watching) this.watchers.add(watcher);
+    else this.watchers.delete(watcher);
+    if (!this.watchers.size) this.rest();
+    // Health needs a second sample, so that one comes soon.
+    else if (wasIdle) this.tick(FIRST_INTERVAL);
+  }
+
+  /** Reads every server now. One that is slow to answer is not waited for beyond `patience`. */
+  async refresh(patience = 3000): Promise<void> {
+    const polled = this.fleet.poll(true).then(() => this.watchers.size || this.fleet.rest());
+    await Promise.race([polled, new Promise((resolve) => setTimeout(resolve, patience))]);
+  }
+
+  private tick(
+    next = 1000 * Math.max(0.5, vscode.workspace.getConfiguration('replicaLens').get('refreshSeconds', 2)),
+  ): void {
+    clearTimeout(this.timer);
+    void this.fleet.poll();
+    this.timer = setTimeout(() => this.tick(), next);
+  }
+
+  private rest(): void {
+    clearTimeout(this.timer);
+    this.fleet.rest();
+  }
+}

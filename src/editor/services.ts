@@ -1,0 +1,24 @@
+import type { Profiles } from './connections/profiles';
+import type { Debugger } from './debugger';
+import type { DifferencesView } from './differences';
+import type { Documents } from './documents';
+import type { Feedback } from './feedback';
+import type { Monitor } from './monitor';
+import type { Plans } from './plans';
+import type { Target, Targets } from './targets';
+import type { Timelines } from './timeline';
+
+export interface Services {
+  feedback: Feedback;
+  profiles: Profiles;
+  monitor: Monitor;
+  documents: Documents;
+  targets: Targets;
+  plans: Plans;
+  differences: DifferencesView;
+  debug: Debugger;
+  timelines: Timelines;
+}
+
+/** `target` is empty when the command comes from the palette. `selection` is the tree's, when several rows are selected. */
+export type Command = (services: Services, target: Target, selection: Target[]) => Promise<unknown>;

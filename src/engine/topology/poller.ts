@@ -1,0 +1,63 @@
+import { LensError, messageOf } from '../../core/error';
+import type { Endpoint } from '../connection/endpoint';
+import { Session } from '../connection/session';
+import { readSnapshot } from './read';
+import type { Snapshot } from './snapshot';
+
+const DEADLINE = 20_000;
+/** Trying a rejected password over and over can lock the account. */
+const PASSWORD_RETRY = 60_000;
+
+/** Reads one database again and again over one connection, and reconnects when that is lost. */
+export class Poller {
+  /** The last good reading. It is stale while there is an `error`. */
+  snapshot?: Snapshot;
+  error?: LensError;
+  private failedAt = 0;
+  private session?: Session;
+  private reading?: Promise<void>;
+  private stopping = new AbortController();
+
+  constructor(readonly endpoint: Endpoint) {}
+
+  /** Never rejects. While a read is under way, it joins that one. */
+  poll(force = false): Promise<void> {
+    if (!force && this.error?.code === 'password' && Date.now() - this.failedAt < PASSWORD_RETRY)
+      return Promise.resolve();
+    return (this.reading ??= this.read().finally(() => (this.reading = undefined)));
+  }
+
+  private async read(): Promise<void> {
+    const { signal } = this.stopping;
+    let silent = false;
+    const deadline = setTimeout(() => {
+      silent = true;
+      this.session?.destroy();
+    }, DEADLINE);
+    try {
+      this.session ??= await Session.open(this.endpoint, signal);
+      this.snapshot = await readSnapshot(this.session);
+      this.error = undefined;
+    } catch (error) {
+      this.session?.destroy();
+      this.session = undefined;
+      if (signal.aborted) return;
+      this.failedAt = Date.now();
+      this.error = silent
+        ? new LensError('timeout', `The server has not answered for ${DEADLINE / 1000} s; check it and the network.`)
+        : error instanceof LensError
+          ? error
+          : new LensError('connect', messageOf(error));
+    } finally {
+      clearTimeout(deadline);
+    }
+  }
+
+  /** Gives the connection up. A later `poll` opens another. */
+  rest(): void {
+    this.stopping.abort();
+    this.stopping = new AbortController();
+    void this.session?.close();
+    this.session = undefined;
+  }
+}

@@ -1,0 +1,15 @@
+import { findChromium, findCodeServer } from '../../scripts/tools/editor';
+import { findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
+
+/** Installs once, before the test files run side by side. A test that needs what could not be had says so itself. */
+export default function installTools() {
+  for (const version of ['17', '12', '14', '18']) findPostgresVersion(version);
+  findPostgres();
+  for (const find of [findCodeServer, findChromium]) {
+    try {
+      find();
+    } catch (error) {
+      console.error(error.message);
+    }
+  }
+}

@@ -1,0 +1,82 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { resolve } from 'node:path';
+import pg from 'pg';
+import { afterAll, afterEach, beforeAll, expect } from 'vitest';
+import { Replica } from './subscribe';
+import { startCluster, startPair } from './servers';
+
+export { Replica };
+
+/** Two servers for a test file, and a way to make subscriptions on them that are removed after each test. */
+export function useServers(versions?, settings = {}) {
+  const made: Replica[] = [];
+  const servers = {
+    publisher: undefined,
+    subscriber: undefined,
+    async replica(options) {
+      const replica = await Replica.create(servers.publisher, servers.subscriber, options);
+      made.push(replica);
+      return replica;
+    },
+  };
+  beforeAll(async () => {
+    [servers.publisher, servers.subscriber] = await (versions
+      ? Promise.all(versions.map((version) => startCluster(version, settings)))
+      : startPair(settings));
+  });
+  afterEach(async () => {
+    for (const replica of made.splice(0)) await replica.remove();
+  });
+  afterAll(() => Promise.all([servers.publisher?.remove(), servers.subscriber?.remove()]));
+  return servers;
+}
+
+/** Runs `sql` over and over, with $n counting up, until it is stopped. It reconnects if the server goes away. */
+export function startWriter(database, sql, pause = 3) {
+  let running = true;
+  let commits = 0;
+  const done = (async () => {
+    for (let n = 1; running;) {
+      const client = new pg.Client(database.uri).on('error', () => undefined);
+      try {
+        await client.connect();
+        for (; running; commits++) await client.query(`${sql.replaceAll('$n', n++)}; SELECT pg_sleep(${pause / 1000})`);
+      } catch (error) {
+        if (error.severity === 'ERROR') throw error;
+        await new Promise((wake) => setTimeout(wake, 50));
+      } finally {
+        await client.end();
+      }
+    }
+  })();
+  return async () => {
+    running = false;
+    await done;
+    expect(commits).toBeGreaterThan(0);
+  };
+}
+
+/** A session that stays open, for holding locks. */
+export async function openSession(database, sql) {
+  const client = new pg.Client(database.uri).on('error', () => undefined);
+  await client.connect();
+  await client.query(sql);
+  return client;
+}
+
+/** Starts the command line, and sends it `signal` once it has reported something that matches. */
+export async function interruptCli(replica, args, when, signal = 'SIGKILL') {
+  const child = spawn(process.execPath, [resolve('dist/cli.js'), ...args, ...replica.flags]);
+  let stderr = '';
+  let sent = false;
+  child.stdout.resume();
+  child.stderr.on('data', (chunk) => {
+    stderr += chunk;
+    if (when instanceof RegExp && !sent && when.test(stderr)) sent = child.kill(signal);
+  });
+  const closed = once(child, 'close');
+  if (!(when instanceof RegExp)) await when().then(() => (sent = child.kill(signal)));
+  const [code] = await closed;
+  return { code, stderr, sent };
+}

@@ -1,0 +1,140 @@
+import { resolve } from 'node:path';
+import { Database, run, until } from './servers';
+
+export const cli = (...args) => run(process.execPath, [resolve('dist/cli.js'), ...args]);
+
+let subscriptions = 0;
+
+/** A publication `p` and a subscription to it, each in a new database. */
+export class Replica {
+  constructor(
+    readonly pub: Database,
+    readonly sub: Database,
+    readonly name = `s${++subscriptions}`,
+  ) {}
+
+  static async create(
+    publisher,
+    subscriber,
+    {
+      schema,
+      subscriberSchema = schema,
+      rows = '',
+      publication = 'FOR ALL TABLES',
+      options = '',
+      databaseOptions = ['', ''],
+    },
+  ) {
+    const [pub, sub] = await Promise.all([
+      Database.create(publisher, `${schema}; ${rows}; CREATE PUBLICATION p ${publication}`, databaseOptions[0]),
+      Database.create(subscriber, subscriberSchema, databaseOptions[1]),
+    ]);
+    const replica = new Replica(pub, sub);
+    await replica.subscribe(options);
+    return replica;
+  }
+
+  async subscribe(options = '', publication = 'p', user = 'postgres') {
+    await this.sub.sql(
+      `CREATE SUBSCRIPTION ${this.name} CONNECTION '${this.pub.uri}' PUBLICATION ${publication} ${options && `WITH (${options})`}`,
+      user,
+    );
+    await this.ready();
+  }
+
+  get link() {
+    return { publisher: this.pub.endpoint(), subscriber: this.sub.endpoint(), subscription: this.name };
+  }
+
+  get flags() {
+    return ['--publisher', this.pub.uri, '--subscriber', this.sub.uri, '--subscription', this.name];
+  }
+
+  cli(command, ...args) {
+    return cli(command, ...this.flags, ...args);
+  }
+
+  async json(command, ...args) {
+    const { code, stdout } = await this.cli(command, '--json', ...args);
+    return { code, ...JSON.parse(stdout) };
+  }
+
+  ready() {
+    return until(
+      'all tables are ready',
+      async () => (await this.sub.sql("SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'")) === '0',
+    );
+  }
+
+  /** One or more columns of the subscription's catalog row. */
+  property(columns) {
+    return this.sub.sql(`SELECT ${columns} FROM pg_subscription WHERE subname = '${this.name}'`);
+  }
+
+  async disable() {
+    await this.sub.sql(`ALTER SUBSCRIPTION ${this.name} DISABLE`);
+    await until(
+      'the slot is idle',
+      async () =>
+        (await this.pub.sql(
+          `SELECT count(*) FROM pg_replication_slots WHERE slot_name = '${this.name}' AND active`,
+        )) === '0',
+    );
+  }
+
+  enable() {
+    return this.sub.sql(`ALTER SUBSCRIPTION ${this.name} ENABLE`);
+  }
+
+  /** An LSN past everything committed so far. */
+  async mark() {
+    return (await this.pub.sql('SELECT pg_current_wal_insert_lsn(); SELECT txid_current()')).split('\n')[0];
+  }
+
+  async hasPassed(lsn) {
+    return (
+      (await this.sub.sql(
+        `SELECT bool_or(latest_end_lsn >= '${lsn}') FROM pg_stat_subscription WHERE subname = '${this.name}' AND relid IS NULL`,
+      )) === 't'
+    );
+  }
+
+  async caughtUp() {
+    const lsn = await this.mark();
+    await until(`${this.name} has caught up`, () => this.hasPassed(lsn));
+  }
+
+  /** Waits for the subscriber, and gives the tables whose checksums differ. */
+  async differing(...tables) {
+    await this.caughtUp();
+    const pairs = await Promise.all(
+      tables.map((table) => Promise.all([this.pub.checksum(table), this.sub.checksum(table)])),
+    );
+    return tables.filter((_table, i) => pairs[i][0] !== pairs[i][1]);
+  }
+
+  /** Runs `action`, and waits until the subscriber's log has a new error. */
+  async failing(action) {
+    const before = this.sub.cluster.log.length;
+    await action();
+    await until('apply fails', () => /ERROR: /.test(this.sub.cluster.log.slice(before)));
+  }
+
+  async remove() {
+    for (const name of (
+      await this.sub.sql(
+        'SELECT quote_ident(subname) FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()',
+      )
+    )
+      .split('\n')
+      .filter(Boolean)) {
+      await this.sub.sql(`ALTER SUBSCRIPTION ${name} DISABLE`);
+      await until('the subscription is dropped', () =>
+        this.sub.sql(`DROP SUBSCRIPTION ${name}`).then(
+          () => true,
+          () => this.sub.sql(`ALTER SUBSCRIPTION ${name} SET (slot_name = NONE)`).then(() => false),
+        ),
+      );
+    }
+  }
+}

@@ -1,0 +1,136 @@
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { chromium } from 'playwright-core';
+import { findChromium } from '../../scripts/tools/editor';
+import { until } from './servers';
+
+export async function openBrowser(viewport = { width: 1400, height: 900 }) {
+  const quiet = [
+    '--disable-gpu',
+    '--disable-quic',
+    '--no-first-run',
+    '--disable-background-networking',
+    '--disable-component-update',
+    '--disable-sync',
+  ];
+  const browser = await chromium.launch({
+    executablePath: findChromium(),
+    args: [...quiet, '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
+  });
+  const page = await (
+    await browser.newContext({ viewport, permissions: ['clipboard-read', 'clipboard-write'] })
+  ).newPage();
+  page.setDefaultTimeout(45_000);
+  return { browser, page };
+}
+
+const exactly = (text) => new RegExp(`^${text.replace(/[.*+?^${}()|[\]\\]/g, '\\$&')}$`);
+
+/** VS Code in a browser, worked as a person would. */
+export class Workbench {
+  constructor(readonly page) {}
+
+  async open(url) {
+    await this.page.goto(url, { waitUntil: 'commit' });
+    await this.page.locator('.activitybar a.action-label[aria-label^="Replica Lens"]').click({ timeout: 150_000 });
+    const sash = await this.page.locator('.part.sidebar').boundingBox();
+    await this.page.mouse.move(sash.x + sash.width, 400);
+    await this.page.mouse.down();
+    await this.page.mouse.move(520, 400);
+    await this.page.mouse.up();
+  }
+
+  async palette(title) {
+    await this.page.keyboard.press('F1');
+    await this.input.fill(`>${title}`);
+    await this.page
+      .locator('.quick-input-widget .monaco-list-row .label-name', { hasText: exactly(title) })
+      .first()
+      .click();
+  }
+
+  command(title) {
+    return this.palette(`Replica Lens: ${title}`);
+  }
+
+  get input() {
+    return this.page.locator('.quick-input-widget .quick-input-box input');
+  }
+
+  /** Answers the input box whose prompt has this text. */
+  async type(prompt, text) {
+    await this.prompt(prompt);
+    await this.input.fill(text);
+    await this.page.keyboard.press('Enter');
+  }
+
+  prompt(text) {
+    return this.page.locator('.quick-input-widget .quick-input-message', { hasText: text }).waitFor();
+  }
+
+  async pick(title, label) {
+    await this.page.locator('.quick-input-title', { hasText: title }).waitFor();
+    await this.page.locator('.quick-input-widget .monaco-list-row', { hasText: label }).first().click();
+  }
+
+  /** Gives the dialog's text. */
+  async confirm(name) {
+    const dialog = this.page.locator('.monaco-dialog-box');
+    const button = dialog.getByRole('button', { name, exact: true });
+    await button.waitFor();
+    const text = await dialog.innerText();
+    await button.click();
+    return text;
+  }
+
+  toast(text) {
+    return this.page.locator('.notification-list-item', { hasText: text }).first();
+  }
+
+  row(label, description = '') {
+    const name = this.page.locator('.label-name', { hasText: exactly(label) });
+    return this.page.locator('.part.sidebar .monaco-list-row', { has: name, hasText: description }).first();
+  }
+
+  async inline(row, action) {
+    await until(`${action} is clicked`, async () => {
+      await row.hover();
+      return row
+        .locator(`a.action-label[aria-label="${action}"]`)
+        .click({ timeout: 2000 })
+        .then(
+          () => true,
+          () => false,
+        );
+    });
+  }
+
+  async menu(row, name) {
+    await row.click({ button: 'right' });
+    await this.page.getByRole('menuitem', { name, exact: true }).click({ delay: 150 });
+  }
+
+  /** Waits until the visible editors show this text, and gives all that they show. */
+  editorText(expected, selector = '.part.editor .view-lines') {
+    return until(`the editor shows ${expected}`, async () => {
+      const text = (await this.page.locator(selector).allInnerTexts()).join('\n').replaceAll('\u00a0', ' ');
+      return text.includes(expected) && text;
+    });
+  }
+
+  get webview() {
+    return this.page.frameLocator('iframe.webview.ready').frameLocator('#active-frame');
+  }
+
+  async tidy() {
+    await this.palette('Notifications: Clear All Notifications');
+    await this.palette('View: Close All Editors');
+  }
+
+  /** Only when REPLICA_LENS_SCREENSHOTS names a folder. */
+  async screenshot(name, folder = process.env.REPLICA_LENS_SCREENSHOTS) {
+    if (!folder) return;
+    mkdirSync(folder, { recursive: true });
+    await this.page.screenshot({ path: join(folder, `${name}.png`) });
+  }
+}

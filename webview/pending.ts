@@ -1,0 +1,46 @@
+import { groupBy } from '../src/core/collections';
+import { formatLsn, parseLsn } from '../src/core/lsn';
+import type { Mark, Transactions } from '../src/protocol/timeline';
+
+/** The pending transactions as the page sees them: filtered, with where the subscriber stands. */
+export class Pending {
+  private readonly base: bigint;
+  readonly marks: Map<number, Mark[]>;
+  /** The indexes that pass the filter. */
+  shown: number[] = [];
+  /** Bytes from the base to the subscriber. */
+  applied = 0;
+  breakpoints = new Set<number>();
+
+  constructor(readonly data: Transactions) {
+    this.base = parseLsn(data.base);
+    this.marks = groupBy(data.marks, ({ index }) => index);
+  }
+
+  offsetOf(lsn: string): number {
+    return Number(parseLsn(lsn) - this.base);
+  }
+
+  endLsn(index: number): string {
+    return formatLsn(this.base + BigInt(this.data.ends[index] ?? 0));
+  }
+
+  isApplied(index: number): boolean {
+    return (this.data.ends[index] ?? 0) <= this.applied;
+  }
+
+  /** By table or operation, by an xid, or by the start of an end LSN. */
+  filter(input: string): void {
+    const text = input.trim().toLowerCase();
+    const { summaries, kinds, xids } = this.data;
+    const matching = summaries.map((summary) => summary.text.toLowerCase().includes(text));
+    const xid = /^\d+$/.test(text) ? Number(text) : undefined;
+    const passes = (index: number): boolean =>
+      xid !== undefined
+        ? xids[index] === xid
+        : text.includes('/')
+          ? this.endLsn(index).toLowerCase().startsWith(text)
+          : (matching[kinds[index] ?? 0] ?? false);
+    this.shown = [...xids.keys()].filter(passes);
+  }
+}
