@@ -44,7 +44,7 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
     );
   }
 
-  attachedTo({ connection, subscription }: Target): Attachment | undefined {
+  attachedTo({ connection, subscription }: Pick<Target, 'connection' | 'subscription'>): Attachment | undefined {
     return [...this.attachments.values()].find(
       ({ link }) => link.connection === connection && link.subscription === subscription,
     );

@@ -126,6 +126,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
       ['Dark Modern', 'vscode-dark'],
     ]) {
       await ui.palette('Preferences: Color Theme');
+      await page.getByPlaceholder(/Select Color Theme/).fill(theme);
       await page.locator('.quick-input-widget .monaco-list-row', { hasText: theme }).first().click();
       await webview.locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
       await ui.screenshot(`timeline ${theme}`);

@@ -117,7 +117,7 @@ function subscriptionNode(watched: Watched, stale: boolean): Node {
     }));
     if (subscription.relations.length <= MANY_TABLES)
       return [...problems, ...relationNodes(watched, subscription.relations, stale)];
-    const states = groupBy(subscription.relations, ({ oid, state }) =>
+    const states = groupBy(subscription.relations, ({ oid, state }): string =>
       health.stuckCopies.has(oid) ? 'copy failing' : RELATION_STATES[state],
     );
     const groups = ['copy failing', ...Object.values(RELATION_STATES)].flatMap((state): Node[] => {

@@ -1,0 +1,190 @@
+import { describe, expect, test } from 'vitest';
+import { dumpDifferences } from '../support/dump';
+import { useServers } from '../support/replica';
+import { clientTool } from '../support/servers';
+
+const servers = useServers();
+const schema =
+  'CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b text NOT NULL); CREATE INDEX t_a ON t (a); CREATE VIEW v AS SELECT id, a FROM t';
+const rows = "INSERT INTO t VALUES (1, 1, 'one'), (2, 2, 'two')";
+
+async function expectEqual(replica, tables = ['t']) {
+  expect(await replica.property('subenabled')).toBe('t');
+  expect(await replica.differing(...tables)).toEqual([]);
+  const tool = clientTool(
+    servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
+    'pg_dump',
+  );
+  const args = ['-s', '-O', '-x', '-N', 'replica_lens', '-T', 'v'];
+  const [own, wanted] = await Promise.all([replica.sub.dump(args, tool), replica.pub.dump(args, tool)]);
+  expect(dumpDifferences(own, wanted).filter((entry) => !entry.includes('replica_lens'))).toEqual([]);
+}
+
+const CASES = [
+  {
+    name: 'a dropped column',
+    backlog: "INSERT INTO t VALUES (3, 3, 'three'); ALTER TABLE t DROP b; INSERT INTO t VALUES (4, 4)",
+  },
+  {
+    name: 'a column dropped too early on the subscriber',
+    early: 'ALTER TABLE t DROP b',
+    backlog: "INSERT INTO t VALUES (3, 3, 'three'); ALTER TABLE t DROP b; INSERT INTO t VALUES (4, 4)",
+    flags: [],
+  },
+  {
+    name: 'added columns with defaults that changed since',
+    backlog:
+      "INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t ADD c int NOT NULL DEFAULT 7, ADD d timestamptz DEFAULT now(), ADD e text[]; ALTER TABLE t ALTER c SET DEFAULT 8; INSERT INTO t VALUES (4, 4, 'y')",
+  },
+  {
+    name: 'an added column with a volatile default',
+    backlog: "ALTER TABLE t ADD c float8 NOT NULL DEFAULT random(), ADD n serial; INSERT INTO t VALUES (4, 4, 'y')",
+  },
+  {
+    name: 'a type change under a view',
+    backlog:
+      "INSERT INTO t VALUES (3, 3, 'x'); DROP VIEW v; ALTER TABLE t ALTER a TYPE bigint; CREATE VIEW v AS SELECT id, a FROM t; INSERT INTO t VALUES (4, 5000000000, 'y')",
+  },
+  {
+    name: 'a confirmed rename',
+    backlog: "INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t RENAME a TO amount; INSERT INTO t VALUES (4, 4, 'y')",
+    flags: ['--rename', 't.a=amount'],
+  },
+  {
+    name: 'a rename that nobody confirmed',
+    backlog: "INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t RENAME b TO label; INSERT INTO t VALUES (4, 4, 'y')",
+  },
+  {
+    name: 'a new table and a new type',
+    backlog:
+      "CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE u (id int PRIMARY KEY REFERENCES t, m mood, gone int); INSERT INTO u VALUES (1, 'ok', 1); ALTER TABLE u DROP gone; INSERT INTO u VALUES (2, 'ok'); UPDATE t SET a = 9",
+    tables: ['t', 'u'],
+  },
+  {
+    name: 'a table that came and went',
+    backlog: 'CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); DROP TABLE u; UPDATE t SET a = 9',
+    flags: [],
+  },
+  {
+    name: 'a column added, written and dropped again',
+    backlog:
+      "ALTER TABLE t ADD c int; INSERT INTO t VALUES (3, 3, 'x', 3); ALTER TABLE t DROP c; INSERT INTO t VALUES (4, 4, 'y')",
+    flags: [],
+  },
+  {
+    name: 'rows and DDL in one transaction',
+    backlog:
+      "BEGIN; INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t DROP b, ADD c int NOT NULL DEFAULT 5; INSERT INTO t VALUES (4, 4, 6); COMMIT; INSERT INTO t VALUES (5, 5)",
+  },
+  {
+    name: 'a new primary key',
+    backlog:
+      "UPDATE t SET b = 'x'; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a); UPDATE t SET id = id + 10",
+  },
+  {
+    name: 'several changes in one backlog',
+    backlog: `INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4, 4, 'y', NULL); ALTER TABLE t ALTER c TYPE bigint;
+      UPDATE t SET c = 5000000000 WHERE id = 3; ALTER TABLE t DROP b; DELETE FROM t WHERE id = 2; CREATE INDEX ON t (c); ALTER TABLE t ADD z date DEFAULT '2020-01-02'`,
+  },
+];
+
+describe.each(['paused', 'running or failing'])('catching up a %s subscription ends equal, with', (state) => {
+  test.each(CASES)('$name', async ({ early = '', backlog, flags = ['--drop'], tables }) => {
+    const replica = await servers.replica({ schema, rows });
+    if (state === 'paused') await replica.disable();
+    await replica.sub.sql(early);
+    const before = servers.subscriber.log.length;
+    await replica.pub.sql(backlog);
+    const lsn = await replica.mark();
+    if (state !== 'paused')
+      await expect
+        .poll(async () => /ERROR/.test(servers.subscriber.log.slice(before)) || replica.hasPassed(lsn), {
+          timeout: 30_000,
+        })
+        .toBe(true);
+    const { code, stdout, stderr } = await replica.cli('catch-up', '--yes', ...flags);
+    expect(code, stdout + stderr).toBe(0);
+    await expectEqual(replica, tables);
+    if (state === 'paused') expect(servers.subscriber.log.slice(before)).not.toContain('ERROR');
+  });
+});
+
+test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.disable();
+  await replica.pub.sql(CASES[0].backlog);
+  const { transactions } = await replica.json('pending');
+  const { stdout } = await replica.cli('catch-up', '--drop');
+  expect(stdout).toMatch(
+    new RegExp(`Run to ${transactions[0].endLsn}[^]*data-loss[^]*DROP COLUMN b[^]*Run to ${transactions[1].endLsn}`),
+  );
+  expect((await replica.cli('catch-up', '--yes')).code).toBe(0);
+  expect(await replica.sub.sql('SELECT b FROM t WHERE id > 2 ORDER BY id; SELECT count(*) FROM t')).toBe('three\n\n4');
+});
+
+test('an old-shape transaction that changes no row does not come back after the drop', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.disable();
+  await replica.sub.sql('DELETE FROM t WHERE id = 2');
+  await replica.pub.sql('DELETE FROM t WHERE id = 2; ALTER TABLE t DROP b; INSERT INTO t VALUES (4, 4)');
+  expect((await replica.cli('catch-up', '--yes', '--drop')).code).toBe(0);
+  await expectEqual(replica);
+});
+
+test.each(['int', 'bigint'])('a rewrite to %s with USING is said to need a resync', async (type) => {
+  const replica = await servers.replica({ schema: schema.split(';')[0], rows });
+  await replica.disable();
+  await replica.pub.sql(`ALTER TABLE t ALTER a TYPE ${type} USING a * 100; INSERT INTO t VALUES (3, 300, 'x')`);
+  expect(await replica.json('catch-up', '--yes')).toMatchObject({
+    code: 1,
+    needResync: [{ table: 'public.t', reason: '2 changed' }],
+  });
+});
+
+describe('DDL markers', () => {
+  test('are refused before 14', async ({ skip }) => {
+    skip(servers.publisher.version >= 14);
+    const replica = await servers.replica({ schema });
+    expect(await replica.cli('markers', '--install', '--yes')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('14 or later'),
+    });
+  });
+
+  test('replay only the DDL, at its place and under its search_path', async ({ skip }) => {
+    skip(servers.publisher.version < 14);
+    const replica = await servers.replica({
+      schema: 'CREATE SCHEMA app; CREATE TABLE app.t (id int PRIMARY KEY, a int NOT NULL, b text NOT NULL)',
+      rows: "INSERT INTO app.t VALUES (1, 1, 'one')",
+    });
+    const untouched = await replica.pub.dump();
+    expect((await replica.cli('markers', '--install')).stdout).toContain('CREATE EVENT TRIGGER');
+    expect(await replica.pub.dump()).toBe(untouched);
+    await replica.cli('markers', '--install', '--yes');
+    await replica.disable();
+    // psql sends statements joined by \; as one string.
+    await replica.pub.sql(`SET search_path = app; INSERT INTO t VALUES (2, 2, 'zwei');
+      ALTER TABLE t ALTER a TYPE bigint USING a * 100;
+      INSERT INTO t VALUES (3, 3, 'é; ALTER TABLE x') \\; ALTER TABLE t ADD c int DEFAULT 7 \\; UPDATE t SET a = a + 1 \\; ALTER TABLE t DROP b \\; INSERT INTO t VALUES (4, 4);
+      CREATE TABLE copied AS SELECT id FROM t; CREATE INDEX CONCURRENTLY t_c ON t (c); CREATE TEMP TABLE scratch (id int);
+      DO $$BEGIN INSERT INTO t VALUES (5, 5); CREATE INDEX t_a ON t (a); END$$;
+      BEGIN; ALTER TABLE t ADD never int; ROLLBACK;`);
+    const { markers } = await replica.json('markers');
+    expect(markers.map(({ sql, notReplayable }) => sql ?? notReplayable)).toEqual([
+      'ALTER TABLE t ALTER a TYPE bigint USING a * 100',
+      'ALTER TABLE t ADD c int DEFAULT 7',
+      'ALTER TABLE t DROP b',
+      'CREATE TABLE app.copied (id integer)',
+      'CREATE INDEX CONCURRENTLY t_c ON t (c)',
+      expect.stringContaining('inside a function or DO block'),
+    ]);
+    const replayed = await replica.cli('markers', '--replay', '--yes');
+    expect(replayed.code, replayed.stderr).toBe(0);
+    expect(await replica.sub.sql('SELECT count(*) FROM app.copied; SELECT a FROM app.t WHERE id = 1')).toBe('0\n101');
+    expect((await replica.json('markers')).markers).toHaveLength(1);
+    expect((await replica.cli('catch-up', '--yes')).code).toBe(0);
+    await replica.cli('markers', '--remove', '--yes');
+    expect(await replica.pub.sql("SELECT count(*), to_regnamespace('replica_lens') FROM pg_event_trigger")).toBe('0|');
+    await expectEqual(replica, ['app.t', 'app.copied']);
+  });
+});

@@ -1,0 +1,96 @@
+import { expect, test } from 'vitest';
+import { useServers } from '../support/replica';
+
+const servers = useServers();
+const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';
+
+async function stuck(onSubscriber, backlog, options = {}) {
+  const replica = await servers.replica({ schema, rows: "INSERT INTO t VALUES (1, 'a'), (2, 'b')", ...options });
+  await replica.sub.sql(onSubscriber);
+  await replica.failing(() => replica.pub.sql(backlog));
+  return replica;
+}
+
+test.each([
+  [
+    'a missing column',
+    'ALTER TABLE t DROP v',
+    "INSERT INTO t VALUES (3, 'c')",
+    /lacks, or generates, the column v/,
+    '3',
+  ],
+  ['a missing table', 'DROP TABLE t', "INSERT INTO t VALUES (3, 'c')", /lacks the table/, '3'],
+  [
+    'a value that is too long',
+    'ALTER TABLE t ALTER v TYPE varchar(3)',
+    "INSERT INTO t VALUES (3, 'c'), (4, 'long'), (5, 'longer')",
+    /too long/,
+    '4',
+  ],
+  ['NOT NULL', 'ALTER TABLE t ALTER v SET NOT NULL', "INSERT INTO t VALUES (3, 'c'), (4, NULL)", /v is NOT NULL/, '4'],
+  [
+    'a check',
+    'ALTER TABLE t ADD CONSTRAINT short CHECK (length(v) < 2)',
+    "UPDATE t SET v = v || 'x' WHERE id = 2",
+    /check constraint short/,
+    '2',
+  ],
+  [
+    'an expression index',
+    'CREATE UNIQUE INDEX by_v ON t (lower(v))',
+    "BEGIN; DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3, 'A'), (4, 'B'); COMMIT",
+    /unique index public.by_v/,
+    '4',
+  ],
+  [
+    'no key',
+    'ALTER TABLE t DROP CONSTRAINT t_pkey',
+    "UPDATE t SET v = 'x' WHERE id = 2",
+    /no key to find rows by/,
+    '2',
+  ],
+])('names the change and the cause for %s', async (_name, onSubscriber, backlog, message, id) => {
+  const replica = await stuck(onSubscriber, backlog);
+  expect(await replica.json('why')).toMatchObject({
+    code: 1,
+    cause: { table: 'public.t', message: expect.stringMatching(message), change: { new: { id } } },
+  });
+});
+
+test('shows the local row beside the incoming one, and removes it without a cascade', async () => {
+  const replica = await stuck(
+    "INSERT INTO t VALUES (3, 'local'); CREATE TABLE child (id int REFERENCES t ON DELETE CASCADE); INSERT INTO child VALUES (3)",
+    "INSERT INTO t VALUES (3, 'incoming')",
+  );
+  expect((await replica.cli('why')).stdout).toMatch(/v\s+'local'\s+'incoming'/);
+  expect((await replica.cli('why', '--remove-local-row')).stdout).toContain('DELETE FROM public.t');
+  expect(await replica.sub.sql('SELECT v FROM t WHERE id = 3')).toBe('local');
+  await replica.cli('why', '--remove-local-row', '--yes');
+  expect([await replica.differing('t'), await replica.sub.sql('SELECT count(*) FROM child')]).toEqual([[], '1']);
+});
+
+test("a trial finds what reading cannot, as the table's owner, and leaves nothing", async () => {
+  const replica = await stuck(
+    `CREATE ROLE keeper; ALTER TABLE t OWNER TO keeper;
+     CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN IF NEW.id = 4 THEN RAISE 'vetoed as %', current_user; END IF; RETURN NEW; END$$;
+     CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION veto(); ALTER TABLE t ENABLE REPLICA TRIGGER veto`,
+    "INSERT INTO t VALUES (3, 'c'), (4, 'd')",
+  );
+  expect(await replica.json('why')).toMatchObject({ waysOut: ['trial', 'skip'] });
+  expect((await replica.json('why', '--trial', '--yes')).cause.message).toContain('vetoed as keeper');
+  expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe('2');
+});
+
+test('skip lists all that it discards, and discards only that, past a transaction that changes nothing', async () => {
+  const replica = await stuck(
+    "DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, 'local')",
+    "DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3, 'innocent'), (4, 'clash'); INSERT INTO t VALUES (5, 'next')",
+  );
+  const { stdout } = await replica.cli('skip');
+  expect(stdout).toMatch(/discards 2 changes[^]*'innocent'[^]*'clash'/);
+  expect(stdout).not.toContain('next');
+  expect((await replica.cli('skip', '--yes')).code).toBe(0);
+  await replica.caughtUp();
+  expect(await replica.sub.sql("SELECT string_agg(v, ' ' ORDER BY id) FROM t")).toBe('b local next');
+  expect(await replica.cli('skip', '--yes')).toMatchObject({ code: 2, stderr: expect.stringContaining('not stuck') });
+});

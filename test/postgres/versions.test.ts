@@ -1,0 +1,88 @@
+import { readFileSync } from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { diffSchemas } from '../../src/engine/schema/diff';
+import { ddlFor, pairOf } from '../support/converge';
+import { useServers } from '../support/replica';
+import { Database } from '../support/servers';
+
+const SINK = readFileSync('test/support/kitchenSink.sql', 'utf8');
+const ALL = { all: true };
+const ids = async (a, b) => (await diffSchemas(pairOf(a, b), ALL)).differences.map(({ id }) => id);
+
+describe.each([
+  [12, 18],
+  [14, 17],
+])('between %i and %i', (older, newer) => {
+  const servers = useServers([older, newer]);
+
+  test('the same DDL shows no difference, and a real change to a view does', async () => {
+    const [a, b] = await Promise.all([
+      Database.create(servers.publisher, SINK),
+      Database.create(servers.subscriber, SINK),
+    ]);
+    expect([await ids(a, b), await ids(b, a)]).toEqual([[], []]);
+    const view = /CREATE VIEW app.names[^;]*;/.exec(SINK)[0].replace('CREATE', 'CREATE OR REPLACE');
+    for (const [from, to] of [
+      ['FROM 1 FOR 2', 'FROM 2 FOR 1'],
+      ['LIMIT 5', 'LIMIT 6'],
+      ['year FROM', 'day FROM'],
+      ['who = person.id', 'who = event.id'],
+    ]) {
+      await b.sql(view.replace(from, to));
+      expect(await ids(a, b)).toEqual(['relation app.names']);
+    }
+  });
+
+  test('DDL from either version runs on the other', async () => {
+    for (const [from, to] of [
+      [servers.publisher, servers.subscriber],
+      [servers.subscriber, servers.publisher],
+    ]) {
+      const [source, empty] = await Promise.all([Database.create(from, SINK), Database.create(to)]);
+      await empty.sql(await ddlFor(source, empty, ALL));
+      expect(await ids(source, empty)).toEqual([]);
+    }
+  });
+
+  test('a feature that the subscriber lacks is named, and the rest of the script runs', async () => {
+    const virtual = newer >= 18 ? ', v int GENERATED ALWAYS AS (a + 1) VIRTUAL, n int CONSTRAINT named NOT NULL' : '';
+    const [source, target] = await Promise.all([
+      Database.create(
+        servers.subscriber,
+        `CREATE TABLE t (a int UNIQUE NULLS NOT DISTINCT ${virtual}); CREATE VIEW v AS SELECT any_value(a) FROM t; CREATE VIEW w AS TABLE v`,
+      ),
+      Database.create(servers.publisher),
+    ]);
+    const script = await ddlFor(source, target, ALL);
+    const features = [
+      'NULLS NOT DISTINCT, which came with 15',
+      'the built-in any_value()',
+      ...(virtual ? ['virtual generated columns, which came with 18'] : []),
+    ];
+    for (const feature of features) expect(script).toContain(`PostgreSQL ${older} lacks ${feature}`);
+    await target.sql(script);
+    expect(await target.sql("SELECT to_regclass('t'), to_regclass('w')")).toBe('t|');
+  });
+
+  test('step, verify and resync work across them', async () => {
+    const replica = await servers.replica({
+      schema: 'CREATE TABLE t (id int PRIMARY KEY, f float8, at timestamptz, u uuid, n numeric)',
+    });
+    await replica.disable();
+    await replica.pub.sql(
+      Array.from(
+        { length: 200 },
+        (_, i) => `INSERT INTO t VALUES (${i}, random(), now(), md5('${i}')::uuid, 1.50);`,
+      ).join(''),
+    );
+    expect([
+      (await replica.cli('step', '--count', '150', '--yes')).code,
+      await replica.sub.sql('SELECT count(*) FROM t'),
+    ]).toEqual([0, '150']);
+    await replica.cli('resume', '--yes');
+    expect((await replica.cli('verify')).code).toBe(0);
+    await replica.sub.sql('UPDATE t SET n = 1.5 WHERE id = 7');
+    expect((await replica.json('verify')).tables[0].differences).toMatchObject([{ key: { id: '7' } }]);
+    expect([(await replica.cli('resync', 't', '--yes')).code, await replica.differing('t')]).toEqual([0, []]);
+  });
+});
