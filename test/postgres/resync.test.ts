@@ -53,12 +53,12 @@ test('a stuck subscription, under writes, leaving views, grants and a second sub
   await resyncs(replica, 'T');
   await stop();
   await expectClean(replica);
-  const stable = (text) => text.replace(/^\\(un)?restrict.*/gm, '');
-  expect([
-    stable(await replica.sub.dump(['-s'])),
-    await second.differing('t', 'o'),
-    await replica.property(options),
-  ]).toEqual([stable(dump), [], 't']);
+
+  expect([await replica.sub.dump(['-s']), await second.differing('t', 'o'), await replica.property(options)]).toEqual([
+    dump,
+    [],
+    't',
+  ]);
   await second.remove();
 });
 

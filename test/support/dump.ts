@@ -11,10 +11,7 @@ export function normaliseDump(dump) {
     .slice(2)
     .map((entry) =>
       entry
-        .replace(
-          /^(\\(un)?restrict|SET default_table(space|_access_method) =|-- Dumped|-- \*not\* creating schema).*$/gm,
-          '',
-        )
+        .replace(/^(SET default_table(space|_access_method) =|-- Dumped|-- \*not\* creating schema).*$/gm, '')
         .replace(/^(CREATE (?:UNLOGGED |FOREIGN )?TABLE [^;]*? \(\n)([^]*?)(\n\))/m, sortColumns)
         .split(/;\n/)
         .map((statement) => statement.trim())

@@ -50,7 +50,7 @@ CREATE TABLE app.remark (id int, day date, FOREIGN KEY (id, day) REFERENCES app.
 CREATE FUNCTION app.add(a int, b int DEFAULT 1) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = app AS 'SELECT a + b /* "kept" */';
 CREATE PROCEDURE app.noop(x int) LANGUAGE plpgsql AS 'BEGIN END';
 CREATE AGGREGATE app.total(int) (sfunc = app.add, stype = int, initcond = '0', parallel = safe);
-CREATE OPERATOR app.+++ (function = app.add, leftarg = int, rightarg = int, commutator = OPERATOR(app.+++));
+CREATE OPERATOR app.### (function = app.add, leftarg = int, rightarg = int, commutator = OPERATOR(app.###));
 CREATE FUNCTION app.rank(app.mood) RETURNS int LANGUAGE sql AS 'SELECT 1';
 CREATE CAST (app.mood AS int) WITH FUNCTION app.rank(app.mood) AS ASSIGNMENT;
 CREATE VIEW app.names WITH (security_barrier) AS

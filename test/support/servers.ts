@@ -83,7 +83,8 @@ export class Database {
   async dump(args = ['-s', '-O', '-x'], tool = clientTool(this.cluster, 'pg_dump')) {
     const { code, stdout, stderr } = await run(tool, [...args, '--no-publications', '--no-subscriptions', this.uri]);
     if (code) throw new Error(`pg_dump: ${stderr}`);
-    return stdout;
+    // These lines hold a random key.
+    return stdout.replace(/^\\(un)?restrict .*/gm, '');
   }
 
   /** The row count and a hash of the rows, whatever the order of rows and columns. */

@@ -2,7 +2,7 @@ import type { Side } from '../../core/error';
 import { unique } from '../../core/collections';
 
 export type HazardKind =
-  'data-loss' | 'rewrite' | 'long-lock' | 'may-fail' | 'needs-resync' | 'unavailable' | 'holds-wal';
+  'data-loss' | 'rewrite' | 'long-lock' | 'may-fail' | 'order' | 'needs-resync' | 'unavailable' | 'holds-wal';
 
 export interface Hazard {
   kind: HazardKind;

@@ -46,7 +46,7 @@ function waitFor(condition: string, { subscription, endLsn, retryInterval }: Gat
       IF ${isEnabled(subscription)} THEN started := true;
       ELSIF started OR clock_timestamp() > now() + '${PATIENCE.enable}' THEN ${leave('stopped')} END IF;
       latest := pg_replication_origin_progress('pg_${subscription.oid}', false);
-      IF latest >= '${formatLsn(endLsn)}' THEN ${leave('passed')} END IF;
+      IF started AND latest >= '${formatLsn(endLsn)}' THEN ${leave('passed')} END IF;
       IF latest IS DISTINCT FROM applied THEN applied := latest; moved := clock_timestamp(); END IF;
       IF worker IS NULL OR pg_blocking_pids(worker) <@ ARRAY[${ours.join(', ')}] THEN free := clock_timestamp(); END IF;
       IF worker IS NULL AND clock_timestamp() > now() + '${3 * retryInterval + 10_000} ms' THEN ${leave('no worker')} END IF;
@@ -54,6 +54,26 @@ function waitFor(condition: string, { subscription, endLsn, retryInterval }: Gat
       IF clock_timestamp() > moved + '${PATIENCE.progress}' THEN ${leave('timeout')} END IF;
       PERFORM pg_sleep(CASE WHEN spin < 500 OR worker IS NULL THEN 0.001 ELSE 0.005 END);
     END LOOP;`;
+}
+
+/** Several sessions may decide this at once, and ALTER SUBSCRIPTION fails rather than wait for another. */
+function disable(subscription: Subscription): string {
+  return `PERFORM pg_advisory_xact_lock(${LOCK_CLASS + 2}, ${subscription.oid | 0});
+      IF ${isEnabled(subscription)} THEN ${alterSubscription(subscription.name, 'DISABLE')}; END IF;`;
+}
+
+export function disableSql(subscription: Subscription): string {
+  return `DO ${dollarQuote(`BEGIN ${disable(subscription)} END`)}`;
+}
+
+/** Gates give up if nobody enables the subscription, so a client that was suspended meanwhile must not do so late. */
+export function enableSql({ name }: Subscription, gates: readonly number[]): string {
+  return `DO ${dollarQuote(`BEGIN
+    IF (SELECT count(*) FROM pg_stat_activity WHERE pid IN (${gates.join(', ')}) AND coalesce(state, 'active') <> 'idle') < ${gates.length} THEN
+      RAISE 'a gate ended before the worker started, so the subscription stays paused';
+    END IF;
+    ${alterSubscription(name, 'ENABLE')};
+  END`)}`;
 }
 
 /** The commit publishes the DISABLE and only then releases the block's locks. */
@@ -64,7 +84,7 @@ function gateBlock(body: string, { subscription }: GateRun): string {
       moved timestamptz := now(); free timestamptz := now();
     BEGIN
       <<run>> BEGIN ${body} END;
-      IF outcome IS NOT NULL AND ${isEnabled(subscription)} THEN ${alterSubscription(subscription.name, 'DISABLE')}; END IF;
+      IF outcome IS NOT NULL THEN ${disable(subscription)} END IF;
       PERFORM set_config('replica_lens.outcome', coalesce(outcome, ''), false);
     END`)}`;
 }

@@ -3,8 +3,18 @@ import { formatLsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
 import { closeAll, openAll, Session } from '../connection/session';
 import { joinClaim } from '../plan/lock';
-import { alterSubscription } from '../topology/control';
-import { ARMED, type GateRun, type Outcome, READ_OUTCOME, rowGateHolder, rowGateWatcher, tableGate } from './gateSql';
+
+import {
+  ARMED,
+  disableSql,
+  enableSql,
+  type GateRun,
+  type Outcome,
+  READ_OUTCOME,
+  rowGateHolder,
+  rowGateWatcher,
+  tableGate,
+} from './gateSql';
 
 interface Running {
   session: Session;
@@ -71,8 +81,7 @@ export class Gates {
   ): Promise<Outcome> {
     const { control } = this;
     // The worker then finishes its transaction and stops, and the blocks see that and end.
-    const disable = (): Promise<unknown> =>
-      control.query(alterSubscription(subscription.name, 'DISABLE')).catch(() => undefined);
+    const disable = (): Promise<unknown> => control.query(disableSql(subscription)).catch(() => undefined);
     const stop = (): void => void disable();
     const report = async (): Promise<void> => {
       const lsn = await control.value<string>(`SELECT pg_replication_origin_progress('pg_${subscription.oid}', false)`);
@@ -83,10 +92,17 @@ export class Gates {
     try {
       blocks.push(...(await armRest()));
       if (blocks.includes(undefined)) throw new LensError('protocol', 'A gate ended before it was armed.');
-      await control.query(alterSubscription(subscription.name, 'ENABLE'));
+      await control.query(
+        enableSql(
+          subscription,
+          all().map(({ session }) => session.pid),
+        ),
+      );
       if (signal?.aborted) stop();
       signal?.addEventListener('abort', stop);
       await Promise.all(all().map(({ finished }) => finished));
+      // Whatever became of the gates, the worker must not run on without them.
+      await control.query(disableSql(subscription));
     } catch (error) {
       await disable();
       for (const { session } of all()) session.cancel();

@@ -141,6 +141,8 @@ export class Stepper {
 
   /** Applies every transaction that ends at or before `lsn`, and no other. */
   async runTo(lsn: Lsn, task: Task = {}): Promise<Stop> {
+    // Gates are counted from where the worker starts, and someone may have let it run since the last stop.
+    await this.settle();
     const from = this.position;
     if (lsn > this.backlog.scannedTo) {
       const available = await this.publisherLsn();
@@ -270,6 +272,14 @@ export class Stepper {
   /** Waits until nothing can move any more, then reads the position. Reading the origin also flushes it to disk. */
   private async settle(): Promise<void> {
     const { publisher, subscriber } = this.sessions;
+    if (
+      await subscriber.value<boolean>(`SELECT subenabled FROM pg_subscription WHERE oid = ${this.subscription.oid}`)
+    ) {
+      throw new LensError(
+        'refused',
+        `Someone else has enabled subscription "${this.subscription.name}"; pause it again to go on stepping.`,
+      );
+    }
     const stopped = workersStopped(this.subscription);
     const timeout = 1000 * (stopped.waitSeconds ?? 0);
     if (!(await poll(() => subscriber.value<boolean>(stopped.sql), { timeout, interval: 50 })))

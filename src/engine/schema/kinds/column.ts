@@ -189,7 +189,17 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
   create: addColumn,
   finish: (object) => alterSettings({}, object),
   drop: (object, context) => [
-    `${alterTableToDrop(context, object.relation)} DROP COLUMN ${quoteIdent(object.facts.column)}`,
+    {
+      sql: `${alterTableToDrop(context, object.relation)} DROP COLUMN ${quoteIdent(object.facts.column)}`,
+      hazards: context.target.has(object.key)
+        ? []
+        : [
+            {
+              kind: 'order',
+              message: 'If pending rows still carry the column, apply stops; a catch-up drops it at the right point.',
+            },
+          ],
+    },
   ],
   alterable,
   converts: isRetyped,

@@ -31,10 +31,12 @@ export function isBuiltByPartition({ key, relation }: SchemaObject, target: Sche
   return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
 }
 
-/** An attached index cannot be dropped alone; it goes with its parent's. */
+/** An attached index cannot be dropped alone; it goes with its table, or with its parent's index. */
 export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migration): string | undefined {
+  if (verb !== 'drop') return undefined;
+  if (dropsTable(migration, object)) return attachedTo(object) && object.parent;
   const detached = parentLinks(migration.current, object.relation).some(({ key }) => migration.dropping(key));
-  return verb === 'drop' && (!detached || dropsTable(migration, object)) ? attachedTo(object) : undefined;
+  return detached ? undefined : attachedTo(object);
 }
 
 /** ATTACH PARTITION would build the parent's indexes under names of its own, unless it finds them there or the parent has none yet. */

@@ -52,9 +52,9 @@ function build(
 const define = (verb: string, { target, props }: View): string =>
   `${words(verb, target, withClause(props.options))} AS\n${props.query}`;
 
-/** A view of the right shape that reads nothing, for a function that the real view calls to refer to. */
+/** A view of the right shape that reads nothing, so that a function which the real view calls can come or go. */
 export function placeholder({ target, facts }: View): string {
-  return `CREATE ${target} AS SELECT ${facts.columns.join(', ')}`;
+  return `CREATE OR REPLACE ${target} AS SELECT ${facts.columns.join(', ')}`;
 }
 
 export const view = defineKind<ViewProps & ViewFacts, ViewProps, ViewFacts>({

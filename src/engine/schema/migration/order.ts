@@ -36,7 +36,9 @@ function breakCycle(cycle: Action[]): void {
   const edges = cycle.map((waiting, i) => ({ waiting, first: cycle[(i + 1) % cycle.length] ?? waiting }));
   const toView = edges.find(
     ({ waiting, first }) =>
-      first.verb === 'create' && first.object.kind === 'view' && waiting.object.kind === 'function',
+      (first.verb === 'create' || first.verb === 'drop') &&
+      first.object.kind === 'view' &&
+      waiting.object.kind === 'function',
   );
   const edge = toView ?? edges.find(({ waiting, first }) => first.verb === 'alter' && waiting.verb !== 'drop');
   if (!edge) {
@@ -55,7 +57,7 @@ function breakCycle(cycle: Action[]): void {
     section: waiting.section,
     restoredBy: first,
   };
-  for (const need of known ? [] : first.after) {
+  for (const need of known || first.verb === 'drop' ? [] : first.after) {
     if (need.verb === 'drop' || !/^(function|aggregate|operator|view|materialized view)$/.test(need.object.kind))
       placeholder.after.add(need);
   }

@@ -224,7 +224,8 @@ export async function planCatchUp(
     ...final['post-data'],
   ];
   // The plan itself sees to what these warn of.
-  for (const each of steps) each.hazards = each.hazards.filter(({ kind }) => kind !== 'needs-resync');
+  for (const each of steps)
+    each.hazards = each.hazards.filter(({ kind }) => kind !== 'needs-resync' && kind !== 'order');
   const questions = stages.possibleRenames.map(
     ({ table, from, to }) => `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so.`,
   );

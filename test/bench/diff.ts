@@ -1,0 +1,64 @@
+import { connect, createServer } from 'node:net';
+import { freePort } from '../../scripts/tools/cluster';
+import { clientTool, Database, run } from '../support/servers';
+import { cli, must, race, report, seconds } from './measure';
+
+/** Counts the times that the client speaks and then has to wait, the login included. */
+async function roundTrips(database, work) {
+  let trips = 0;
+  const proxy = createServer((client) => {
+    const server = connect(database.cluster.port, '127.0.0.1');
+    let asked = false;
+    client
+      .on('data', () => (asked = true))
+      .on('error', () => undefined)
+      .pipe(server);
+    server
+      .on('data', () => ([trips, asked] = [trips + +asked, false]))
+      .on('error', () => undefined)
+      .pipe(client);
+  }).listen(await freePort(), '127.0.0.1');
+  await new Promise((resolve) => proxy.once('listening', resolve));
+  await work(database.uri.replace(database.cluster.port, proxy.address().port));
+  proxy.close();
+  return trips;
+}
+
+export async function diff(publisher, subscriber, sizes = [1000, 10_000]) {
+  const { REPLICA_LENS_GENERATOR: generator, REPLICA_LENS_PG_DELTA: pgDelta } = process.env;
+  if (!generator)
+    return console.log(
+      'diff: skipped; set REPLICA_LENS_GENERATOR to a script that prints a schema of N tables, and with --drift a changed one.',
+    );
+  for (const size of sizes) {
+    const load = async (cluster, ...flags) =>
+      Database.create(
+        cluster,
+        `${(await run(process.execPath, [generator, String(size), ...flags])).stdout} VACUUM ANALYZE pg_class, pg_attribute, pg_depend, pg_index, pg_constraint, pg_attrdef, pg_type, pg_trigger;`,
+      );
+    const [pub, sub] = await Promise.all([load(publisher, '--drift'), load(subscriber)]);
+    let result;
+    const ours = async (uri = sub.uri) =>
+      (result = await cli(1, 'diff', '--all', '--publisher', pub.uri, '--subscriber', uri));
+    const dumps = () =>
+      Promise.all(
+        [pub, sub].map(({ cluster, uri }) => must(clientTool(cluster, 'pg_dump'), ['-s', '-f', '/dev/null', uri])),
+      );
+    const [own, peer] = await race(size > 1000 ? 3 : 5, [ours, dumps]);
+    report(
+      `diff --all, ${size} tables`,
+      own,
+      peer,
+      'two pg_dump -s',
+      `${result.megabytes} MB; ${await roundTrips(sub, ours)} round trips; ${result.stdout.split('\n')[0]}`,
+    );
+    if (!pgDelta) continue;
+    const uri = (database) => `${database.uri}?sslmode=disable`;
+    report(
+      `diff --all, ${size} tables`,
+      own,
+      await seconds(() => must(pgDelta, ['diff', '--source', uri(sub), '--desired', uri(pub)])),
+      'pg-delta',
+    );
+  }
+}
