@@ -62,7 +62,7 @@ export class Lanes {
         const floor = TOP + LANE * (lane + 1);
         const height = (sum: number): number => 4 + ((LANE - 8) * Math.log1p(sum)) / Math.log1p(most);
         const path = [...(columns[lane] ?? [])]
-          .map((sum, column) => (sum ? `M${column * BAR + 1} ${floor}v${-height(sum).toFixed(1)}` : ''))
+          .map((sum, column) => (sum ? `M${column * BAR + 1} ${floor}v-${height(sum).toFixed(1)}` : ''))
           .join('');
         return [
           svg('text', { x: 0, y: floor - 5 }, name.length > 22 ? `…${name.slice(-21)}` : name, svg('title', {}, name)),

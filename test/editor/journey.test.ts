@@ -182,7 +182,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.menu(ui.row('sales_copy', 'paused'), 'Debug Catch-up');
     await ui.confirm('Attach');
     await ui.editorText('next to be applied');
-    await page.locator('.debug-top-stack-frame').first().waitFor();
+    await page.locator('.part.editor .codicon-debug-stackframe').first().waitFor();
     await page.keyboard.press('F10');
     await becomes('the number of orders', orders, 5);
     await page.locator('.debug-toolbar a[aria-label^="Continue"]').waitFor();
@@ -195,7 +195,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await page.locator('.part.editor .codicon-debug-breakpoint').waitFor();
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 9);
-    await ui.palette('View: Show Run and Debug');
+
     await page.locator('.debug-variables .monaco-list-row', { hasText: 'INSERT public.orders' }).first().waitFor();
     await ui.screenshot('debugger');
     await page.keyboard.press('F5');

@@ -19,7 +19,7 @@ const ALL = { all: true };
 async function expectConverges(wanted, current, request?) {
   const [pub, sub] = await databases(wanted, current);
   const { problems, script } = await converge(pub, sub, request);
-  expect(problems, script).toEqual([]);
+  expect(problems, `${problems.join('\n')}\n${script}`).toEqual([]);
   return sub;
 }
 
@@ -155,6 +155,16 @@ test('pre-data has the keys that apply needs and nothing of post-data, and the t
     sides.subscriber.text,
     sides.publisher.text.split('\n')[sides.publisher.lines.get('column app.person.age')],
   ]).toEqual([sides.publisher.text, '    age app.positive,']);
+});
+
+test('what a dump and restore spells differently is no difference', async () => {
+  const pub = await Database.create(
+    servers.publisher,
+    "CREATE TABLE t (a int CHECK (a BETWEEN 1 AND 9 AND a <> 5), b varchar CHECK (b IN ('x', 'y')))",
+  );
+  const sub = await Database.create(servers.subscriber, await pub.dump());
+  expect(await sub.dump()).not.toBe(await pub.dump());
+  expect((await diffSchemas(pairOf(pub, sub), ALL)).differences).toEqual([]);
 });
 
 test('owners and grants are compared on request', async () => {

@@ -190,8 +190,11 @@ describe('bad input gives one line with the cause and the fix, and exit 2', () =
       '--subscriber',
       servers.subscriber.uri(replica.sub.name, 'nobody'),
     ];
+    await replica.disable();
+    await replica.pub.sql('INSERT INTO t VALUES (1)');
     await fails(['pending', ...nobody], /ALTER ROLE nobody REPLICATION/);
-    await fails(['resync', 't', '--yes', ...nobody], /role "nobody" must own/);
+    await replica.enable();
+    await fails(['resync', 't', '--yes', ...nobody], /role "nobody" must .*own table public.t/);
     expect((await cli('pause', '--yes', ...nobody)).stderr).toMatch(
       /too few privileges on the subscriber \(must be owner/,
     );
@@ -203,12 +206,16 @@ describe('bad input gives one line with the cause and the fix, and exit 2', () =
 test('hostile names go through every command as text', async () => {
   const name = '"a\'b$$ \\ \u001b[31m\n-- 名""x"';
   const table = `${name}.${name}`;
+  // The server's own worker cannot pass on a publication name with a backslash.
+  const publication = name.replace('\\', '');
   const sql = `CREATE SCHEMA ${name}; CREATE TABLE ${table} (${name} text PRIMARY KEY, n int)`;
   const [pub, sub] = await Promise.all([
-    Database.create(servers.publisher, `${sql}; CREATE PUBLICATION ${name} FOR ALL TABLES`),
+    Database.create(servers.publisher, `${sql}; CREATE PUBLICATION ${publication} FOR ALL TABLES`),
     Database.create(servers.subscriber, sql),
   ]);
-  await sub.sql(`CREATE SUBSCRIPTION ${name} CONNECTION '${pub.uri}' PUBLICATION ${name} WITH (slot_name = hostile)`);
+  await sub.sql(
+    `CREATE SUBSCRIPTION ${name} CONNECTION '${pub.uri}' PUBLICATION ${publication} WITH (slot_name = hostile)`,
+  );
   const replica = new Replica(pub, sub);
   await replica.ready();
   const run = async (...args) => {

@@ -25,7 +25,7 @@ CREATE TABLE app.person (
   "system_user" text DEFAULT E'back\\slash',
   "json" bytea DEFAULT '\x00ff',
   EXCLUDE USING gist (during WITH &&) WHERE (age > 5),
-  CHECK (age BETWEEN 1 AND 200 AND twice > 0)
+  CHECK (twice > 0 AND age BETWEEN 1 AND 200)
 ) WITH (autovacuum_enabled = false, toast.autovacuum_enabled = false);
 ALTER TABLE app.person ALTER name SET STATISTICS 50, ALTER name SET STORAGE EXTERNAL, ALTER name SET (n_distinct = 5);
 CREATE INDEX person_lower ON app.person (lower(name) DESC) INCLUDE (age) WHERE substring(name FROM 1 FOR 2) <> '';

@@ -123,10 +123,10 @@ export class Replica {
   async remove() {
     for (const name of (
       await this.sub.sql(
-        'SELECT quote_ident(subname) FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()',
+        "SELECT string_agg(quote_ident(subname), '|') FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()",
       )
     )
-      .split('\n')
+      .split('|')
       .filter(Boolean)) {
       await this.sub.sql(`ALTER SUBSCRIPTION ${name} DISABLE`);
       await until('the subscription is dropped', () =>

@@ -20,10 +20,10 @@ const pendingPath = ({ connection, subscription }: Chosen): string[] => [
 async function advance({ plans, feedback, debug, documents }: Services, link: Chosen, goal: Goal): Promise<void> {
   const attached = debug.attachedTo(link);
   if (attached)
-    return attached.session.customRequest(
+    return void (await attached.session.customRequest(
       'lsn' in goal ? 'runTo' : 'next',
       'lsn' in goal ? { lsn: formatLsn(goal.lsn) } : { threadId: 1 },
-    );
+    ));
   const view = await readLinkView(link);
   const target = { connection: link.connection, subscription: link.subscription };
   const proposal: Proposal = {

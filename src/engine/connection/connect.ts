@@ -21,7 +21,7 @@ const CONNECT_TIMEOUT_SECONDS = 10;
 const PARSED_TYPES = new Set([16, 21, 23, 26, 114, 701, 1009]);
 const types = {
   getTypeParser: (oid: number): unknown => (PARSED_TYPES.has(oid) ? pg.types.getTypeParser(oid) : String),
-} as pg.CustomTypesConfig;
+};
 
 async function passwordFor(endpoint: Endpoint, address: Address): Promise<string> {
   const { host, port, dbname, user, options } = address;

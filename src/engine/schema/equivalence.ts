@@ -21,6 +21,8 @@ const AS_STATEMENT: Partial<Record<string, (text: string) => string>> = {
 /** Old and new names of functions behind SQL syntax. */
 const RENAMED: Partial<Record<string, string>> = { extract: 'date_part', similar_escape: 'similar_to_escape' };
 
+const SQL_SYNTAX = /^(substring|[blr]trim|position|overlay|timezone|normalize|is_normalized)$/;
+
 type Tree = Record<string, unknown>;
 const isTree = (value: unknown): value is Tree => typeof value === 'object' && value !== null && !Array.isArray(value);
 const list = (value: unknown): Tree[] => (Array.isArray(value) ? (value as Tree[]) : []);
@@ -55,7 +57,10 @@ function normaliseCall(call: Tree): Tree {
     const field = at(args[0], 'A_Const', 'sval', 'sval') ?? at(args[0], 'TypeCast', 'arg', 'A_Const', 'sval', 'sval');
     if (typeof field === 'string') args[0] = { field: field.toLowerCase() };
   }
-  return { ...call, funcname: RENAMED[name] ?? name, args };
+  // In the syntax of the standard, an argument's implicit cast to text is not printed.
+  const uncast = (arg: Tree): unknown =>
+    SQL_SYNTAX.test(name) && typeOf(arg.TypeCast) === 'text' ? at(arg, 'TypeCast', 'arg') : arg;
+  return { ...call, funcname: RENAMED[name] ?? name, args: args.map(uncast) };
 }
 
 function normalise(value: unknown, scope: Scope): unknown {

@@ -94,8 +94,10 @@ export class Scanner {
     if (!key) return `${sql.hash} IN (SELECT unnest('{${keys.join(',')}}'::bigint[]))`;
     const own = key.map((name) => sql.values[columns.findIndex(({ publisher }) => publisher.name === name)]);
     // An extension's = is not on the search path, so its values are compared as text.
-    const typed = keyTypes(this.pair, side).map((type, i) => (type.includes('.') ? `k->>${i}` : `(k->>${i})::${type}`));
+    const typed = keyTypes(this.pair, side).map((type, i) =>
+      type.includes('.') ? `"#".key->>${i}` : `("#".key->>${i})::${type}`,
+    );
     const compared = own.map((value, i) => (typed[i]?.startsWith('(') ? value : `${value}::text`));
-    return `(${compared.join(', ')}) IN (SELECT ${typed.join(', ')} FROM json_array_elements(${quoteLiteral(`[${keys.join(',')}]`)}::json) k)`;
+    return `(${compared.join(', ')}) IN (SELECT ${typed.join(', ')} FROM json_array_elements(${quoteLiteral(`[${keys.join(',')}]`)}::json) "#"(key))`;
   }
 }

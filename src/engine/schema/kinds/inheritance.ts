@@ -1,9 +1,17 @@
 import { defineKind } from '../kind';
-import { memberKey, relationKey } from '../model';
+import { memberKey, relationKey, type Schema } from '../model';
 import { childLinks, columnsOf, createsTable, type Inheritance, keysOf, parentLinks } from '../tables';
 import { columnDefinition } from './column';
 
 export const inheritanceKey = (child: string, parent: string): string => `inheritance ${child} of ${parent}`;
+
+/** A partition under a foreign key's target cannot be dropped until it is detached. */
+function isReferenced(schema: Schema, { props, facts }: Inheritance): boolean {
+  const referenced = schema.dependents(relationKey(facts.parent)).some(({ kind }) => kind === 'foreign key');
+  return (
+    props.bound !== null && (referenced || parentLinks(schema, facts.parent).some((link) => isReferenced(schema, link)))
+  );
+}
 
 /** INHERITS and PARTITION OF. A partition is made on its own and then attached, so that its indexes keep their names. */
 export const inheritance = defineKind<
@@ -51,7 +59,13 @@ export const inheritance = defineKind<
       : `ALTER TABLE ${relation} NO INHERIT ${facts.parent}`,
   ],
   carrier: (link, verb, migration) =>
-    verb === 'create' && !link.props.bound && createsTable(migration, link) ? link.parent : undefined,
+    verb === 'drop'
+      ? isReferenced(migration.current, link)
+        ? link.key
+        : undefined
+      : !link.props.bound && createsTable(migration, link)
+        ? link.parent
+        : undefined,
   order: (link, verb, { current, target, ...migration }) => {
     const { relation, props, facts } = link;
     // A column that never lacks a parent stays inherited, so the new parent comes before the old one goes.
