@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { Command, CommanderError } from 'commander';
 import { version } from '../../package.json';
 import { LensError, messageOf } from '../core/error';
@@ -96,6 +97,8 @@ for (const command of COMMANDS) {
   parser.action(() => execute(command, parser.opts(), parser.args));
 }
 
+// Most of what a command allocates lives until it ends, so collecting in small steps only wastes time.
+setFlagsFromString('--semi-space-growth-factor=16');
 // A reader such as head may close the pipe early.
 process.stdout.on('error', () => undefined);
 program.parseAsync().catch(fail);

@@ -204,7 +204,8 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await page.locator('.debug-toolbar a[aria-label^="Disconnect"]').click();
     await ui.confirm('Stay Paused');
     expect(await sales.property('subenabled')).toBe('f');
-    await page.locator('.activitybar a.action-label[aria-label^="Replica Lens"]').click();
+    await ui.palette('View: Toggle Panel Visibility');
+    await ui.showView();
   });
 
   test('runs to a transaction from the timeline, then resumes', async () => {

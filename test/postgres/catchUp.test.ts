@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { runCatchUp } from '../../src/engine/workflows/catchUp/run';
 import { dumpDifferences } from '../support/dump';
 import { useServers } from '../support/replica';
 import { clientTool } from '../support/servers';
@@ -77,6 +78,11 @@ const CASES = [
       "BEGIN; INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t DROP b, ADD c int NOT NULL DEFAULT 5; INSERT INTO t VALUES (4, 4, 6); COMMIT; INSERT INTO t VALUES (5, 5)",
   },
   {
+    name: 'a column dropped and added again under its name',
+    backlog:
+      "INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t DROP b; ALTER TABLE t ADD b text NOT NULL DEFAULT 'new'; INSERT INTO t VALUES (4, 4)",
+  },
+  {
     name: 'a new primary key',
     backlog:
       "UPDATE t SET b = 'x'; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a); UPDATE t SET id = id + 10",
@@ -120,6 +126,23 @@ test('the plan drops a column only after the last row that carries it, and witho
   );
   expect((await replica.cli('catch-up', '--yes')).code).toBe(0);
   expect(await replica.sub.sql('SELECT b FROM t WHERE id > 2 ORDER BY id; SELECT count(*) FROM t')).toBe('three\n\n4');
+});
+
+test('a catch-up that is cut off after its DDL shows as unfinished, and the next one fills the old rows', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.pub.sql("ALTER TABLE t ADD c float8 DEFAULT random(); INSERT INTO t VALUES (3, 3, 'x')");
+  const cancellation = new AbortController();
+  const task = {
+    signal: cancellation.signal,
+    progress: (message) => message.includes('old rows') && cancellation.abort(),
+  };
+  await expect(runCatchUp(replica.link, {}, undefined, task)).rejects.toMatchObject({ code: 'cancelled' });
+  expect(await replica.cli('status')).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining('Catch-up not finished'),
+  });
+  expect([(await replica.cli('catch-up', '--yes')).code, (await replica.cli('status')).code]).toEqual([0, 0]);
+  await expectEqual(replica);
 });
 
 test('an old-shape transaction that changes no row does not come back after the drop', async () => {

@@ -162,6 +162,39 @@ test('a subscriber that republishes passes the resync on, and the fleet sees the
   await onward.remove();
 });
 
+test('in a two-way setup, resync and repair refuse, since their changes would reach the publisher', async ({
+  skip,
+}) => {
+  skip(oldest() < 16);
+  const replica = await servers.replica({ schema, rows, options: 'origin = none' });
+  await replica.sub.sql(`${DAMAGE}; CREATE PUBLICATION p FOR ALL TABLES`);
+  const back = new Replica(replica.sub, replica.pub);
+  await back.subscribe('origin = none, copy_data = false');
+  for (const command of ['resync', 'repair']) {
+    expect(await replica.cli(command, 't', '--yes')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('back to the publisher'),
+    });
+  }
+  await back.caughtUp();
+  expect(await replica.pub.sql('SELECT count(*) FROM t')).toBe('5000');
+  await back.remove();
+});
+
+test('a partition that is republished under its root is not swapped, since its TRUNCATE would not be sent on', async ({
+  skip,
+}) => {
+  skip(oldest() < 13);
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT',
+  });
+  await replica.sub.sql('CREATE PUBLICATION onward FOR TABLE t WITH (publish_via_partition_root)');
+  expect(await replica.cli('resync', 't1', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('use the fenced copy'),
+  });
+});
+
 test('a table that is published in the middle of a resync is not left empty and ready', async () => {
   const replica = await servers.replica({
     schema: `${schema}; CREATE TABLE u (n int)`,

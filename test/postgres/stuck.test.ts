@@ -81,6 +81,17 @@ test("a trial finds what reading cannot, as the table's owner, and leaves nothin
   expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe('2');
 });
 
+test('skip refuses under two_phase, where the blocker may be a prepared transaction', async ({ skip }) => {
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < 15);
+  const replica = await stuck("INSERT INTO t VALUES (3, 'local')", "INSERT INTO t VALUES (3, 'incoming')", {
+    options: 'two_phase',
+  });
+  expect(await replica.cli('skip', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('With two_phase'),
+  });
+});
+
 test('skip lists all that it discards, and discards only that, past a transaction that changes nothing', async () => {
   const replica = await stuck(
     "DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, 'local')",

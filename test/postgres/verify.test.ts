@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { runResync } from '../../src/engine/resync/run';
 import { verify } from '../../src/engine/verify/verify';
 import { interruptCli, openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
@@ -79,6 +80,36 @@ test('composite text keys, other types, encodings, collations and time zones', a
   expect(await replica.sub.sql("SELECT price, local FROM t WHERE k = 'é' AND n = 2; SELECT count(*) FROM t")).toBe(
     '1.5000|6\n150',
   );
+});
+
+test.for(['char(5)', 'inet'])('finds damage under a key that is a domain over %s', async (type) => {
+  const replica = await servers.replica({
+    schema: `CREATE DOMAIN k AS ${type}; CREATE TABLE t (id k PRIMARY KEY, a int)`,
+    rows: "INSERT INTO t VALUES ('::1', 1), ('::2', 2)",
+  });
+  await replica.sub.sql('DELETE FROM t WHERE a = 1; UPDATE t SET a = 0');
+  expect(await found(replica)).toEqual(['missing ::1', 'changed ::2']);
+});
+
+test('numbers of which neither type holds the other are compared digit by digit', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int PRIMARY KEY, a bigint, b numeric(20,6))',
+    subscriberSchema: 'CREATE TABLE t (id int PRIMARY KEY, a float8, b numeric(22,2))',
+    rows: 'INSERT INTO t VALUES (1, 100, 10), (2, 9007199254740993, 1.5), (3, 0, 12345678901234.000001)',
+  });
+  expect(await found(replica)).toEqual(['changed 2', 'changed 3']);
+});
+
+test('a table that is subscribed but no longer published is not passed over', async () => {
+  const replica = await servers.replica({
+    schema: `${schema}; CREATE TABLE u (id int PRIMARY KEY)`,
+    publication: 'FOR TABLE t, u',
+  });
+  await replica.pub.sql('DROP TABLE u; CREATE TABLE u (id int PRIMARY KEY)');
+  expect(await replica.cli('verify')).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining('public.u: not verified'),
+  });
 });
 
 test('a keyless table with duplicates, under writes', async () => {
@@ -255,6 +286,17 @@ test('fan-in: verify, repair and resync need a predicate, and touch one source o
   await eu.sub.sql('DELETE FROM t WHERE id = 7');
   expect(await repairs(eu, ...where)).toContain('inserted 1, updated 0, deleted 0');
   await eu.sub.sql("UPDATE t SET a = -1 WHERE region = 'eu' AND id = 8");
+  const request = { tables: ['t'], predicates: { t: "region = 'eu'" } };
+  const cancellation = new AbortController();
+  const stopAtSwap = {
+    signal: cancellation.signal,
+    progress: (message) => message.startsWith('4/') && cancellation.abort(),
+  };
+  await expect(runResync(eu.link, request, undefined, stopAtSwap)).rejects.toMatchObject({ code: 'cancelled' });
+  expect(await us.cli('resume', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('would lose rows'),
+  });
   expect((await eu.cli('resync', '--yes', ...where)).code).toBe(0);
   await Promise.all(stops.map((stop) => stop()));
   await Promise.all([eu.caughtUp(), us.caughtUp()]);

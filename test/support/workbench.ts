@@ -32,12 +32,18 @@ export class Workbench {
 
   async open(url) {
     await this.page.goto(url, { waitUntil: 'commit' });
-    await this.page.locator('.activitybar a.action-label[aria-label^="Replica Lens"]').click({ timeout: 150_000 });
+    await this.showView();
     const sash = await this.page.locator('.part.sidebar').boundingBox();
     await this.page.mouse.move(sash.x + sash.width, 400);
     await this.page.mouse.down();
     await this.page.mouse.move(520, 400);
     await this.page.mouse.up();
+  }
+
+  showView() {
+    return this.page
+      .locator('.activitybar .action-item:has(a[aria-label^="Replica Lens"])')
+      .click({ timeout: 150_000 });
   }
 
   async palette(title) {

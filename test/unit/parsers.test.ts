@@ -135,6 +135,7 @@ describe('the recovery record', () => {
   // Stored on users' servers: every later release must read this text.
   test('format 1', () => {
     const stepping = { parallel: true, passed: '0/1', replayed: ['0/2'] };
+    const catchUp = { fills: [{ table: 's.t', columns: ['c'] }], verify: ['s.t'] };
     const resync = {
       method: 'swap',
       tables: [{ oid: 1, schema: 's', name: 't', predicate: 'a = 1' }],
@@ -144,7 +145,8 @@ describe('the recovery record', () => {
       paused: ['other'],
       disableOnError: true,
     };
-    expect(parseJournal(`mine\nreplica-lens:${JSON.stringify({ version: 1, stepping, resync })}`)).toEqual({
+    expect(parseJournal(`mine\nreplica-lens:${JSON.stringify({ version: 1, stepping, resync, catchUp })}`)).toEqual({
+      catchUp,
       comment: 'mine',
       stepping,
       resync,

@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
-import { listSome } from '../../core/names';
+
 import type { ResyncRequest } from '../../engine/resync/plan';
-import { previewResync, runResync } from '../../engine/resync/run';
+import { describeResync, previewResync, runResync } from '../../engine/resync/run';
 import { type CliCommand, dryRun, linkOf, ran } from '../command';
 import { predicatesOf, whereOption } from '../options';
 
@@ -25,8 +25,8 @@ export const resync: CliCommand<Pick<ResyncRequest, 'all' | 'method'> & { where?
     };
     if (!options.yes) return dryRun(await previewResync(link, request, task), task);
     const { plan, warnings } = await runResync(link, request, undefined, task);
-    const how = plan.method === 'swap' ? 'the stand-in swap' : 'the fenced copy';
-    return ran(plan, [`Resynced ${listSome(plan.tables)} by ${how}.`, ...warnings], {
+
+    return ran(plan, [describeResync({ plan, warnings })], {
       problems: warnings.length > 0,
       json: { method: plan.method, tables: plan.tables, warnings },
     });

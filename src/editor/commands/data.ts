@@ -1,9 +1,9 @@
 import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../../core/error';
-import { listSome } from '../../core/names';
+
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
-import { previewResync, runResync } from '../../engine/resync/run';
+import { describeResync, previewResync, runResync } from '../../engine/resync/run';
 import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
 import { describeVerification } from '../../engine/verify/report';
 import { FanInError, type Predicates } from '../../engine/verify/tablePair';
@@ -90,7 +90,7 @@ export const dataCommands: Record<string, Command> = {
       verb: 'Resync',
       async run(task) {
         const { warnings } = await runResync(link, { tables, predicates }, plan, task);
-        feedback.tell([`Resynced ${listSome(plan.tables)}.`, ...warnings].join(' '), { warn: warnings.length > 0 });
+        feedback.tell(describeResync({ plan, warnings }), { warn: warnings.length > 0 });
       },
     });
   },

@@ -9,7 +9,7 @@ import { slotOf } from '../topology/snapshot';
 export type Severity = 'error' | 'warning' | 'note';
 
 /** What a host can offer to do about a finding. */
-export type Remedy = 'why stuck' | 'resume' | 'resync' | 'refresh' | 'verify';
+export type Remedy = 'why stuck' | 'resume' | 'resync' | 'refresh' | 'verify' | 'catch up';
 
 export interface Finding {
   /** Stable, for scripts. */
@@ -64,6 +64,14 @@ function applyFinding({ subscription }: SubscriptionView, { state, blockedBy }: 
         { remedy: 'resume' },
       );
     case 'disabled':
+      if (subscription.heldBy !== undefined) {
+        return finding(
+          'held',
+          'warning',
+          'Held by a resync',
+          `It must stay disabled until the resync of ${subscription.heldBy} is finished, or its rows would be lost.`,
+        );
+      }
       if (subscription.journal.resync && subscription.journal.resync.phase !== 'copying') return undefined;
       return subscription.disableOnError && subscription.errors?.apply
         ? finding(
@@ -98,6 +106,14 @@ function subscriberFindings({ subscription }: SubscriptionView, health: Health):
         'Resync not finished',
         `${listSome(resyncing)} may be empty or not replicating until the resync ends; if it is not running, run it again.`,
         { tables: resyncing, remedy: 'resync' },
+      ),
+    journal.catchUp &&
+      finding(
+        'catch-up-unfinished',
+        'warning',
+        'Catch-up not finished',
+        `Old rows of ${listSome(journal.catchUp.verify)} have not been checked since their columns changed; if the catch-up is not running, run it again.`,
+        { tables: journal.catchUp.verify, remedy: 'catch up' },
       ),
     journal.unreadable &&
       finding(

@@ -31,6 +31,13 @@ export async function awaitCopy(
     const waiting = view.subscription.relations.filter(
       (relation) => relation.state !== 'r' && estimates.has(qualify(relation)),
     );
+    const subscribed = new Set(view.subscription.relations.map(qualify));
+    const absent = [...estimates.keys()].filter((name) => !subscribed.has(name));
+    if (absent.length)
+      throw new LensError(
+        'refused',
+        `${listSome(absent)} is no longer published, and so was not copied; publish it again.`,
+      );
     const [first] = waiting;
     if (!first) return true;
     const copyFails = waiting.some(({ oid }) => stuckCopies.has(oid));

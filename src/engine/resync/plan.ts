@@ -3,7 +3,8 @@ import { LensError, required } from '../../core/error';
 import { listSome, qualify } from '../../core/names';
 import type { Sessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { alterSubscription } from '../topology/control';
+import { refuseWriteBack, republishing } from '../topology/republishing';
+import { alterSubscription, refuseWhileHeld } from '../topology/control';
 import { type ResyncEntry, writeJournal } from '../topology/journal';
 import { type LinkView, refreshDelta, requireSlot } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
@@ -55,6 +56,13 @@ function toPlan(view: LinkView, entry: ResyncEntry, notes: string[], steps: Resy
   };
 }
 
+export const ALREADY_COPIED =
+  'An interrupted resync had already copied the rows, so this only finishes that one; run it again for a fresh copy.';
+
+function isReady({ subscription }: LinkView, table: string): boolean {
+  return subscription.relations.some((relation) => relation.state === 'r' && qualify(relation) === table);
+}
+
 /** Reads from the catalog how far an interrupted swap got. */
 async function continueSwap(sessions: Sessions, view: LinkView, entry: ResyncEntry): Promise<ResyncPlan> {
   const tables: SwapTable[] = [];
@@ -72,8 +80,9 @@ async function continueSwap(sessions: Sessions, view: LinkView, entry: ResyncEnt
   }
   const subscribed = new Set(view.subscription.relations.map(qualify));
   const stage: SwapStage = !isHeld ? 4 : tables.every((table) => subscribed.has(qualify(table))) ? 3 : 2;
+  const copied = !isHeld && tables.every((table) => isReady(view, qualify(table)));
   const steps = swapSteps(view, entry, tables, isHeld ? await keysFor(sessions, tables) : [], stage, false);
-  return toPlan(view, entry, ['This finishes a resync that was interrupted.'], steps);
+  return toPlan(view, entry, [copied ? ALREADY_COPIED : 'This finishes a resync that was interrupted.'], steps);
 }
 
 /** Why the swap cannot be used, if it cannot. */
@@ -134,6 +143,7 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
   const { subscription } = view;
   const { resync: unfinished, stepping } = subscription.journal;
   requireSlot(view);
+  refuseWhileHeld(subscription);
   if (stepping)
     throw new LensError('refused', `Subscription "${subscription.name}" is paused for stepping; resume it first.`);
   const recorded = new Set(unfinished?.tables.map(qualify));
@@ -151,15 +161,22 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
     }
   }
 
-  // Tables that the server is already copying need nothing more from us.
+  // Tables that the server is still copying need nothing more from us.
   const carried = unfinished?.method === 'swap' && unfinished.phase === 'copying' ? [] : (unfinished?.tables ?? []);
   const predicates = new Map([
     ...carried.map((table) => [qualify(table), table.predicate] as const),
     ...predicatesByTable(view, request.predicates),
   ]);
   const pairs: TablePair[] = [];
-  for (const table of chooseTables(view, unique([...carried.map(qualify), ...(carried.length ? asked : more)]))) {
+  for (const table of chooseTables(
+    view,
+    unique([
+      ...carried.map(qualify),
+      ...asked.filter((name) => carried.length || more.includes(name) || isReady(view, name)),
+    ]),
+  )) {
     const pair = await pairTable(sessions, view, table, predicates.get(qualify(table)));
+    refuseWriteBack(view, pair.tables.subscriber);
     await requireCoveringPredicate(sessions, pair);
     pairs.push(pair);
   }
@@ -206,6 +223,11 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
   await requireSwap(sessions, view, pairs);
   const notes = [
     'Method: stand-in swap. The subscriber copies the rows itself, and other tables keep replicating.',
+    ...pairs
+      .filter(({ tables }) => republishing(view, tables.subscriber).length)
+      .map(
+        ({ name }) => `The subscriber republishes ${name}, so its own subscribers see the emptying and the reload too.`,
+      ),
     ...(subscription.enabled ? [] : ['The subscription is disabled, and ends up enabled.']),
     ...pairs
       .filter(({ published }) => published.operations.length < 4)

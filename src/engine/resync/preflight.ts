@@ -8,6 +8,7 @@ import { findBlocker } from '../stepping/blocker';
 import { findSubscription, type LinkView, missingPublications, refreshDelta } from '../topology/link';
 import { observe } from '../topology/observe';
 
+import { republishing } from '../topology/republishing';
 import type { TablePair } from '../verify/tablePair';
 import type { ReferencingKey } from './foreignKeys';
 
@@ -171,16 +172,14 @@ async function requireNoOtherBlocker(sessions: Sessions, view: LinkView, chosen:
 }
 
 /** A subscriber further down must be told to empty its table too, or the reload would double it there. */
-function requirePublishedTruncate({ subscriber }: LinkView, pairs: readonly TablePair[]): void {
-  for (const { name, operations, tables } of subscriber.publications) {
-    const pair = pairs.find(
-      ({ tables: { subscriber: own }, predicate }) =>
-        tables.some(({ oid, ancestors }) => oid === own.oid || ancestors.includes(own.oid)) &&
-        !operations.includes(predicate === undefined ? 'truncate' : 'delete'),
+function requirePublishedTruncate(view: LinkView, pairs: readonly TablePair[]): void {
+  for (const { name, tables, predicate } of pairs) {
+    const silent = republishing(view, tables.subscriber).find(({ operations, viaAncestor }) =>
+      predicate === undefined ? viaAncestor || !operations.includes('truncate') : !operations.includes('delete'),
     );
-    if (pair)
+    if (silent)
       refuse(
-        `The subscriber republishes ${pair.name} in "${name}", which would pass on the reload but not the emptying; use the fenced copy.`,
+        `The subscriber republishes ${name} in "${silent.name}", which would pass on the reload but not the emptying; use the fenced copy.`,
       );
   }
 }

@@ -11,7 +11,7 @@ import { type LinkView, readLink } from '../topology/link';
 import { fencedCopy } from '../verify/fencedCopy';
 import { chooseTables, pairTable } from '../verify/tablePair';
 import { awaitCopy } from './awaitCopy';
-import { planResync, type ResyncPlan, type ResyncRequest } from './plan';
+import { ALREADY_COPIED, planResync, type ResyncPlan, type ResyncRequest } from './plan';
 import type { ResyncOperation } from './swap';
 
 class Resync {
@@ -119,6 +119,15 @@ class Resync {
     );
     await this.record(view, undefined, [...this.restore(entry), ...enable]);
   }
+}
+
+export function describeResync({ plan, warnings }: ResyncResult): string {
+  const how = plan.method === 'swap' ? 'the stand-in swap' : 'the fenced copy';
+  return [
+    `Resynced ${listSome(plan.tables)} by ${how}.`,
+    ...plan.notes.filter((note) => note === ALREADY_COPIED),
+    ...warnings,
+  ].join(' ');
 }
 
 export function previewResync(link: LinkRequest, request: ResyncRequest, { signal }: Task = {}): Promise<ResyncPlan> {

@@ -1,4 +1,5 @@
 import { groupBy } from '../../core/collections';
+import { LensError } from '../../core/error';
 import { quoteIdents } from '../../core/names';
 import type { Task } from '../../core/task';
 import type { LinkRequest } from '../connection/endpoint';
@@ -109,6 +110,14 @@ export async function findBlocker(
   considers?: (table: string) => boolean,
 ): Promise<Blocker | undefined> {
   const { view, transactions } = await readPending(sessions, subscription, MOST_TRANSACTIONS);
+  const prepared = 'SELECT gid FROM pg_prepared_xacts WHERE database = current_database()';
+  const gid = view.subscription.twoPhase ? await sessions.publisher.value<string>(prepared) : undefined;
+  if (gid !== undefined) {
+    throw new LensError(
+      'refused',
+      `The blocker may be the prepared transaction "${gid}", which cannot be read until it commits; see the subscriber's log.`,
+    );
+  }
   for (const transaction of transactions) {
     if (await changesNothing(sessions, view.subscription, transaction)) continue;
     return { view, transaction, cause: await findCause(sessions, view, transaction, considers) };

@@ -32,7 +32,12 @@ const isEnabled = ({ oid }: Subscription): string => `(SELECT subenabled FROM pg
 const blockedBy = (pid: string | number): string => `${pid} = ANY (pg_blocking_pids(worker))`;
 
 /** Waits until `condition` holds, or leaves the block labelled `run` with the reason why it never will. */
-function waitFor(condition: string, { subscription, endLsn, retryInterval }: GateRun, ours: number[]): string {
+function waitFor(
+  condition: string,
+  { subscription, endLsn, retryInterval }: GateRun,
+  ours: number[],
+  eager: boolean,
+): string {
   const leave = (outcome: Outcome): string => `outcome := '${outcome}'; EXIT run;`;
   return `FOR spin IN 1..2147483647 LOOP
       seen := (SELECT pid FROM pg_stat_get_subscription(${subscription.oid}) WHERE relid IS NULL);
@@ -42,17 +47,17 @@ function waitFor(condition: string, { subscription, endLsn, retryInterval }: Gat
       worker := seen;
       EXIT WHEN ${condition};
       -- A hand-over takes less time than the shortest sleep.
-      CONTINUE WHEN spin < 60 AND worker IS NOT NULL;
+      CONTINUE WHEN ${eager} AND spin < 60 AND worker IS NOT NULL;
       IF ${isEnabled(subscription)} THEN started := true;
-      ELSIF started OR clock_timestamp() > now() + '${PATIENCE.enable}' THEN ${leave('stopped')} END IF;
+      ELSIF started OR clock_timestamp() > began + '${PATIENCE.enable}' THEN ${leave('stopped')} END IF;
       latest := pg_replication_origin_progress('pg_${subscription.oid}', false);
       IF started AND latest >= '${formatLsn(endLsn)}' THEN ${leave('passed')} END IF;
       IF latest IS DISTINCT FROM applied THEN applied := latest; moved := clock_timestamp(); END IF;
       IF worker IS NULL OR pg_blocking_pids(worker) <@ ARRAY[${ours.join(', ')}] THEN free := clock_timestamp(); END IF;
-      IF worker IS NULL AND clock_timestamp() > now() + '${3 * retryInterval + 10_000} ms' THEN ${leave('no worker')} END IF;
+      IF worker IS NULL AND clock_timestamp() > began + '${3 * retryInterval + 10_000} ms' THEN ${leave('no worker')} END IF;
       IF clock_timestamp() > free + '${PATIENCE.otherLock}' THEN ${leave('blocked')} END IF;
       IF clock_timestamp() > moved + '${PATIENCE.progress}' THEN ${leave('timeout')} END IF;
-      PERFORM pg_sleep(CASE WHEN spin < 500 OR worker IS NULL THEN 0.001 ELSE 0.005 END);
+      PERFORM pg_sleep(CASE WHEN ${eager} AND spin < 500 OR worker IS NULL THEN 0.001 ELSE 0.004 END);
     END LOOP;`;
 }
 
@@ -79,9 +84,10 @@ export function enableSql({ name }: Subscription, gates: readonly number[]): str
 /** The commit publishes the DISABLE and only then releases the block's locks. */
 function gateBlock(body: string, { subscription }: GateRun): string {
   return `DO ${dollarQuote(`
+    #variable_conflict use_column
     DECLARE
       worker int; seen int; started bool := false; outcome text; latest pg_lsn; applied pg_lsn;
-      moved timestamptz := now(); free timestamptz := now();
+      began timestamptz := now(); moved timestamptz := now(); free timestamptz := now();
     BEGIN
       <<run>> BEGIN ${body} END;
       IF outcome IS NOT NULL THEN ${disable(subscription)} END IF;
@@ -101,23 +107,19 @@ export function tableGate(
   own: number,
   other: number,
 ): string {
-  const wait = (condition: string): string => waitFor(condition, run, [own, other]);
+  const wait = (condition: string): string => waitFor(condition, run, [own, other], true);
   return gateBlock(
     `${first === 2 ? `RAISE NOTICE '${ARMED}';` : ''}
     FOR turn IN ${first}..${turns} BY 2 LOOP
       IF turn > 1 THEN ${wait(blockedBy(other))} END IF;
-      BEGIN
-        PERFORM set_config('lock_timeout', CASE WHEN turn = 1 THEN '3s' ELSE '0' END, true);
-        LOCK TABLE ONLY ${table} IN SHARE MODE;
-        PERFORM set_config('lock_timeout', '0', true);
-        IF turn = 1 THEN RAISE NOTICE '${ARMED}'; END IF;
-        free := clock_timestamp(); moved := free;
-        ${wait(blockedBy(own))}
-        IF turn = ${turns} THEN outcome := 'reached'; EXIT run; END IF;
-        ${wait(`worker = ANY (pg_blocking_pids(${other}))`)}
-        RAISE SQLSTATE 'RL000';
-      EXCEPTION WHEN SQLSTATE 'RL000' THEN NULL;
-      END;
+      IF turn = 1 THEN PERFORM set_config('lock_timeout', '3s', true); END IF;
+      LOCK TABLE ONLY ${table} IN SHARE MODE;
+      IF turn = 1 THEN PERFORM set_config('lock_timeout', '0', true); RAISE NOTICE '${ARMED}'; END IF;
+      free := clock_timestamp(); moved := free;
+      ${wait(blockedBy(own))}
+      IF turn = ${turns} THEN outcome := 'reached'; EXIT run; END IF;
+      ${wait(`worker = ANY (pg_blocking_pids(${other}))`)}
+      COMMIT;
     END LOOP;`,
     run,
   );
@@ -125,19 +127,47 @@ export function tableGate(
 
 const handOver = ({ oid }: Subscription): string => `${LOCK_CLASS + 1}, ${oid | 0}`;
 
+/**
+ * One of two sessions that share a lock on a row. An open transaction keeps dead row versions from being pruned, and a
+ * hot row then slows the worker twentyfold. So each commits and locks again every few milliseconds, but never both at once.
+ */
+export function rowGate(run: GateRun, take: string, own: number, other: number): string {
+  const turn = handOver(run.subscription);
+  const arrived = `pg_blocking_pids(worker) && ARRAY[${own}, ${other}]`;
+  return gateBlock(
+    `PERFORM set_config('lock_timeout', '200ms', true);
+    ${take};
+    IF NOT FOUND THEN RETURN; END IF;
+    PERFORM set_config('lock_timeout', '0', true);
+    RAISE NOTICE '${ARMED}';
+    LOOP
+      ${waitFor(`${arrived} OR spin > 1 AND worker IS NOT NULL`, run, [own, other], false)}
+      IF ${arrived} THEN outcome := 'reached'; EXIT run; END IF;
+      CONTINUE WHEN NOT pg_try_advisory_lock(${turn});
+      PERFORM set_config('synchronous_commit', 'off', true);
+      COMMIT;
+      ${take};
+      IF NOT FOUND THEN outcome := 'reached'; END IF;
+      PERFORM pg_advisory_unlock(${turn});
+      EXIT run WHEN outcome IS NOT NULL;
+    END LOOP;`,
+    run,
+  );
+}
+
 /** Disables the subscription once the worker waits for `holder`. */
-export function rowGateWatcher(run: GateRun, holder: number): string {
+export function keyGateWatcher(run: GateRun, holder: number): string {
   return gateBlock(
     `PERFORM pg_advisory_xact_lock(${handOver(run.subscription)});
     RAISE NOTICE '${ARMED}';
-    ${waitFor(blockedBy(holder), run, [holder])}
+    ${waitFor(blockedBy(holder), run, [holder], false)}
     outcome := 'reached';`,
     run,
   );
 }
 
 /** Holds what `take` takes until the watcher's DISABLE has reached every backend, then rolls it back. */
-export function rowGateHolder({ subscription }: GateRun, take: string): string {
+export function keyGateHolder({ subscription }: GateRun, take: string): string {
   return `DO ${dollarQuote(`
     #variable_conflict use_column
     DECLARE started bool := false;
@@ -181,7 +211,7 @@ export function takeStatement(
     if (!local.key.every((name) => sent.get(name)?.key)) return undefined;
 
     const matches = local.key.map((name) => `${quoteIdent(name)} = ${literal(name)}`);
-    return `PERFORM FROM ${local.only} WHERE ${matches.join(' AND ')} FOR UPDATE`;
+    return `PERFORM FROM ${local.only} WHERE ${matches.join(' AND ')} FOR SHARE`;
   }
   const callsDefault = local.columns.some(
     ({ name, filledByCall, generated }) => filledByCall && !generated && !sent.has(name),

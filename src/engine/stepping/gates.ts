@@ -1,4 +1,4 @@
-import { LensError } from '../../core/error';
+import { hasCode, LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
 import { closeAll, openAll, Session } from '../connection/session';
@@ -11,8 +11,9 @@ import {
   type GateRun,
   type Outcome,
   READ_OUTCOME,
-  rowGateHolder,
-  rowGateWatcher,
+  keyGateHolder,
+  keyGateWatcher,
+  rowGate,
   tableGate,
 } from './gateSql';
 
@@ -33,6 +34,7 @@ export class Gates {
   static async open(control: Session, subscription: string): Promise<Gates> {
     const sessions = await openAll([Session.openDirect(control.endpoint), Session.openDirect(control.endpoint)]);
     await Promise.all(sessions.map((session) => joinClaim(session, subscription)));
+    await Promise.all(sessions.map((session) => session.query('SET lock_timeout = 0')));
     return new Gates(control, sessions);
   }
 
@@ -63,13 +65,24 @@ export class Gates {
     );
   }
 
-  /** Runs at full speed to the transaction that needs the row which `take` takes. Gives undefined if it cannot be taken. */
+  /** Runs at full speed to the transaction that needs the row which `take` locks. Gives undefined if it cannot be locked. */
   async byRow(run: GateRun, take: string, task: Task): Promise<Outcome | undefined> {
+    const [a, b] = this.sessions;
+    const first = await this.arm(a, rowGate(run, take, a.pid, b.pid)).catch((error) => {
+      if (!hasCode(error, 'locked', 'server', 'privilege')) throw error;
+    });
+    return first
+      ? this.release(run, task, [first], async () => [await this.arm(b, rowGate(run, take, b.pid, a.pid))])
+      : undefined;
+  }
+
+  /** Likewise, to the transaction that inserts the key which `take` inserts. */
+  async byKey(run: GateRun, take: string, task: Task): Promise<Outcome | undefined> {
     const [holder, watcher] = this.sessions;
-    const holding = await this.arm(holder, rowGateHolder(run, take));
+    const holding = await this.arm(holder, keyGateHolder(run, take));
     return (
       holding &&
-      this.release(run, task, [holding], async () => [await this.arm(watcher, rowGateWatcher(run, holder.pid))])
+      this.release(run, task, [holding], async () => [await this.arm(watcher, keyGateWatcher(run, holder.pid))])
     );
   }
 

@@ -74,6 +74,8 @@ export async function peek(
   const start = await copySlot(publisher, subscription);
   // Any error in the session drops its temporary slots, so there is nothing to clean up after one.
   if (from > start) await publisher.query(`SELECT pg_replication_slot_advance(${copy}, '${formatLsn(from)}')`);
+  // Spilling a large transaction to disk and reading it back takes longer than decoding it.
+  if (publisher.version >= 13) await publisher.query("SET logical_decoding_work_mem = '256MB'");
   let exhausted = false;
   for (let page = enough ? 0 : PAGES.length - 1; !exhausted && !(page && enough?.()); page++) {
     const size = PAGES[Math.min(page, PAGES.length - 1)] ?? 0;

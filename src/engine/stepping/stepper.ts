@@ -25,8 +25,8 @@ import { changesNothing } from './rowLookup';
 // one and stops. So we hold something that the target transaction needs, enable the subscription, wait until the worker
 // blocks on it, disable the subscription and let go. Rows are only ever written by the native worker.
 //
-//   row gate    a row that the target updates or deletes, or an uncommitted row with the key that it inserts.
-//               The worker runs up to it at full speed.
+//   row gate    a lock on a row that the target updates or deletes. The worker runs up to it at full speed.
+//   key gate    an uncommitted row with the key that the target inserts. Just as fast, unless there are hot rows.
 //   table gate  a SHARE lock, passed on once for each transaction that touches the table. Slower, but always possible.
 //
 // A gate that closes too early is harmless: the position is read again, and the next gate goes on from there. The
@@ -241,7 +241,7 @@ export class Stepper {
         tried.add(endLsn);
         const local = await readLocalTable(this.sessions.subscriber, candidate.relation);
         const take = local && takeStatement(candidate, local, this.view.subscriber.server.superuser);
-        const outcome = take && (await gates.byRow(run(endLsn), take, task));
+        const outcome = take && (await gates[candidate.inserts ? 'byKey' : 'byRow'](run(endLsn), take, task));
         if (outcome) return { outcome, exact: false };
       }
     }

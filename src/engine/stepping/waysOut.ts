@@ -1,4 +1,4 @@
-import { LensError } from '../../core/error';
+import { LensError, required } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import { quoteIdent } from '../../core/names';
 import type { Task } from '../../core/task';
@@ -8,7 +8,9 @@ import { type Sessions, withSessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
 import { alterSubscription, planPause, planResume, workersStopped } from '../topology/control';
 import { findSubscription } from '../topology/link';
+import { readLocalTable } from '../topology/localTable';
 import { observe } from '../topology/observe';
+import { refuseWriteBack } from '../topology/republishing';
 import { type Blocker, findBlocker } from './blocker';
 import { readChanges, showChange, showRow, showValue } from './changes';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
@@ -64,6 +66,7 @@ export async function planRemoveLocalRow(
     throw new LensError('refused', 'No local row is in the way of the next transaction.');
   const { name } = view.subscription;
   const { table, localRow, localRowWhere } = cause;
+  refuseWriteBack(view, required(cause.change && (await readLocalTable(subscriber, cause.change.relation)), table));
   const silent = await subscriber.canActAsReplica();
   const cascades = `SELECT FROM pg_constraint WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (SELECT tableoid FROM ${table} WHERE ${localRowWhere})`;
   const step = subscriberStep(
@@ -84,7 +87,7 @@ export async function planRemoveLocalRow(
 }
 
 export function previewRemoveLocalRow(link: LinkRequest, blocker: Blocker, { signal }: Task = {}): Promise<Plan> {
-  return withSessions(link, { signal }, (sessions) => planRemoveLocalRow(sessions, blocker));
+  return withSessions(link, { signal, direct: true }, (sessions) => planRemoveLocalRow(sessions, blocker));
 }
 
 const MOST_LISTED = 100_000;
@@ -105,6 +108,12 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
     const { view, transaction } = blocker;
     const { subscription } = view;
     const { name, oid, enabled } = subscription;
+    if (subscription.twoPhase) {
+      throw new LensError(
+        'refused',
+        "With two_phase, the blocker may be a prepared transaction, which cannot be listed; use ALTER SUBSCRIPTION ... SKIP with the LSN from the subscriber's log.",
+      );
+    }
     const { subscriber } = sessions;
     const advances = await canAdvanceOrigin(subscriber);
     if (advances) requireOriginAccess(view, subscriber);

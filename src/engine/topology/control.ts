@@ -20,8 +20,19 @@ export function workersStopped(...subscriptions: Subscription[]): Precondition {
   };
 }
 
+export function refuseWhileHeld({ name, heldBy }: Subscription): void {
+  if (heldBy !== undefined) {
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" would lose rows while the resync of "${heldBy}" is unfinished; finish that first.`,
+    );
+  }
+}
+
 /** Enabling or refreshing in the middle of a resync would send rows to a stand-in, or mark an empty table ready. */
-export function refuseDuringResync({ name, journal }: Subscription): void {
+export function refuseDuringResync(subscription: Subscription): void {
+  refuseWhileHeld(subscription);
+  const { name, journal } = subscription;
   if (journal.resync && journal.resync.phase !== 'copying') {
     throw new LensError(
       'refused',

@@ -39,12 +39,20 @@ const Resync = v.object({
   disableOnError: v.boolean(),
 });
 
+/** What a catch-up has still to do about old rows once its DDL has run. Nothing in the catalogs would show it. */
+const CatchUp = v.object({
+  fills: v.array(v.object({ table: v.string(), columns: v.array(v.string()) })),
+  verify: v.array(v.string()),
+});
+
 const Entries = v.object({
+  catchUp: v.optional(CatchUp),
   version: v.literal(FORMAT_VERSION),
   stepping: v.optional(Stepping),
   resync: v.optional(Resync),
 });
 
+export type CatchUpEntry = v.InferOutput<typeof CatchUp>;
 export type SteppingEntry = v.InferOutput<typeof Stepping>;
 export type ResyncEntry = v.InferOutput<typeof Resync>;
 
@@ -53,6 +61,7 @@ export interface Journal {
   comment: string;
   stepping?: SteppingEntry;
   resync?: ResyncEntry;
+  catchUp?: CatchUpEntry;
   /** There is an entry, but it is damaged or from a later release. */
   unreadable?: boolean;
 }
@@ -64,12 +73,13 @@ export function parseJournal(text: string | null): Journal {
   const comment = lines.toSpliced(at, 1).join('\n');
   const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Entries), lines[at]?.slice(PREFIX.length));
   return parsed.success
-    ? { comment, stepping: parsed.output.stepping, resync: parsed.output.resync }
+    ? { comment, stepping: parsed.output.stepping, resync: parsed.output.resync, catchUp: parsed.output.catchUp }
     : { comment, unreadable: true };
 }
 
-export function formatJournal({ comment, stepping, resync }: Journal): string {
-  const entry = (stepping ?? resync) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, stepping, resync });
+export function formatJournal({ comment, stepping, resync, catchUp }: Journal): string {
+  const entry =
+    (stepping ?? resync ?? catchUp) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, stepping, resync, catchUp });
   return [comment, entry].filter(Boolean).join('\n');
 }
 

@@ -21,6 +21,8 @@ export interface LocalTable {
   only: string;
   owner: string;
   partitioned: boolean;
+  /** The tables that it is a partition of. */
+  ancestors: number[];
   estimatedRows: number;
   columns: LocalColumn[];
   /** The replica identity's columns, or else the primary key's. */
@@ -40,6 +42,7 @@ const reacts = (
 export async function readLocalTable(session: Session, table: QualifiedName): Promise<LocalTable | undefined> {
   const [row] = await session.query<Omit<LocalTable, 'name' | 'only'>>(`
     SELECT c.oid, pg_get_userbyid(relowner) AS owner, relkind = 'p' AS partitioned,
+      to_json(ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)) AS ancestors,
       CASE WHEN relkind = 'p' THEN (SELECT coalesce(sum(greatest(reltuples, 0)), 0) FROM pg_class leaf
         WHERE relispartition AND relkind = 'r' AND c.oid IN (SELECT pg_partition_ancestors(leaf.oid)))
       ELSE greatest(reltuples, 0) END::float8 AS "estimatedRows",

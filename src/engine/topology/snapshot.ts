@@ -92,6 +92,8 @@ export interface Subscription {
   workers: Worker[];
   relations: SubscribedRelation[];
   journal: Journal;
+  /** Another subscription whose unfinished resync has put a stand-in in place of one of this one's tables. */
+  heldBy?: string;
 }
 
 export interface Worker {

@@ -86,7 +86,7 @@ function toRelation({ oid, schema, name, state, sequence, rowsCopied }: Relation
 export function toSubscriptions([subscriptions = [], workerRows = [], relationRows = []]: unknown[][]): Subscription[] {
   const workers = groupBy(workerRows as WorkerRow[], (row) => row.subscription);
   const relations = groupBy(relationRows as RelationRow[], (row) => row.subscription);
-  return (subscriptions as SubscriptionRow[]).map(({ comment, statistics, ...row }) => ({
+  const all = (subscriptions as SubscriptionRow[]).map(({ comment, statistics, ...row }): Subscription => ({
     ...row,
     slotName: row.slotName ?? undefined,
     streaming: row.streaming === 'p' ? 'parallel' : row.streaming.startsWith('t') ? 'on' : 'off',
@@ -107,4 +107,12 @@ export function toSubscriptions([subscriptions = [], workerRows = [], relationRo
     relations: (relations.get(row.oid) ?? []).map(toRelation),
     journal: parseJournal(comment),
   }));
+  for (const { name, journal } of all) {
+    const { phase = 'copying', tables = [], paused = [] } = journal.resync ?? {};
+    for (const other of phase === 'copying' ? [] : all.filter((each) => each.name !== name)) {
+      const shares = other.relations.some(({ oid }) => tables.some((table) => table.oid === oid));
+      if (shares || paused.includes(other.name)) other.heldBy = name;
+    }
+  }
+  return all;
 }

@@ -22,6 +22,9 @@ const NUMBER = /^(smallint|integer|bigint|numeric|real|double precision)\b/;
 const TIME = /^(date|timestamp|time|interval)\b/;
 const INTEGER = /^(smallint|integer|bigint)$/;
 const STRING = /^(text|character varying(\(\d+\))?)$/;
+/** For numbers of which neither type holds all of the other's: their exact digits, without trailing zeros. */
+const ANY_NUMBER = 'any number';
+const isComparedAsText = (common: string | undefined): boolean => common === 'bpchar' || common === ANY_NUMBER;
 /** Stands for NULL among hashes. Any arbitrary constant would do. */
 const NULL_HASH = '7046029254386353131';
 
@@ -40,12 +43,14 @@ function commonType(sent: string, stored: string): string | undefined {
     : holds(stored, sent)
       ? sent
       : both(NUMBER) && !sent.includes('[')
-        ? 'double precision'
+        ? ANY_NUMBER
         : undefined;
 }
 
 function canonical(name: string, own: string, common: string | undefined): string {
   const column = quoteIdent(name);
+  if (common === ANY_NUMBER)
+    return `regexp_replace(${column}::text::numeric::text, '[.]0*$|([.][0-9]*[1-9])0+$', '\\1')`;
   if (common === 'bpchar') return `rtrim(${column}::text)`;
   return !common || own === common || INTEGER.test(common) || common === 'text' ? column : `${column}::text::${common}`;
 }
@@ -81,7 +86,7 @@ export function rowSql(pair: TablePair, side: Side, native: boolean): RowSql {
     const type = commonType(column.publisher.type, column.subscriber.type);
     return {
       name: column[side].name,
-      type: type === 'bpchar' ? 'text' : type,
+      type: isComparedAsText(type) ? 'text' : type,
       value: canonical(column[side].name, column[side].type, type),
     };
   });
@@ -116,8 +121,7 @@ export function keyTypes(pair: TablePair, side: Side): string[] {
       'a key column',
     );
     const common = commonType(column.publisher.type, column.subscriber.type);
-    return common && common !== column.publisher.type && common !== 'bpchar'
-      ? common
-      : column[side].type.replace(/^character varying\(\d+\)$/, 'text');
+    if (isComparedAsText(common)) return 'text';
+    return (common ?? column[side].type).replace(/^character varying\(\d+\)$/, 'text');
   });
 }

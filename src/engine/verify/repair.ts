@@ -8,6 +8,7 @@ import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { refuseReadOnly, runSteps } from '../plan/run';
 import { refuseDuringResync } from '../topology/control';
 import { type LinkView, readLink } from '../topology/link';
+import { refuseWriteBack } from '../topology/republishing';
 import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
 import type { Mended } from './mend';
@@ -81,6 +82,7 @@ export async function repairTable(
   if (!published) throw new LensError('stale', `${table} is no longer published.`);
   const pair = await pairTable(sessions, view, published, predicate);
   requireReady(view, pair);
+  refuseWriteBack(view, pair.tables.subscriber);
   await requireFence(sessions.publisher, view, pair);
   await requireCoveringPredicate(sessions, pair);
   const scanner = new Scanner(sessions, view, pair, await hashesAgree(sessions));
@@ -97,7 +99,17 @@ export async function repairTable(
     publisher: inBuckets(scanner.sql.publisher, mask, buckets),
     subscriber: inBuckets(scanner.sql.subscriber, mask, buckets),
   };
-  return fencedCopy(sessions, view, pair, { kinds, columns, narrow }, task);
+  return fencedCopy(
+    sessions,
+    view,
+    pair,
+    {
+      kinds,
+      narrow,
+      columns: columns?.filter((name) => pair.columns.some(({ publisher }) => publisher.name === name)),
+    },
+    task,
+  );
 }
 
 export interface RepairResult {

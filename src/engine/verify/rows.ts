@@ -70,7 +70,9 @@ interface State {
 export async function recheck(
   scanner: Scanner,
   candidates: readonly string[],
+  exactly = false,
 ): Promise<{ confirmed: Map<string, DifferenceKind>; changing: string[] }> {
+  const vanished: string[] = [];
   const strikes = new Map(candidates.map((key) => [key, 0]));
   const confirmed = new Map<string, DifferenceKind>();
   const read = async (side: Side): Promise<Map<string, State>> => {
@@ -79,7 +81,7 @@ export async function recheck(
       (
         sql,
       ) => `SELECT ${sql.key} AS key, count(*)::int AS rows, sum(${sql.hash}) AS digest, sum(xmin::text::bigint) AS versions
-        ${sql.source} AND ${scanner.withKeys(side, [...strikes.keys()])} GROUP BY 1`,
+        ${sql.source} AND ${scanner.withKeys(side, [...strikes.keys()], exactly)} GROUP BY 1`,
     );
     return new Map(states.map((state) => [state.key, state]));
   };
@@ -94,6 +96,7 @@ export async function recheck(
       const heldStill = same(first, second) && first?.versions === second?.versions;
       // An absent row has no version to show that it did not come and go in between, so it takes more strikes.
       const enough = first ? 2 : scanner.pair.key ? 6 : 3;
+      if (!first && !own && !second) vanished.push(key);
       if (same(own, first) || same(own, second)) strikes.delete(key);
       else if (heldStill && count + 1 >= enough) {
         confirmed.set(key, kindOf(first?.rows ?? 0, own?.rows ?? 0));
@@ -102,7 +105,12 @@ export async function recheck(
     }
     before = after;
   }
-  return { confirmed, changing: [...strikes.keys()] };
+  // A row that neither side has was probably deleted. But a lookup that missed it must not pass for agreement.
+  const rest = vanished.length && scanner.pair.key && !exactly ? await recheck(scanner, vanished, true) : undefined;
+  return {
+    confirmed: new Map([...confirmed, ...(rest?.confirmed ?? [])]),
+    changing: [...strikes.keys(), ...(rest?.changing ?? [])],
+  };
 }
 
 export function keyValues({ key: columns = [] }: TablePair, key: string): RowDifference['key'] {

@@ -1,10 +1,10 @@
 import { hasCode, LensError, type Side } from '../../core/error';
-import { quoteLiteral } from '../../core/names';
+import { quoteLiteral, textArray } from '../../core/names';
 import type { Sessions } from '../connection/sessions';
 import { barrier } from '../topology/barrier';
 import type { LinkView } from '../topology/link';
 import { namingLockHolders } from '../topology/lockHolders';
-import { keyTypes, type RowSql, rowSql } from './hashing';
+import { asText, keyTypes, type RowSql, rowSql } from './hashing';
 import type { TablePair } from './tablePair';
 
 const ROWS_PER_BUCKET = 256;
@@ -87,17 +87,18 @@ export class Scanner {
     return { mask, publisherRows: sides[0].reduce((total, row) => total + row.rows, 0), differing };
   }
 
-  /** A condition for the rows with these keys. */
-  withKeys(side: Side, keys: readonly string[]): string {
+  /** A condition for the rows with these keys. `exactly` compares their very text, which no index helps with. */
+  withKeys(side: Side, keys: readonly string[], exactly = false): string {
     const { key, columns } = this.pair;
     const sql = this.sql[side];
     if (!key) return `${sql.hash} IN (SELECT unnest('{${keys.join(',')}}'::bigint[]))`;
+    if (exactly) return `${sql.key} IN (SELECT unnest(${textArray(keys)}))`;
     const own = key.map((name) => sql.values[columns.findIndex(({ publisher }) => publisher.name === name)]);
     // An extension's = is not on the search path, so its values are compared as text.
     const typed = keyTypes(this.pair, side).map((type, i) =>
       type.includes('.') ? `"#".key->>${i}` : `("#".key->>${i})::${type}`,
     );
-    const compared = own.map((value, i) => (typed[i]?.startsWith('(') ? value : `${value}::text`));
+    const compared = own.map((value, i) => (typed[i]?.startsWith('(') ? value : asText(value ?? '')));
     return `(${compared.join(', ')}) IN (SELECT ${typed.join(', ')} FROM json_array_elements(${quoteLiteral(`[${keys.join(',')}]`)}::json) "#"(key))`;
   }
 }

@@ -5,7 +5,7 @@ import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { barrier } from '../topology/barrier';
-import { type LinkView, missingPublications, readLink, requireSlot } from '../topology/link';
+import { type LinkView, missingPublications, readLink, refreshDelta, requireSlot } from '../topology/link';
 import { RELATION_STATES } from '../topology/snapshot';
 import { hashesAgree } from './hashing';
 import {
@@ -121,6 +121,10 @@ export async function requireStreaming(sessions: Sessions, view: LinkView, task:
   await barrier(sessions, view);
 }
 
+function notVerified(table: string, note: string): TableVerification {
+  return { table, state: 'not verified', differences: [], more: false, changing: [], note };
+}
+
 /** One table after another, on one connection to each side. */
 export async function verifyOnSessions(
   sessions: Sessions,
@@ -143,15 +147,16 @@ export async function verifyOnSessions(
       results.push(await verifyTable(new Scanner(sessions, view, pair, native), progress));
     } catch (error) {
       if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'server')) throw error;
-      results.push({
-        table: name,
-        state: 'not verified',
-        differences: [],
-        more: false,
-        changing: [],
-        note: error.message,
-      });
+      results.push(notVerified(name, error.message));
     }
+  }
+  for (const table of request.tables.length ? [] : refreshDelta(view).unpublished) {
+    results.push(
+      notVerified(
+        table,
+        `${table} is subscribed but no longer published, so it gets no changes; publish it again and resync it.`,
+      ),
+    );
   }
   return results;
 }

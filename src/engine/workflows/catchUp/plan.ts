@@ -1,4 +1,4 @@
-import { unique } from '../../../core/collections';
+import { append, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { formatLsn, type Lsn, parseLsn } from '../../../core/lsn';
 import { listSome, qualify, quoteLiteral } from '../../../core/names';
@@ -17,6 +17,7 @@ import { tidy } from '../../schema/tidy';
 import type { Backlog, Shape } from '../../stepping/backlog';
 import { allEmpty, alterSubscription, planPause } from '../../topology/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
+import type { CatchUpEntry } from '../../topology/journal';
 import { CURRENT_LSN } from '../../topology/read';
 import { fenceHazards } from '../../verify/fencedCopy';
 import type { SentColumn } from './shapeEdits';
@@ -31,6 +32,7 @@ export interface CatchUpRequest {
 
 export type CatchUpOperation =
   | { kind: 'run to'; lsn: Lsn }
+  | { kind: 'record'; entry?: CatchUpEntry }
   | { kind: 'resume' }
   | { kind: 'await copy'; tables: string[] }
   | { kind: 'fill'; table: string; columns: string[] }
@@ -65,15 +67,23 @@ async function typeNames(publisher: Session, shapes: readonly Shape[]): Promise<
     }));
 }
 
-/** A rewrite sends no rows, and to the same type not even a new shape. What it leaves is a new file, and a column changed since the slot's horizon. */
-async function possiblyRewritten(publisher: Session, view: LinkView): Promise<string[]> {
-  const rows = await publisher.read<{ oid: number; root: number | null }>(`
-    SELECT c.oid, pg_partition_root(c.oid)::oid AS root FROM pg_class c WHERE relkind = 'r' AND relfilenode <> c.oid AND c.oid >= 16384 AND EXISTS (
-      SELECT FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0
-      AND age(a.xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(view.subscription.slotName ?? '')}))`);
-  return tablesReceived(view.subscription, view.publisher)
-    .filter(({ oid }) => rows.some((row) => row.oid === oid || row.root === oid))
-    .map(qualify);
+/**
+ * A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
+ * What shows is a column that changed since the slot's horizon. `columns` are those that came after such a drop.
+ */
+async function unseenChanges(publisher: Session, view: LinkView): Promise<CatchUpEntry['fills']> {
+  const rows = await publisher.read<{ oid: number; root: number | null; columns: string[] }>(`
+    WITH recent AS (SELECT attrelid, attname, attnum, attisdropped FROM pg_attribute a WHERE attrelid >= 16384 AND attnum > 0
+      AND age(a.xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(view.subscription.slotName ?? '')})),
+    marked AS (SELECT *, min(attnum) FILTER (WHERE attisdropped) OVER (PARTITION BY attrelid) AS dropped FROM recent)
+    SELECT c.oid, pg_partition_root(c.oid)::oid AS root, coalesce(array_agg(attname::text) FILTER (WHERE attnum > dropped), '{}') AS columns
+    FROM pg_class c JOIN marked ON attrelid = c.oid AND NOT attisdropped
+    WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1`);
+  return tablesReceived(view.subscription, view.publisher).flatMap((table) =>
+    rows
+      .filter(({ oid, root }) => oid === table.oid || root === table.oid)
+      .map(({ columns }) => ({ table: qualify(table), columns })),
+  );
 }
 
 /** The publisher's schema, and a backlog that ends where that schema holds. */
@@ -182,19 +192,34 @@ export async function planCatchUp(
       .map(qualify)
       .filter((table) => !fresh.includes(table)),
   );
+  const unseen = await unseenChanges(sessions.publisher, view);
+  const unfinished = view.subscription.journal.catchUp;
+  for (const { table, columns } of [...unseen, ...(unfinished?.fills ?? [])])
+    for (const column of columns) append(stages.added, table, column);
+  // A table that is equal on both sides was not read.
+  const isPublished = (table: string, column: string): boolean =>
+    !tableOf(diff.wanted, table) || diff.wanted.has(memberKey('column', table, column));
   const fills = [...stages.added]
     .map(([table, columns]) => ({
       table,
-      columns: unique(columns).filter((column) => diff.wanted.has(memberKey('column', table, column))),
+      columns: unique(columns).filter((column) => isPublished(table, column)),
     }))
     .filter(({ table, columns }) => settled.has(table) && columns.length);
   const doubtful = unique([
     ...fills.map(({ table }) => table),
     ...stages.retyped,
-    ...(await possiblyRewritten(sessions.publisher, view)),
+    ...unseen.map(({ table }) => table),
+    ...(unfinished?.verify ?? []),
   ]).filter((table) => settled.has(table));
   const steps: Step<CatchUpOperation>[] = [
     ...planPause(view.subscription).steps,
+    ...(doubtful.length
+      ? [
+          step('Record which tables must be checked afterwards', [], {
+            operation: { kind: 'record', entry: { fills, verify: doubtful } },
+          }),
+        ]
+      : []),
     ...stages.stages.flatMap((stage) => [...runTo(stage.at), ...stage.steps]),
     ...runTo(backlog.scannedTo),
     ...final['pre-data'],
@@ -221,6 +246,7 @@ export async function planCatchUp(
           }),
         ]
       : []),
+    ...(doubtful.length || unfinished ? [step('Clear the record', [], { operation: { kind: 'record' } })] : []),
     ...final['post-data'],
   ];
   // The plan itself sees to what these warn of.

@@ -11,6 +11,7 @@ import { pendingFrom, requireSteppable } from '../../stepping/position';
 import { type Stepper, withStepper } from '../../stepping/stepper';
 import { planPause } from '../../topology/control';
 import { chooseTables } from '../../verify/tablePair';
+import { writeJournal } from '../../topology/journal';
 import { readLink } from '../../topology/link';
 import { repairTable } from '../../verify/repair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
@@ -54,6 +55,11 @@ async function perform(
     result.needResync.push(...tables.map((table) => ({ table, reason: `it could not be checked: ${error.message}` })));
   };
   switch (operation.kind) {
+    case 'record':
+      await sessions.subscriber.query(
+        writeJournal(view.subscription.name, { ...view.subscription.journal, catchUp: operation.entry }),
+      );
+      return void (await stepper.reread());
     case 'await copy':
       return awaitCopy(sessions, view.subscription.name, chooseTables(view, operation.tables), task);
     case 'fill': {
