@@ -24,18 +24,20 @@ async function twins(publisher, subscriber, prepare) {
   return replicas;
 }
 
-async function runTo(name, [ours, native], write, table) {
+async function runOnce([ours, native], write, table) {
+  const rows = async () => Number(await ours.sub.sql(`SELECT count(*) FROM ${table}`));
+  const expected = Number(await ours.pub.sql(`SELECT count(*) FROM ${table}`)) + TRANSACTIONS;
   await write(TRANSACTIONS);
   const lsn = parseLsn(await ours.mark());
   await write(500);
+  await ours.pub.sql('VACUUM ANALYZE; CHECKPOINT');
   let scan, apply, goal;
   await withStepper(ours.link, {}, async (stepper) => {
     await stepper.pause();
     scan = await seconds(() => stepper.backlog.extend(stepper.sessions, lsn));
     apply = await seconds(async () => (goal = (await stepper.runTo(lsn)).position));
   });
-  if ((await ours.sub.sql(`SELECT count(*) FROM ${table}`)) !== String(TRANSACTIONS))
-    throw new Error('The run was not exact.');
+  if ((await rows()) !== expected) throw new Error('The run was not exact.');
   const client = new pg.Client(native.sub.uri);
   await client.connect();
   const position = `SELECT pg_replication_origin_progress('pg_' || oid, false) AS lsn FROM pg_subscription WHERE subname = '${native.name}'`;
@@ -48,7 +50,19 @@ async function runTo(name, [ours, native], write, table) {
     );
   });
   await client.end();
-  await native.disable();
+  await ours.cli('resume', '--yes');
+  for (const replica of [native, ours]) {
+    await replica.caughtUp();
+    await replica.disable();
+  }
+  await ours.sub.sql('CHECKPOINT');
+  return { scan, apply, peer };
+}
+
+async function runTo(name, ...setting) {
+  const runs = [];
+  for (let i = 0; i < 3; i++) runs.push(await runOnce(...setting));
+  const [scan, apply, peer] = ['scan', 'apply', 'peer'].map((phase) => median(runs.map((run) => run[phase])));
   report(`run to LSN, ${name}, apply phase`, apply, peer, 'native worker', `speed ${(peer / apply).toFixed(2)}`);
   report(
     `run to LSN, ${name}, with the scan`,
@@ -71,6 +85,7 @@ export async function stepping(publisher, subscriber) {
     'pgbench_history',
   );
   await bank[1].remove();
+  await pgbench(bank[0].pub, '-n', '-t', '100');
   const steps = { command: [], session: [] };
   for (let i = 0; i < 9; i++) steps.command.push(await seconds(() => cli(0, 'step', '--yes', ...bank[0].flags)));
   await withStepper(bank[0].link, {}, async (stepper) => {
@@ -78,7 +93,7 @@ export async function stepping(publisher, subscriber) {
     for (let i = 0; i < 9; i++) steps.session.push(await seconds(() => stepper.step(1)));
   });
   console.log(
-    `one step after that run: ${median(steps.session).toFixed(2)} s in a session, as in the debugger; ${median(steps.command).toFixed(2)} s as a whole process`,
+    `one step: ${median(steps.session).toFixed(2)} s in a session, as in the debugger; ${median(steps.command).toFixed(2)} s as a whole process`,
   );
   await bank[0].remove();
 

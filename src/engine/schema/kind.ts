@@ -51,6 +51,8 @@ export interface Source {
   catalog: string;
   from: string;
   where?: string;
+  /** A cheap FROM and WHERE that has a row whenever the kind has an object. */
+  onlyIf?: string;
   oid: string;
   /** A column's number. */
   subid?: string;

@@ -39,6 +39,7 @@ export const aggregate = defineKind<{ name: string; signature: string; parameter
     catalog: 'pg_proc',
     from: 'pg_proc p JOIN pg_aggregate ON aggfnoid = p.oid',
     where: isUserObject('pg_proc', 'p.oid', 'pronamespace'),
+    onlyIf: 'pg_aggregate WHERE aggfnoid::oid >= 16384',
     oid: 'p.oid',
     deparsed: {
       name: ROUTINE_NAME,

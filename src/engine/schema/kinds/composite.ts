@@ -16,6 +16,7 @@ export const compositeType = defineKind<CompositeProps & { name: string }, Compo
   source: () =>
     typeSource('c', {
       from: "pg_type t JOIN pg_class c ON c.oid = typrelid AND relkind = 'c'",
+      onlyIf: "pg_class WHERE relkind = 'c'",
       aliases: [['pg_class', 'typrelid']],
       deparsed: {
         attributes: `ARRAY(SELECT concat_ws(' ', quote_ident(attname), format_type(atttypid, atttypmod),

@@ -25,6 +25,7 @@ export const indexAttachment = defineKind<AttachmentRow, { parentIndex: string }
     catalog: 'pg_class',
     property: true,
     from: 'pg_inherits JOIN pg_index i ON i.indexrelid = inhrelid JOIN pg_index p ON p.indexrelid = inhparent',
+    onlyIf: 'pg_inherits',
     oid: 'inhrelid',
     relation: 'i.indrelid',
     deparsed: {

@@ -26,6 +26,7 @@ export const inheritance = defineKind<
     property: true,
     from: 'pg_inherits JOIN pg_class c ON c.oid = inhrelid',
     where: "relkind IN ('r', 'p', 'f')",
+    onlyIf: 'pg_inherits',
     oid: 'inhrelid',
     relation: 'inhrelid',
     deparsed: { parent: 'inhparent::regclass::text', bound: 'pg_get_expr(relpartbound, 0)' },

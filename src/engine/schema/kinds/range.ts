@@ -8,6 +8,7 @@ export const rangeType = defineKind<{ name: string; parameters: string }, { sql:
   source: ({ version, common }) =>
     typeSource('r', {
       from: 'pg_type t JOIN pg_range ON rngtypid = t.oid',
+      onlyIf: 'pg_range WHERE rngtypid >= 16384',
       aliases:
         version >= 14
           ? [

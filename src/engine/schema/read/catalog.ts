@@ -12,6 +12,7 @@ import {
   EXTENSION_MEMBERS,
   objectQuery,
   type ObjectRow,
+  presenceQuery,
   type RelationRow,
   relationsQuery,
 } from './queries';
@@ -71,7 +72,7 @@ export class Catalog {
   private readonly entries: Entry[] = [];
   private readonly extensionOf = new Map<string, string>();
   private readonly keys = new Map<string, string>();
-  private readonly readers: Reader[];
+  private readers: Reader[];
 
   constructor(
     readonly session: Session,
@@ -82,12 +83,15 @@ export class Catalog {
   }
 
   async begin(withNotable: boolean): Promise<void> {
-    const [relations = [], members = []] = await this.session.batch([
+    const [relations = [], members = [], presence = []] = await this.session.batch([
       beginRead(),
       'SET LOCAL quote_all_identifiers = on',
       relationsQuery(withNotable),
       EXTENSION_MEMBERS,
+      presenceQuery(this.readers.map(({ source }) => source)),
     ]);
+    const [{ present }] = presence as [{ present: (boolean | null)[] }];
+    this.readers = this.readers.filter((_reader, i) => present[i]);
     for (const row of relations as RelationRow[]) {
       const relation = { ...row, name: qualify(row), schema: quoteIdent(row.schema), bareName: row.name };
       this.relations.set(relation.name, relation);
@@ -132,7 +136,7 @@ export class Catalog {
     const readers = this.readers.filter(
       ({ kind, source }) => !source.relation || (views.length && ON_VIEWS.test(kind.name)),
     );
-    const sources = this.tableReaders().map(({ source }) => source);
+    const sources = this.tableReaders().map(({ kind, source }) => ({ ...source, seed: KINDS.indexOf(kind) }));
     const digests = tables.length
       ? [
           digestQuery(

@@ -42,6 +42,15 @@ export const EXTENSION_MEMBERS = `SELECT classid || '.' || objid AS address, ref
   UNION ALL SELECT classid || '.' || typarray, refclassid || '.' || refobjid FROM pg_depend JOIN pg_type t ON t.oid = objid
   WHERE refclassid = ${classId('pg_extension')} AND deptype = 'e' AND classid = ${classId('pg_type')}`;
 
+/** Planning a query for a kind that the database lacks takes longer than finding that out. Gives a boolean for each source. */
+export function presenceQuery(sources: readonly Source[]): string {
+  const tests = sources.map(({ catalog, onlyIf }) => {
+    if (onlyIf) return `EXISTS (SELECT FROM ${onlyIf})`;
+    return /^pg_(class|namespace)$/.test(catalog) ? 'true' : `(SELECT max(oid) >= 16384 FROM ${catalog})`;
+  });
+  return `SELECT to_json(ARRAY[${tests.join(', ')}]) AS present`;
+}
+
 function fromAndWhere(source: Source, relations: readonly number[]): string {
   const { catalog, oid, subid = '0', relation, where, property } = source;
   const conditions = [where && `(${where})`, relation && `${relation} IN ${oneOf(relations)}`].filter(Boolean);
@@ -78,10 +87,14 @@ function comparedFields(source: Source, privileges: boolean): Record<string, str
 }
 
 /** One number per table. It is made of the very fields that a full read compares, so it cannot miss one. */
-export function digestQuery(sources: readonly Source[], tables: readonly number[], privileges: boolean): string {
-  const parts = sources.map((source, seed) => {
+export function digestQuery(
+  sources: readonly (Source & { seed: number })[],
+  tables: readonly number[],
+  privileges: boolean,
+): string {
+  const parts = sources.map((source) => {
     const fields = Object.values(comparedFields(source, privileges)).join(', ');
-    return `SELECT ${source.relation} AS relation, hashtextextended(ROW(${fields})::text COLLATE "C", ${seed}) AS hash
+    return `SELECT ${source.relation} AS relation, hashtextextended(ROW(${fields})::text COLLATE "C", ${source.seed}) AS hash
       ${fromAndWhere(source, tables)}`;
   });
   return `SELECT relation, sum(hash) AS digest FROM (${parts.join('\nUNION ALL ')}) hashes GROUP BY 1`;
