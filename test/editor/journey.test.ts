@@ -79,6 +79,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     expect(await sub.sql("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")).toBe('t');
     await ui.row('public.orders', 'ready, but receives nothing').waitFor();
     await ui.row('1 table not subscribed').waitFor();
+    await page.locator('.part.sidebar .monaco-list-row', { hasText: /Lag \d.*1 worker, applied up to/ }).waitFor();
     await ui.row('catalog_copy', /active, retains/).waitFor();
     await ui.row('catalog', 'insert, update, delete, truncate').click();
     await ui.row('public.page_views', publisher.version >= 15 ? '(id, path, country) WHERE (id > 0)' : '').waitFor();
@@ -132,6 +133,8 @@ describe.sequential('the packaged extension, on the demo shop', () => {
       await ui.screenshot(`timeline ${theme}`);
     }
     expect(policyViolations).toEqual([]);
+    // Only the rows in view exist in the page, and the tree now shares the side bar.
+    await page.setViewportSize({ width: 1400, height: 1400 });
   });
 
   test('generates DDL, and applies it after a confirmation', async () => {

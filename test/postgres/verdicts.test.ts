@@ -41,10 +41,16 @@ const CASES = {
     {
       name: 'FULL with json',
       pub: `CREATE TABLE t (id int, a int, j json DEFAULT '{}'); ${FULL}`,
+
       same: true,
       bad: UPDATE,
     },
-    { name: 'an ALWAYS trigger with an unqualified name', sub: trigger('INSERT INTO audit VALUES (1)', 'ALWAYS') },
+    {
+      name: 'an ALWAYS trigger with an unqualified name',
+      sub: trigger('INSERT INTO audit VALUES (1)', 'ALWAYS'),
+      // The first releases of 12 did not yet empty the worker's search_path.
+      since: 13,
+    },
     { name: 'forced row security', sub: owned('ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY'), since: 16 },
   ],
   'stops-on-some-rows': [

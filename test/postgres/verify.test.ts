@@ -69,7 +69,7 @@ test('composite text keys, other types, encodings, collations and time zones', a
     databaseOptions: ['', "ENCODING 'LATIN1' TEMPLATE template0"],
   });
   await replica.sub.sql(
-    `ALTER DATABASE ${replica.sub.name} SET timezone = 'Asia/Tokyo'; ALTER DATABASE ${replica.sub.name} SET datestyle = German`,
+    `ALTER DATABASE ${replica.sub.name} SET timezone = 9; ALTER DATABASE ${replica.sub.name} SET datestyle = German`,
   );
   expect(await found(replica)).toEqual([]);
   await replica.sub.sql(

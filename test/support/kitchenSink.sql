@@ -18,6 +18,8 @@ CREATE TABLE app.person (
   age app.positive,
   twice int GENERATED ALWAYS AS (age * 2) STORED,
   p app.pair,
+  doc json DEFAULT '{}',
+  docs json[],
   during app.span,
   born timestamptz DEFAULT '2020-01-02 03:04:05+06',
   wait interval DEFAULT '-1 day +2 hours',
@@ -48,6 +50,7 @@ CREATE INDEX event_who ON app.event (who);
 ALTER INDEX app.event_rest_who_idx RENAME TO named_by_hand;
 CREATE TABLE app.remark (id int, day date, FOREIGN KEY (id, day) REFERENCES app.event ON DELETE CASCADE);
 CREATE FUNCTION app.add(a int, b int DEFAULT 1) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = app AS 'SELECT a + b /* "kept" */';
+CREATE FUNCTION app.same("json" json) RETURNS json LANGUAGE sql AS 'SELECT $1';
 CREATE PROCEDURE app.noop(x int) LANGUAGE plpgsql AS 'BEGIN END';
 CREATE AGGREGATE app.total(int) (sfunc = app.add, stype = int, initcond = '0', parallel = safe);
 CREATE OPERATOR app.### (function = app.add, leftarg = int, rightarg = int, commutator = OPERATOR(app.###));

@@ -1,7 +1,7 @@
 import { groupBy } from '../../core/collections';
 import { formatLsn, type Lsn } from '../../core/lsn';
 import { qualify } from '../../core/names';
-import { count, formatDuration } from '../../core/units';
+import { count, formatBytes, formatDuration } from '../../core/units';
 import type { Finding } from '../../engine/diagnose/findings';
 import { walLevelProblem } from '../../engine/topology/link';
 import { isAtRisk, isLost } from '../../engine/topology/slots';
@@ -17,7 +17,6 @@ import {
   describePublishedTable,
   describeRelation,
   describeSlot,
-  describeSubscription,
 } from '../../engine/topology/wording';
 import type { Fleet, Watched } from '../../engine/workflows/fleet';
 import type { Profile } from '../connections/profiles';
@@ -90,6 +89,24 @@ function relationNodes(watched: Watched, relations: SubscribedRelation[], stale:
   });
 }
 
+/** The figures that change at every poll have a row of their own: while a row refreshes, commands on its children lose their target. */
+function lagNode({ connection, view: { subscription }, health }: Watched): Node {
+  const { lagBytes, state } = health;
+  const lsn = lsnText(health.appliedLsn);
+  const workers = state === 'failing' ? 'no lasting worker' : count(subscription.workers.length, 'worker');
+  return {
+    key: 'lag',
+    label: lagBytes === undefined ? 'Lag not known' : `Lag ${formatBytes(lagBytes)}`,
+    description: [workers, lsn && `applied up to ${lsn}`].filter(Boolean).join(', '),
+    tooltip: subscription.workers.map(({ type, pid }) => `${type} worker, process ${pid}`).join('\n') || undefined,
+    icon: 'pulse',
+    context: lsn ? ['lsn'] : [],
+    connection,
+    subscription: subscription.name,
+    lsn,
+  };
+}
+
 function subscriptionNode(watched: Watched, stale: boolean): Node {
   const { connection, view, health, findings, pairing } = watched;
   const { subscription } = view;
@@ -104,7 +121,7 @@ function subscriptionNode(watched: Watched, stale: boolean): Node {
         ? 'choose its publisher'
         : undefined;
   const children = (): Node[] => {
-    const problems = findings.map(({ code, severity, title, message, remedy, tables }): Node => ({
+    const notices = findings.map(({ code, severity, title, message, remedy, tables }): Node => ({
       key: code,
       label: title,
       description: message,
@@ -115,8 +132,9 @@ function subscriptionNode(watched: Watched, stale: boolean): Node {
       ...target,
       table: code === 'copy-failing' && tables?.length === 1 ? tables[0] : undefined,
     }));
+    if (!stale) notices.push(lagNode(watched));
     if (subscription.relations.length <= MANY_TABLES)
-      return [...problems, ...relationNodes(watched, subscription.relations, stale)];
+      return [...notices, ...relationNodes(watched, subscription.relations, stale)];
     const states = groupBy(subscription.relations, ({ oid, state }): string =>
       health.stuckCopies.has(oid) ? 'copy failing' : RELATION_STATES[state],
     );
@@ -134,19 +152,15 @@ function subscriptionNode(watched: Watched, stale: boolean): Node {
           ]
         : [];
     });
-    return [...problems, ...groups];
+    return [...notices, ...groups];
   };
   return {
     key: subscription.name,
     label: subscription.name,
-    description: [stale ? 'not known just now' : describeSubscription(subscription, health), source]
-      .filter(Boolean)
-      .join(', '),
+    description: [stale ? 'not known just now' : health.state, source].filter(Boolean).join(', '),
     tooltip: [
       `${subscription.enabled ? 'Enabled' : 'Disabled'}; publications: ${subscription.publications.join(', ')}; slot: ${subscription.slotName ?? 'none'}`,
-      `Applied up to ${lsnText(health.appliedLsn) ?? 'an LSN that this role cannot see'}`,
-      ...subscription.workers.map(({ type, pid }) => `${type} worker, process ${pid}`),
-      ...findings.map(({ message }) => message),
+      ...findings.map(({ title }) => title),
     ].join('\n'),
     icon: tone === 'error' || tone === 'warning' ? tone : 'arrow-circle-down',
     tone,

@@ -28,11 +28,16 @@ function keepStringLists(sql: string): string {
 
 export function tidy(sql: string): string {
   return keepStringLists(
-    sql.replace(TOKEN, (token, literal?: string, regType?: string, body?: string) => {
-      // A regclass constant holds a quoted name too.
-      if (regType) return token.replace(/(?:"[^"]*")+/g, unquote);
-      return (literal ?? body) ? token : unquote(token);
-    }),
+    sql.replace(
+      TOKEN,
+      (token, literal: string | undefined, regType: string | undefined, body: string | undefined, at: number) => {
+        // Followed by a type, it may be a parameter's name.
+        if (token === '"json"' && /^ ["a-z]/.test(sql.slice(at + 6, at + 8))) return token;
+        // A regclass constant holds a quoted name too.
+        if (regType) return token.replace(/(?:"[^"]*")+/g, unquote);
+        return (literal ?? body) ? token : unquote(token);
+      },
+    ),
   );
 }
 
