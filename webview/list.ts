@@ -14,13 +14,15 @@ export class TransactionList {
   );
   private pending?: Pending;
   private row = -1;
+  private selectedLsn?: string;
 
   constructor(
     private readonly onSelect: (index: number | undefined) => void,
     onActivate: () => void,
   ) {
     this.element.addEventListener('scroll', () => this.draw());
-    this.element.addEventListener('click', ({ clientY }) =>
+    // Rows are made anew at each poll, which would swallow a click between its press and its release.
+    this.sizer.addEventListener('pointerdown', ({ clientY }) =>
       this.select(Math.floor((clientY - this.sizer.getBoundingClientRect().top) / ROW)),
     );
     this.element.addEventListener('keydown', (event) => {
@@ -40,15 +42,18 @@ export class TransactionList {
   }
 
   show(pending: Pending): void {
+    // The selection outlasts a filter or a fresh reading that still has it.
+    const offset = this.selectedLsn === undefined ? undefined : pending.offsetOf(this.selectedLsn);
     this.pending = pending;
-    this.row = -1;
+    this.row = pending.shown.findIndex((index) => pending.data.ends[index] === offset);
     this.sizer.style.height = `${pending.shown.length * ROW}px`;
     this.draw();
-    this.onSelect(undefined);
+    this.onSelect(this.selected);
   }
 
   select(row: number): void {
     this.row = Math.max(0, Math.min(row, (this.pending?.shown.length ?? 0) - 1));
+    this.selectedLsn = this.pending?.endLsn(this.selected ?? 0);
     const { scrollTop, clientHeight } = this.element;
     this.element.scrollTop = Math.max((this.row + 1) * ROW - clientHeight, Math.min(scrollTop, this.row * ROW));
     this.draw();
