@@ -98,7 +98,7 @@ export class DifferencesView extends Owner implements vscode.TreeDataProvider<En
     await this.putSides();
     await vscode.commands.executeCommand('setContext', 'replicaLens.hasDiff', true);
     this.view.message = oneLine(`${summariseDiff(diff)}.`);
-    this.view.description = oneLine(`on ${scope.pair.subscriber.name}`);
+    this.view.description = oneLine(`on ${scope.pair.subscriber.name}, as of ${new Date().toLocaleTimeString()}`);
     this.changes.fire();
   }
 

@@ -112,6 +112,9 @@ export class Feedback extends Owner {
           ? oneLine(error.message)
           : (error as Error),
     );
-    void vscode.window.showErrorMessage(inert(messageOf(error)));
+    // With a button, the notification opens far enough to show the whole sentence.
+    void vscode.window
+      .showErrorMessage(inert(messageOf(error)), 'Show Log')
+      .then((chosen) => chosen && this.log.show());
   }
 }

@@ -1,6 +1,5 @@
-import { until } from '../support/servers';
 import { Replica } from '../support/subscribe';
-import { cli, race, report, seconds } from './measure';
+import { cli, median, race, report, seconds } from './measure';
 
 const schema = 'CREATE TABLE t (id bigint PRIMARY KEY, n int, note text, at timestamptz, price numeric(10,2), u uuid)';
 
@@ -18,13 +17,16 @@ export async function data(publisher, subscriber, sizes = [1e6, 1e7]) {
         `CREATE SUBSCRIPTION ${replica.name} CONNECTION '${pub.uri}' PUBLICATION p; DO $$BEGIN WHILE EXISTS (SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r') LOOP PERFORM pg_sleep(0.02); COMMIT; END LOOP; END$$`,
       );
     };
-    const fresh = await seconds(subscribe);
-    report(
-      `resync, ${size} rows`,
-      await seconds(() => cli(0, 'resync', 't', '--yes', ...flags)),
-      fresh,
-      'a fresh subscription',
-    );
+    // Autovacuum would otherwise start on the rows of one copy during the next.
+    const settled = (work) => sub.sql('VACUUM ANALYZE t; CHECKPOINT').then(() => seconds(work));
+    const copies = [];
+    for (let i = 0; i < runs; i++) {
+      await replica.remove();
+      await sub.sql('TRUNCATE t');
+      copies.push([await settled(subscribe), await settled(() => cli(0, 'resync', 't', '--yes', ...flags))]);
+    }
+    const [fresh, own] = [0, 1].map((side) => median(copies.map((copy) => copy[side])));
+    report(`resync, ${size} rows`, own, fresh, 'a fresh subscription');
     await sub.sql('VACUUM ANALYZE t');
 
     let result;
@@ -51,6 +53,6 @@ export async function data(publisher, subscriber, sizes = [1e6, 1e7]) {
       `${result.megabytes} MB`,
     );
     await replica.remove();
-    await until('the databases are dropped', () => Promise.all([pub.drop(), sub.drop()]).then(() => true));
+    await Promise.all([pub.drop(), sub.drop()]);
   }
 }

@@ -99,6 +99,12 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     expect(storedSettings()).toContain('index public.orders_by_customer');
     await ui.inline(ui.row('public.orders_by_customer'), 'Stop Ignoring');
     await ui.row('Ignored').waitFor({ state: 'detached' });
+    for (const name of ['public.orders_by_customer', 'public.orders.fax'])
+      await ui.row(name).getByRole('checkbox').click();
+    await ui.command('Generate DDL for Ticked Differences');
+    await ui.editorText('ADD COLUMN currency');
+    await page.locator('.tab', { hasText: 'post-data.sql' }).click();
+    expect(await ui.editorText('SET NOT NULL')).not.toContain('INDEX');
   });
 
   test('says why it is stuck, and shows the backlog on the timeline', async () => {

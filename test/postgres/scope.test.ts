@@ -140,6 +140,14 @@ test('an ignored difference stays out of the diff and the DDL, until its verdict
   expect(await ids(replica.link, { ignored })).toEqual(['changed column public.t.a']);
 });
 
+test('one table without a publication is refused, not called equal', async () => {
+  const [pub, sub] = await Promise.all([
+    Database.create(servers.publisher, 'CREATE TABLE t ()'),
+    Database.create(servers.subscriber),
+  ]);
+  await expect(diffSchemas(pairOf(pub, sub), { all: true, table: 't' })).rejects.toThrow('part of a publication');
+});
+
 test("column order and a database's settings make no difference", async () => {
   const sink = readFileSync('test/support/kitchenSink.sql', 'utf8');
   const [pub, sub] = await Promise.all([

@@ -61,6 +61,24 @@ test('a blocked worker, a failing copy, an unsubscribed table and a dropped slot
   expect(await status(replica)).toEqual([1, 'disabled', 'slot-unusable', 'disabled']);
 });
 
+test('warns while a paused slot nears its limit, before it is lost', async ({ skip }) => {
+  skip(servers.publisher.version < 13);
+  const replica = await servers.replica({ schema });
+  await replica.cli('pause', '--yes');
+  const fill = (segments) => replica.pub.sql('SELECT txid_current(); SELECT pg_switch_wal();'.repeat(segments));
+  await replica.pub.sql("ALTER SYSTEM SET max_slot_wal_keep_size = '128MB'; SELECT pg_reload_conf()");
+  try {
+    expect(await status(replica)).toEqual([1, 'paused', 'paused']);
+    await fill(8);
+    expect(await status(replica)).toEqual([1, 'paused', 'paused', 'slot-at-risk']);
+    await fill(3);
+    await replica.pub.sql('CHECKPOINT');
+    expect((await replica.cli('step', '--yes')).stderr).toContain('is lost');
+  } finally {
+    await replica.pub.sql('ALTER SYSTEM RESET max_slot_wal_keep_size; SELECT pg_reload_conf()');
+  }
+});
+
 test('a running copy shows its progress, and is no problem', async ({ skip }) => {
   skip(servers.subscriber.version < 14);
   const replica = await servers.replica({ schema });

@@ -106,7 +106,7 @@ const PSQL_OPTIONS: Conninfo = {
 };
 
 /** The environment variable that stands in for each keyword. */
-export function variableFor(keyword: string): string {
+function variableFor(keyword: string): string {
   const irregular: Conninfo = { dbname: 'PGDATABASE', connect_timeout: 'PGCONNECT_TIMEOUT' };
   return irregular[keyword] ?? `PG${keyword.replaceAll('_', '').toUpperCase()}`;
 }

@@ -10,7 +10,7 @@ export const LOCK_CLASS = 0x524c6e73;
 const PATIENCE = 1500;
 
 /** Advisory locks are per database, as subscription names are. */
-export function lockKey(subscription: string): string {
+function lockKey(subscription: string): string {
   return `${LOCK_CLASS}, ${createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1}`;
 }
 

@@ -112,7 +112,12 @@ export function setAside(
 export async function diffOnSessions(sessions: Sessions, request: DiffRequest): Promise<SchemaDiff> {
   const found = await findScope(sessions, request);
   let { scope, replication } = found;
-  if (replication && request.table !== undefined) {
+  if (request.table !== undefined) {
+    if (!replication)
+      throw new LensError(
+        'input',
+        'One table can only be compared as part of a publication or subscription; name one.',
+      );
     const table = findTable(request.table, replication.tables, `the tables of ${scope}`);
     replication = { ...replication, tables: [table] };
     scope = `table ${qualify(table)}`;

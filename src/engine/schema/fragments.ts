@@ -55,11 +55,14 @@ export function sorted(array: string): string {
   return `CASE WHEN ${array} IS NOT NULL THEN ARRAY(SELECT o FROM unnest(${array}) o ORDER BY o COLLATE "C") END`;
 }
 
+/** Few relations have any, and asking for these once spares a look-up for each of the others. */
+export const WITH_OPTIONS = 'SELECT oid FROM pg_class WHERE reloptions IS NOT NULL';
+
 /** A relation's storage options with those of its TOAST table. */
 export function storageOptions(alias: string): string {
-  return sorted(
-    `nullif(${alias}.reloptions || ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class toast WHERE toast.oid = ${alias}.reltoastrelid), '{}')`,
-  );
+  const toast = `CASE WHEN ${alias}.reltoastrelid IN (${WITH_OPTIONS})
+    THEN ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class toast WHERE toast.oid = ${alias}.reltoastrelid) END`;
+  return sorted(`(${alias}.reloptions || ${toast})`);
 }
 
 /** Joins `NAME = value` lines in SQL, leaving out those whose value is NULL. */

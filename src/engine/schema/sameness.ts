@@ -6,7 +6,7 @@ export function sameDefinition(a: SchemaObject, b: SchemaObject): boolean {
   return a.kind === b.kind && isDeepStrictEqual(a.props, b.props);
 }
 
-export function samePrivileges(a: SchemaObject, b: SchemaObject): boolean {
+function samePrivileges(a: SchemaObject, b: SchemaObject): boolean {
   const { revoke, grant } = grantChanges(a.grants, b.grants);
   return a.owner === b.owner && !revoke.length && !grant.length;
 }

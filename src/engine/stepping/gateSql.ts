@@ -57,7 +57,7 @@ function waitFor(
       IF worker IS NULL AND clock_timestamp() > began + '${3 * retryInterval + 10_000} ms' THEN ${leave('no worker')} END IF;
       IF clock_timestamp() > free + '${PATIENCE.otherLock}' THEN ${leave('blocked')} END IF;
       IF clock_timestamp() > moved + '${PATIENCE.progress}' THEN ${leave('timeout')} END IF;
-      PERFORM pg_sleep(CASE WHEN ${eager} AND spin < 500 OR worker IS NULL THEN 0.001 ELSE 0.004 END);
+      PERFORM pg_sleep(CASE WHEN ${eager} AND spin < 500 OR worker IS NULL THEN 0.001 ELSE 0.008 END);
     END LOOP;`;
 }
 

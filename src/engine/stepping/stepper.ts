@@ -51,7 +51,7 @@ const STUCK: Partial<Record<Outcome, string>> = {
 };
 
 export class Stepper {
-  private gates?: Gates;
+  private gates?: Promise<Gates>;
   /** The end of the last transaction that wrote here. */
   private origin?: Lsn;
   /** Where a worker would start now. */
@@ -96,6 +96,8 @@ export class Stepper {
   }
 
   async pause(task: Task = {}): Promise<void> {
+    // Logging in takes as long as a step, so it happens meanwhile. A failure shows when the gates are needed.
+    this.openGates().catch(() => undefined);
     const { enabled, journal, streaming } = this.subscription;
     if (enabled || !journal.stepping || streaming === 'parallel') {
       await runSteps(planPause(this.subscription), this.sessions, task);
@@ -112,7 +114,13 @@ export class Stepper {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.gates?.close(), closeAll(Object.values(this.sessions))]);
+    await Promise.all([
+      this.gates?.then(
+        (gates) => gates.close(),
+        () => undefined,
+      ),
+      closeAll(Object.values(this.sessions)),
+    ]);
   }
 
   async reread(): Promise<LinkView> {
@@ -191,6 +199,10 @@ export class Stepper {
     await this.settle();
   }
 
+  private openGates(): Promise<Gates> {
+    return (this.gates ??= Gates.open(this.sessions.subscriber, this.subscription.name));
+  }
+
   private async advance(goal: PendingTransaction[], task: Task): Promise<Stop['reason']> {
     const target = goal.findLast(({ tables }) => tables.some(({ subscribed }) => subscribed));
     const tried = new Set<Lsn>();
@@ -226,7 +238,7 @@ export class Stepper {
     tried: Set<Lsn>,
     task: Task,
   ): Promise<{ outcome: Outcome; exact: boolean }> {
-    const gates = (this.gates ??= await Gates.open(this.sessions.subscriber, this.subscription.name));
+    const gates = await this.openGates();
     const { retryInterval } = this.view.subscriber.server;
     const run = (endLsn: Lsn): GateRun => ({ subscription: this.subscription, endLsn, retryInterval });
     const { table, turns } = this.leastTouched(target);

@@ -3,7 +3,7 @@ import { formatLsn } from '../../core/lsn';
 import { formatNumber, oneLine } from '../../core/units';
 import type { Backlog, PendingTransaction, Shape, TableChanges } from './backlog';
 
-export function summariseTable({ table, subscribed, inserts, updates, deletes, truncated }: TableChanges): string {
+function summariseTable({ table, subscribed, inserts, updates, deletes, truncated }: TableChanges): string {
   const counts = Object.entries({ insert: inserts, update: updates, delete: deletes }).filter(([, total]) => total);
   const parts = [
     ...(truncated ? ['TRUNCATE'] : []),
@@ -24,7 +24,7 @@ export function summariseTransaction({ endLsn, commitLsn, xid, commitTime, table
 }
 
 /** What changed from the shape before. */
-export function summariseShape({ table, relation, previous }: Shape): string {
+function summariseShape({ table, relation, previous }: Shape): string {
   const before = new Map(previous?.relation.columns.map((column) => [column.name, column]));
   const changes = [
     ...(previous && previous.table !== table ? [`was ${previous.table}`] : []),

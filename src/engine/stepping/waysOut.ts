@@ -58,7 +58,7 @@ export function describeBlocker({ transaction, cause }: Blocker): string[] {
 }
 
 /** The row is found by its place and version, so one that has changed since the preview is left alone. */
-export async function planRemoveLocalRow(
+async function planRemoveLocalRow(
   { subscriber }: Pick<Sessions, 'subscriber'>,
   { view, cause }: Blocker,
 ): Promise<Plan> {

@@ -11,7 +11,7 @@ const showKey = (key: RowDifference['key']): string =>
 const WIDEST = 60;
 
 /** A row's columns, with the publisher's and the subscriber's values side by side. */
-export function describeRow({ kind, key, columns }: RowDifference): string[] {
+function describeRow({ kind, key, columns }: RowDifference): string[] {
   const show = (value: string | null | undefined): string => (value === undefined ? '-' : oneLine(quoteLiteral(value)));
   const cells = columns
     .filter(({ name }) => kind === 'changed' || !(name in key))

@@ -42,7 +42,7 @@ export interface TableVerification {
   note?: string;
 }
 
-export const MOST_DIFFERENCES = 1000;
+const MOST_DIFFERENCES = 1000;
 /** Rows whose hashes the client holds at once. */
 const CHUNK_ROWS = 100_000;
 const RECHECK_BATCH = 5000;

@@ -14,11 +14,7 @@ const FIRST_PAGE = 20;
 const MOST_TRANSACTIONS = 250_000;
 const DETAIL_CHANGES = 100;
 
-export function toTimeline(
-  backlog: Backlog,
-  extent: Transactions['extent'],
-  blocker?: Omit<Mark, 'kind'>,
-): Transactions {
+function toTimeline(backlog: Backlog, extent: Transactions['extent'], blocker?: Omit<Mark, 'kind'>): Transactions {
   const transactions = backlog.transactions.slice(0, MOST_TRANSACTIONS);
   const lists = new Map<PendingTransaction['tables'], number>();
   const kinds = transactions.map(({ tables }) => lists.get(tables) ?? lists.set(tables, lists.size).size - 1);

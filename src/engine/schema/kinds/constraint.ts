@@ -1,6 +1,6 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
-import { alterOptions, columnNames, sorted, withClause, words } from '../fragments';
+import { alterOptions, columnNames, sorted, WITH_OPTIONS, withClause, words } from '../fragments';
 import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
 import { memberKey, relationKey } from '../model';
 import {
@@ -117,8 +117,8 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
     plain: {
       constraint: 'conname',
       type: 'contype',
-      options: `CASE WHEN conindid <> 0 THEN (SELECT ${sorted('reloptions')} FROM pg_class WHERE oid = conindid) END`,
-      indexComment: `CASE WHEN conindid <> 0 THEN
+      options: `CASE WHEN conindid IN (${WITH_OPTIONS}) THEN (SELECT ${sorted('reloptions')} FROM pg_class WHERE oid = conindid) END`,
+      indexComment: `CASE WHEN conindid IN (SELECT objoid FROM pg_description WHERE objoid >= 16384 AND objsubid = 0) THEN
         (SELECT description FROM pg_description WHERE objoid = conindid AND classoid = 'pg_class'::regclass AND objsubid = 0) END`,
     },
     facts: {

@@ -21,9 +21,10 @@ export const identity = defineKind<IdentityProps & { column: string }, IdentityP
   grantAs: 'SEQUENCE',
   source: () => ({
     catalog: 'pg_class',
-    from: `pg_sequence JOIN pg_class c ON c.oid = seqrelid
+    from: `pg_sequence JOIN pg_class c ON c.oid = seqrelid AND c.relkind = 'S'
       JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = seqrelid AND d.objsubid = 0 AND d.deptype = 'i'
       JOIN pg_attribute ON attrelid = d.refobjid AND attnum = d.refobjsubid`,
+    where: "attidentity <> ''",
     oid: 'seqrelid',
     relation: 'attrelid',
     deparsed: { sequence: qualified('relnamespace', 'relname') },

@@ -32,9 +32,9 @@ function viewSource(relkind: string): Source {
     aliases: [['pg_rewrite', "(SELECT oid FROM pg_rewrite WHERE ev_class = c.oid AND rulename = '_RETURN')"]],
     deparsed: {
       query: "rtrim(pg_get_viewdef(c.oid), ';')",
-      columns: `ARRAY(SELECT concat_ws(' ', 'NULL::' || format_type(atttypid, atttypmod),
+      columns: `to_json(ARRAY(SELECT concat_ws(' ', 'NULL::' || format_type(atttypid, atttypmod),
           'COLLATE ' || ${collationName('attcollation', 'atttypid')}, 'AS ' || quote_ident(attname))
-        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)`,
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum))`,
     },
     plain: { options: storageOptions('c'), comments: columnComments('c.oid') },
     owner: 'relowner',

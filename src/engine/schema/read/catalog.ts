@@ -86,6 +86,7 @@ export class Catalog {
     const [relations = [], members = [], presence = []] = await this.session.batch([
       beginRead(),
       'SET LOCAL quote_all_identifiers = on',
+      "SET LOCAL work_mem = '64MB'",
       relationsQuery(withNotable),
       EXTENSION_MEMBERS,
       presenceQuery(this.readers.map(({ source }) => source)),

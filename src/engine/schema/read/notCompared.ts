@@ -10,7 +10,10 @@ const own = (catalog: string, more = 'true'): string =>
 
 /** Everything in a database that no kind describes. */
 const OTHERS: Record<string, string> = {
-  'base types': own('pg_type', `typtype IN ('b', 'p') AND ${isNotInternal('pg_type', 'o.oid')}`),
+  'base types': own(
+    'pg_type',
+    `typtype IN ('b', 'p') AND (typelem = 0 OR typlen <> -1) AND ${isNotInternal('pg_type', 'o.oid')}`,
+  ),
   'operator classes': own('pg_opclass'),
   'operator families': own('pg_opfamily'),
   'access methods': own('pg_am'),

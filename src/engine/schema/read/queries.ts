@@ -130,8 +130,8 @@ export function objectQuery(source: Source, relations: readonly number[]): strin
     ...source.facts,
     ...(source.relation && { relationOid: source.relation }),
     ...(!source.property && {
-      addresses: `array_remove(ARRAY[${addresses.join(', ')}], NULL)`,
-      references: references.join(' || '),
+      addresses: `to_json(array_remove(ARRAY[${addresses.join(', ')}], NULL))`,
+      references: `to_json(${references.join(' || ')})`,
     }),
   };
   const list = Object.entries(fields).map(([name, sql]) => `${sql} AS "${name}"`);
