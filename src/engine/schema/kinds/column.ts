@@ -1,7 +1,7 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { convert, isRelabelling, isSameFamily, usingExpression } from '../conversion';
-import { alterForeignOptions, alterOptions, collationName, foreignOptions, sorted, words } from '../fragments';
+import { alterForeignOptions, alterOptions, collationName, foreignOptions, words } from '../fragments';
 import { type Context, defineKind, type Statement, type Statements } from '../kind';
 import { memberKey, relationKey, type Schema, type SchemaObject } from '../model';
 import {
@@ -156,7 +156,9 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
       storage: `CASE WHEN attstorage <> typstorage THEN ${storageName('attstorage')} END`,
       compression: version >= 14 ? "CASE attcompression WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END" : 'NULL',
       statistics: 'nullif(attstattarget::int, -1)',
-      options: sorted('attoptions'),
+      // A build of 19 stamps each column with a pg_attver of its own, which is bookkeeping and no part of the schema.
+      options: `CASE WHEN attoptions IS NOT NULL THEN
+        (SELECT array_agg(o ORDER BY o COLLATE "C") FROM unnest(attoptions) o WHERE NOT starts_with(o, 'pg_attver=')) END`,
       foreignOptions: foreignOptions('attfdwoptions'),
     },
     facts: {

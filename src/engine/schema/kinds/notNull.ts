@@ -5,6 +5,8 @@ import { type Context, defineKind, type Migration, type Statements } from '../ki
 import { memberKey, relationKey } from '../model';
 import {
   alterTableToDrop,
+  childLinks,
+  parentLinks,
   type Column,
   createsTable,
   droppedAfterParents,
@@ -27,11 +29,14 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   const { relation, props, facts } = notNull;
   const table = `ALTER TABLE ${relation}`;
   const column = quoteIdent(facts.column);
+  // A new partition may already bear its parent's name for it, and the server would then choose another.
+  const isRoot = childLinks(context.target, relation).length > 0 && !parentLinks(context.target, relation).length;
+  const name = props.constraint ?? (context.version >= 18 && isRoot ? withSuffix(facts.defaultName, '') : null);
   const set =
-    (props.constraint ?? props.noInherit) || !props.valid
+    (name ?? props.noInherit) || !props.valid
       ? words(
           `${table} ADD`,
-          props.constraint && `CONSTRAINT ${quoteIdent(props.constraint)}`,
+          name && `CONSTRAINT ${quoteIdent(name)}`,
           `NOT NULL ${column}`,
           props.noInherit && 'NO INHERIT',
           !props.valid && 'NOT VALID',
