@@ -191,10 +191,14 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.menu(ui.row('sales_copy', 'paused'), 'Debug Catch-up');
     await ui.confirm('Attach');
     await ui.editorText('next to be applied');
+    // Rows arrive before the debugger has stopped, and until then it ignores keys.
+    const pausedOn = (reason) =>
+      page.locator('.call-stack-state-message', { hasText: `Paused on ${reason}` }).waitFor();
+    await pausedOn('entry');
     await page.locator('.part.editor .codicon-debug-stackframe').first().waitFor();
     await page.keyboard.press('F10');
     await becomes('the number of orders', orders, 5);
-    await page.locator('.debug-toolbar a[aria-label^="Continue"]').waitFor();
+    await pausedOn('step');
     // Lines 1 and 2 are the heading, and line 3 was the fifth order.
     await page.locator('.part.editor .view-line', { hasText: 'next' }).first().click();
     await page.keyboard.press('Control+g');
@@ -204,12 +208,13 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await page.locator('.part.editor .codicon-debug-breakpoint').waitFor();
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 9);
+    await pausedOn('breakpoint');
 
     await page.locator('.debug-variables .monaco-list-row', { hasText: 'INSERT public.orders' }).first().waitFor();
     await ui.screenshot('debugger');
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 20);
-    await page.locator('.debug-toolbar a[aria-label^="Continue"]').waitFor();
+    await pausedOn('schema change');
     await page.locator('.debug-toolbar a[aria-label^="Disconnect"]').click();
     await ui.confirm('Stay Paused');
     expect(await sales.property('subenabled')).toBe('f');

@@ -46,13 +46,28 @@ export class Workbench {
       .click({ timeout: 150_000 });
   }
 
-  async palette(title) {
-    await this.page.keyboard.press('F1');
-    await this.input.fill(`>${title}`);
-    await this.page
-      .locator('.quick-input-widget .monaco-list-row .label-name', { hasText: exactly(title) })
-      .first()
-      .click();
+  /** A palette or menu closes when the editor moves the focus, and a person would then open it again. */
+  private attempt(what, gesture) {
+    return until(
+      what,
+      () =>
+        gesture({ timeout: 5000 }).then(
+          () => true,
+          () => false,
+        ),
+      60_000,
+    );
+  }
+
+  palette(title) {
+    return this.attempt(`${title} is chosen`, async (patience) => {
+      await this.page.keyboard.press('F1');
+      await this.input.fill(`>${title}`, patience);
+      await this.page
+        .locator('.quick-input-widget .monaco-list-row .label-name', { hasText: exactly(title) })
+        .first()
+        .click(patience);
+    });
   }
 
   command(title) {
@@ -98,22 +113,18 @@ export class Workbench {
     return this.page.locator('.part.sidebar .monaco-list-row', { has: name, hasText: description }).first();
   }
 
-  async inline(row, action) {
-    await until(`${action} is clicked`, async () => {
-      await row.hover();
-      return row
-        .locator(`a.action-label[aria-label="${action}"]`)
-        .click({ timeout: 2000 })
-        .then(
-          () => true,
-          () => false,
-        );
+  inline(row, action) {
+    return this.attempt(`${action} is clicked`, async (patience) => {
+      await row.hover(patience);
+      await row.locator(`a.action-label[aria-label="${action}"]`).click(patience);
     });
   }
 
-  async menu(row, name) {
-    await row.click({ button: 'right' });
-    await this.page.getByRole('menuitem', { name, exact: true }).click({ delay: 150 });
+  menu(row, name) {
+    return this.attempt(`${name} is chosen`, async (patience) => {
+      await row.click({ ...patience, button: 'right' });
+      await this.page.getByRole('menuitem', { name, exact: true }).click({ ...patience, delay: 150 });
+    });
   }
 
   /** Waits until the visible editors show this text, and gives all that they show. */
