@@ -141,7 +141,8 @@ test('a catch-up that is cut off after its DDL shows as unfinished, and the next
     code: 1,
     stdout: expect.stringContaining('Catch-up not finished'),
   });
-  expect([(await replica.cli('catch-up', '--yes')).code, (await replica.cli('status')).code]).toEqual([0, 0]);
+  await replica.succeeds('catch-up', '--yes');
+  await replica.succeeds('status');
   await expectEqual(replica);
 });
 

@@ -18,6 +18,17 @@ async function status(replica) {
   return [code, state, ...findings.map((finding) => finding.code)];
 }
 
+test('a publisher whose flushed WAL ends inside a record is no stall', async () => {
+  const replica = await servers.replica({ schema });
+  const open = await openSession(replica.pub, 'BEGIN');
+  await until('the flush position is at the end of a page', async () => {
+    await open.query('INSERT INTO t SELECT coalesce(max(id), 0) + generate_series(1, 200) FROM t');
+    return (await replica.pub.sql("SELECT (pg_current_wal_flush_lsn() - '0/0') % 8192")) === '0';
+  });
+  expect(await status(replica)).toEqual([0, 'streaming']);
+  await open.end();
+});
+
 test('an idle and a busy replica are streaming, and nothing is wrong', async () => {
   const replica = await servers.replica({ schema });
   await replica.caughtUp();

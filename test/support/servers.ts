@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { Cluster, freePort } from '../../scripts/tools/cluster';
 import { findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
 import { parseConninfo } from '../../src/engine/connection/conninfo';
+import { asVersion18 } from './relay';
 
 export const PASSWORD = 'pw-Zq7-secret';
 
@@ -81,10 +82,12 @@ export class Database {
   }
 
   async dump(args = ['-s', '-O', '-x'], tool = clientTool(this.cluster, 'pg_dump')) {
-    const { code, stdout, stderr } = await run(tool, [...args, '--no-publications', '--no-subscriptions', this.uri]);
+    const dump = (uri) => run(tool, [...args, '--no-publications', '--no-subscriptions', uri]);
+    const isOwn = existsSync(join(this.cluster.bin, 'pg_dump'));
+    const { code, stdout, stderr } = await (isOwn ? dump(this.uri) : asVersion18(this.uri, dump));
     if (code) throw new Error(`pg_dump: ${stderr}`);
-    // These lines hold a random key.
-    return stdout.replace(/^\\(un)?restrict .*/gm, '');
+    // These lines hold a random key, or the stamp that 19 gives each column.
+    return stdout.replace(/^\\(un)?restrict .*|^ALTER .* SET \(pg_attver=\w+\);\n/gm, '').replace(/pg_attver=\w+/g, '');
   }
 
   /** The row count and a hash of the rows, whatever the order of rows and columns. */

@@ -54,6 +54,13 @@ export class Replica {
     return cli(command, ...this.flags, ...args);
   }
 
+  /** Gives the output, and fails with it on any exit code but 0. */
+  async succeeds(command, ...args) {
+    const { code, stdout, stderr } = await this.cli(command, ...args);
+    if (code !== 0) throw new Error(`${command} ended with ${code}:\n${stdout}${stderr}`);
+    return stdout;
+  }
+
   async json(command, ...args) {
     const { code, stdout } = await this.cli(command, '--json', ...args);
     return { code, ...JSON.parse(stdout) };

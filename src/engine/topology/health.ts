@@ -24,6 +24,13 @@ export interface Health {
 /** Time allowed for a worker to start, beyond the launcher's retry interval. */
 const GRACE = 2000;
 
+const WAL_PAGE = 8192n;
+
+/** Between commits WAL is flushed by whole pages, and the record that the last one cuts cannot be sent yet. */
+function endsInsideRecord(applied: Lsn, flushed: Lsn): boolean {
+  return flushed % WAL_PAGE === 0n && flushed - applied <= 32n * WAL_PAGE;
+}
+
 export function appliedLsn({ subscription, publisher }: SubscriptionView): Lsn | undefined {
   // The origin lags on an idle subscription and the slot on a busy one; keepalives are handled in order with the rest.
   return maxLsn(
@@ -118,8 +125,9 @@ export class HealthTracker {
     if (this.applied === undefined || worker?.blockedBy.length) return false;
     if (before !== undefined && this.applied > before) return true;
     const goal = this.previous?.publisher?.server.lsn;
-    // Without the publisher, a worker whose last message was a keepalive has nothing left to do.
-    return goal === undefined ? worker?.latestEndLsn === worker?.receivedLsn : this.applied >= goal;
+    // A worker whose last message was a keepalive has done all that it was sent.
+    const isIdle = worker?.latestEndLsn === worker?.receivedLsn;
+    return goal === undefined ? isIdle : this.applied >= goal || (isIdle && endsInsideRecord(this.applied, goal));
   }
 
   private judgeCopies(

@@ -1,0 +1,48 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+
+/** A loopback port that passes bytes to and from a server. It counts round trips, and can go silent. */
+export async function startRelay(port, rewrite = (bytes) => bytes) {
+  const sockets = new Set<import('node:net').Socket>();
+  const relay = {
+    port: 0,
+    roundTrips: 0,
+    silent: false,
+    get connections() {
+      return sockets.size;
+    },
+    close() {
+      for (const socket of sockets) socket.destroy();
+      server.close();
+    },
+  };
+  const server = createServer({ noDelay: true }, (client) => {
+    const upstream = connect({ port, host: '127.0.0.1', noDelay: true });
+    let answered = true;
+    sockets.add(client);
+    client.on('data', (bytes) => {
+      if (answered) relay.roundTrips++;
+      answered = false;
+      if (!relay.silent) upstream.write(bytes);
+    });
+    upstream.on('data', (bytes) => {
+      answered = true;
+      if (!relay.silent) client.write(rewrite(bytes));
+    });
+    client.on('error', () => undefined).on('close', () => sockets.delete(client) && upstream.destroy());
+    upstream.on('error', () => undefined).on('close', () => client.end());
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  relay.port = server.address().port;
+  return relay;
+}
+
+/** pg_dump refuses a newer server. For a build of 19 that has none of its own, 18's is told that the server is 18. */
+export async function asVersion18(uri, work) {
+  const url = new URL(uri);
+  const relay = await startRelay(Number(url.port), (bytes) =>
+    Buffer.from(bytes.toString('latin1').replace('server_version\x0019', 'server_version\x0018'), 'latin1'),
+  );
+  url.port = String(relay.port);
+  return work(url.href).finally(() => relay.close());
+}
