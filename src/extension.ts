@@ -7,6 +7,7 @@ import { Documents } from './editor/documents';
 import { Feedback } from './editor/feedback';
 import { Monitor } from './editor/monitor';
 import { Plans } from './editor/plans';
+import { StatusBar } from './editor/statusBar';
 import { Targets } from './editor/targets';
 import { Timelines } from './editor/timeline';
 import { ReplicationTree } from './editor/tree/view';
@@ -32,9 +33,11 @@ export function activate(context: vscode.ExtensionContext): void {
     differences,
     debug,
     timelines,
+    tree,
   });
   context.subscriptions.push(
     ...commands,
+    new StatusBar(monitor),
     tree,
     timelines,
     debug,

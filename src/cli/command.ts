@@ -1,9 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { LensError, type Side } from '../core/error';
 import type { Task } from '../core/task';
-import { parseConninfo } from '../engine/connection/conninfo';
+import { type Conninfo, parseConninfo } from '../engine/connection/conninfo';
 import type { Endpoint, LinkRequest, Pair } from '../engine/connection/endpoint';
-import type { AnyPlan } from '../engine/plan/plan';
+import type { Finding } from '../engine/diagnose/finding';
+import { type AnyPlan, sqlOf } from '../engine/plan/plan';
 import { renderPlan } from '../engine/plan/render';
 
 export interface CommonOptions extends Partial<Record<Side, string>> {
@@ -29,14 +30,18 @@ export interface CliCommand<Options = object> {
   run(options: Options & CommonOptions, task: Task, args: string[]): Promise<Outcome>;
 }
 
+export function conninfoOf(option: string, text: string | undefined): Conninfo | undefined {
+  try {
+    return text === undefined ? undefined : parseConninfo(text);
+  } catch (error) {
+    throw error instanceof LensError ? new LensError('input', `--${option}: ${error.message}`) : error;
+  }
+}
+
 export function sidesOf(options: CommonOptions): Partial<Pair> {
   const endpoint = (side: Side): Endpoint | undefined => {
-    const text = options[side];
-    try {
-      return text === undefined ? undefined : { side, conninfo: parseConninfo(text) };
-    } catch (error) {
-      throw error instanceof LensError ? new LensError('input', `--${side}: ${error.message}`) : error;
-    }
+    const conninfo = conninfoOf(side, options[side]);
+    return conninfo && { side, conninfo };
   };
   return { publisher: endpoint('publisher'), subscriber: endpoint('subscriber') };
 }
@@ -69,14 +74,15 @@ export function planJson({ title, notes, settings, steps }: AnyPlan): Record<str
     title,
     notes,
     settings,
-    steps: steps.map(({ side, title: what, statements, transactional, hazards }) => ({
-      side,
-      title: what,
-      statements,
-      transactional,
-      hazards,
-    })),
+    steps: steps.map((step) => {
+      const { side, transactional, hazards } = step;
+      return { side, title: step.title, statements: sqlOf(step), transactional, hazards };
+    }),
   };
+}
+
+export function findingJson({ fix, ...finding }: Finding): Record<string, unknown> {
+  return { ...finding, fix: fix && planJson(fix) };
 }
 
 /** What a command that changes a server prints when it is not given --yes. */

@@ -6,13 +6,20 @@ import { formatLsn } from '../core/lsn';
 import { oneLine } from '../core/units';
 import type { CliCommand, CommonOptions, Outcome } from './command';
 import { catchUp } from './commands/catchUp';
+import { check } from './commands/check';
+import { cutover } from './commands/cutover';
 import { ddl } from './commands/ddl';
 import { diff } from './commands/diff';
+import { drop } from './commands/drop';
+import { guard } from './commands/guard';
 import { markers } from './commands/markers';
 import { pause, resume } from './commands/pause';
 import { pending } from './commands/pending';
 import { repair } from './commands/repair';
 import { resync } from './commands/resync';
+import { rollout } from './commands/rollout';
+import { sequences } from './commands/sequences';
+import { setup } from './commands/setup';
 import { skip } from './commands/skip';
 import { status } from './commands/status';
 import { step } from './commands/step';
@@ -21,6 +28,7 @@ import { why } from './commands/why';
 
 const COMMANDS: CliCommand[] = [
   status,
+  check,
   diff,
   ddl,
   pending,
@@ -34,6 +42,12 @@ const COMMANDS: CliCommand[] = [
   verify,
   repair,
   resync,
+  sequences,
+  setup,
+  rollout,
+  cutover,
+  drop,
+  guard,
 ];
 const JSON_VERSION = 1;
 

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import type { Command } from 'commander';
 import { LensError, messageOf } from '../core/error';
 import type { DiffRequest, Ignored } from '../engine/schema/diff';
+import { parseMargin } from '../engine/sequences/plan';
 import type { Predicates } from '../engine/verify/tablePair';
 import { collect, type CommonOptions } from './command';
 
@@ -53,6 +54,10 @@ export function diffRequestOf(options: ScopeOptions & CommonOptions): DiffReques
 
 export function renameOption(command: Command): Command {
   return command.option('--rename <table.old=new>', 'confirm that a column was renamed; may be repeated', collect);
+}
+
+export function marginOption(command: Command): Command {
+  return command.option('--margin <n>', "move sequences this many values beyond the publisher's", parseMargin);
 }
 
 export function whereOption(command: Command): Command {

@@ -30,6 +30,10 @@ export function formatLsn(lsn: Lsn): string {
   return `${(lsn >> 32n).toString(16)}/${(lsn & 0xffffffffn).toString(16)}`.toUpperCase();
 }
 
+export function lsnText(lsn: Lsn | undefined): string | undefined {
+  return lsn === undefined ? undefined : formatLsn(lsn);
+}
+
 export function maxLsn(...lsns: (Lsn | undefined)[]): Lsn | undefined {
   return lsns.reduce((max, lsn) => (lsn !== undefined && (max === undefined || lsn > max) ? lsn : max), undefined);
 }

@@ -75,11 +75,18 @@ export function findTable<T extends QualifiedName>(text: string, tables: readonl
   throw new LensError('input', `There is no table ${text} among ${among}; ${fix}`);
 }
 
+/** The name for a new publication or subscription: as typed, but for the quotes that SQL would take off. */
+export function nameOf(text: string): string {
+  const name = /^".*"$/s.test(text.trim()) ? text.trim().slice(1, -1).replaceAll('""', '"') : text.trim();
+  if (!name || withSuffix(name, '') !== name) throw new LensError('input', 'A name must have 1 to 63 bytes.');
+  return name;
+}
+
 /** Finds a publication or subscription by its exact name, or else by its name as SQL would read it. */
 export function findNamed<T extends { name: string }>(text: string, items: readonly T[]): T | undefined {
   const trimmed = text.trim();
   const asSql = /^".*"$/s.test(trimmed) ? trimmed.slice(1, -1).replaceAll('""', '"') : trimmed.toLowerCase();
-  return items.find((item) => item.name === text) ?? items.find((item) => item.name === asSql);
+  return [text, trimmed, asSql].map((name) => items.find((item) => item.name === name)).find(Boolean);
 }
 
 export function listSome(items: readonly string[], most = 5): string {

@@ -1,9 +1,15 @@
 import * as vscode from 'vscode';
-import { connectionCommands } from './commands/connections';
+import { PoolerError } from '../engine/connection/failures';
+import { askDirectAddress, connectionCommands } from './commands/connections';
 import { controlCommands } from './commands/control';
+import { cutoverCommands } from './commands/cutover';
 import { dataCommands } from './commands/data';
+import { diagnosisCommands } from './commands/diagnosis';
 import { recoveryCommands } from './commands/recovery';
+import { rolloutCommands } from './commands/rollout';
 import { schemaCommands } from './commands/schema';
+import { sequenceCommands } from './commands/sequences';
+import { setupCommands } from './commands/setup';
 import { steppingCommands } from './commands/stepping';
 import type { Services } from './services';
 import type { Target } from './targets';
@@ -15,13 +21,26 @@ const COMMANDS = {
   ...steppingCommands,
   ...recoveryCommands,
   ...dataCommands,
+  ...diagnosisCommands,
+  ...sequenceCommands,
+  ...setupCommands,
+  ...rolloutCommands,
+  ...cutoverCommands,
 };
 
 export function registerCommands(services: Services): vscode.Disposable[] {
   return Object.entries(COMMANDS).map(([name, command]) =>
     vscode.commands.registerCommand(`replicaLens.${name}`, async (target: Target | undefined, selection: unknown) => {
+      const run = (): Promise<unknown> =>
+        command(services, target ?? {}, Array.isArray(selection) ? (selection as Target[]) : []);
       try {
-        await command(services, target ?? {}, Array.isArray(selection) ? (selection as Target[]) : []);
+        await run().catch(async (error: unknown) => {
+          if (!(error instanceof PoolerError)) throw error;
+          await askDirectAddress(services, error);
+          await (name === 'apply'
+            ? services.feedback.tell('Saved. Make the plan again to use the direct address.')
+            : run());
+        });
       } catch (error) {
         services.feedback.fail(error);
       }

@@ -9,7 +9,7 @@ import { relationKey } from '../engine/schema/model';
 import { explainDifference, summariseDiff } from '../engine/schema/report';
 import type { Documents } from './documents';
 import { Owner } from './owner';
-import type { Tone } from './tree/nodes';
+import type { Tone } from './tree/node';
 import { themeIcon } from './tree/view';
 
 /** Two databases, and what to compare in them. */

@@ -9,6 +9,12 @@ export function inert(text: string): string {
   return oneLine(text).replace(/(\]|\$)\(/g, '$1\u200b(');
 }
 
+/** A command that a menu hides can still be called, so each one that changes something asks this itself. */
+export function requireTrust(refusal: string): void {
+  if (!vscode.workspace.isTrusted)
+    throw new LensError('refused', `${refusal} in an untrusted workspace; trust it first.`);
+}
+
 /** Ends a command whose question the user dismissed. */
 export class Dismissed extends Error {}
 

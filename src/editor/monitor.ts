@@ -25,6 +25,10 @@ export class Monitor extends Owner {
     this.own({ dispose: () => this.rest() });
   }
 
+  get isWatching(): boolean {
+    return this.watchers.size > 0;
+  }
+
   setWatching(watcher: object, watching: boolean): void {
     const wasIdle = !this.watchers.size;
     if (watching) this.watchers.add(watcher);
@@ -32,6 +36,7 @@ export class Monitor extends Owner {
     if (!this.watchers.size) this.rest();
     // Health needs a second sample, so that one comes soon.
     else if (wasIdle) this.tick(FIRST_INTERVAL);
+    this.changes.fire();
   }
 
   /** Reads every server now. One that is slow to answer is not waited for beyond `patience`. */
@@ -40,11 +45,19 @@ export class Monitor extends Owner {
     await Promise.race([polled, new Promise((resolve) => setTimeout(resolve, patience))]);
   }
 
+  /** After a change, or when the user asks: the schemas and sequences are looked at again too. */
+  async reinspect(): Promise<void> {
+    await this.refresh();
+    this.fleet.outdate();
+    if (this.isWatching) this.fleet.inspect();
+  }
+
   private tick(
     next = 1000 * Math.max(0.5, vscode.workspace.getConfiguration('replicaLens').get('refreshSeconds', 2)),
   ): void {
     clearTimeout(this.timer);
     void this.fleet.poll();
+    this.fleet.inspect();
     this.timer = setTimeout(() => this.tick(), next);
   }
 

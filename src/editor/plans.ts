@@ -3,12 +3,12 @@ import { unique } from '../core/collections';
 import { LensError } from '../core/error';
 import type { Task } from '../core/task';
 import { oneLine } from '../core/units';
-import { describeEndpoint, type Pair } from '../engine/connection/endpoint';
+import { describeEndpoint, type Endpoint, type Pair } from '../engine/connection/endpoint';
 import { type AnyPlan, hazardsOf, type Plan, sidesOf } from '../engine/plan/plan';
 import { renderPlan } from '../engine/plan/render';
 import { refuseReadOnly, runPlan } from '../engine/plan/run';
 import type { Documents } from './documents';
-import { answered, type Feedback } from './feedback';
+import { answered, type Feedback, requireTrust } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
 
@@ -16,6 +16,12 @@ import { Owner } from './owner';
 export interface Proposal {
   plan: AnyPlan;
   pair: Partial<Pair>;
+  /** The databases that it changes, where the plan's sides do not say. */
+  changes?: Endpoint[];
+  /** What to show as its document, where that is more than the plan. */
+  script?: string;
+  /** What the confirmation must say besides the hazards. */
+  summary?: string[];
   /** The button's label. */
   verb: string;
   /** Runs it, and reports the result. */
@@ -24,9 +30,14 @@ export interface Proposal {
 
 const MOST_HAZARDS = 8;
 
-function confirmationDetail({ plan, pair }: Proposal): string {
-  const servers = sidesOf(plan).flatMap((side) =>
-    pair[side] ? `This changes the ${side}, ${describeEndpoint(pair[side])}.` : [],
+function changedBy({ plan, pair, changes }: Proposal): Endpoint[] {
+  return changes ? unique(changes) : sidesOf(plan).flatMap((side) => (pair[side] ? { ...pair[side], side } : []));
+}
+
+function confirmationDetail(proposal: Proposal): string {
+  const { plan, summary = [] } = proposal;
+  const servers = changedBy(proposal).map(
+    (each) => `This changes ${each.side ? `the ${each.side}, ` : ''}${describeEndpoint(each)}.`,
   );
   const hazards = hazardsOf(plan);
   const losses = unique(hazards.filter(({ kind }) => kind === 'data-loss').map(({ message }) => message));
@@ -35,7 +46,7 @@ function confirmationDetail({ plan, pair }: Proposal): string {
   const listed = [...losses, ...others.slice(0, MOST_HAZARDS)];
   const more = others.length > MOST_HAZARDS ? [`The plan lists ${others.length - MOST_HAZARDS} more hazards.`] : [];
   const method = plan.notes.filter((note) => note.startsWith('Method:'));
-  return [...servers, ...method, ...listed, ...more].map(oneLine).join('\n\n');
+  return [...servers, ...method, ...summary.slice(0, MOST_HAZARDS), ...listed, ...more].map(oneLine).join('\n\n');
 }
 
 /** The one way in which the editor changes a server: preview, confirm, run, report. */
@@ -56,15 +67,15 @@ export class Plans extends Owner {
     const { plan, pair } = proposal;
     const uri = await this.documents.show(
       ['plans', (pair.subscriber ?? pair.publisher)?.name ?? '', `${name}.sql`],
-      renderPlan(plan),
+      proposal.script ?? renderPlan(plan),
     );
     this.shown.set(uri.toString(), proposal);
     return uri;
   }
 
   /** For a plan that must be read before it is agreed to. */
-  async review(proposal: Proposal): Promise<void> {
-    const uri = await this.preview(proposal);
+  async review(proposal: Proposal, name?: string): Promise<void> {
+    const uri = await this.preview(proposal, name);
     this.feedback.tell('Nothing has changed yet. Read the plan, then apply it.', {
       actions: { Apply: ['apply', uri] },
     });
@@ -77,13 +88,15 @@ export class Plans extends Owner {
     if (!proposal.plan.steps.length) return this.feedback.tell('There is nothing to apply.');
     await this.confirm(proposal, false);
     await this.run(proposal);
-    this.shown.delete(uri?.toString() ?? '');
+    // The run may have put the next plan in the same document.
+    if (this.shown.get(uri?.toString() ?? '') === proposal) this.shown.delete(uri?.toString() ?? '');
   }
 
   /** Gives false if the user chose to read the plan first. */
   async confirm(proposal: Proposal, offerPreview = true): Promise<boolean> {
-    const { plan, pair, verb } = proposal;
-    for (const side of sidesOf(plan)) if (pair[side]) refuseReadOnly(pair[side]);
+    const { plan, verb } = proposal;
+    requireTrust('Servers cannot be changed');
+    changedBy(proposal).forEach(refuseReadOnly);
     const buttons = offerPreview ? [verb, 'Show Plan'] : [verb];
     const choice = await answered(
       vscode.window.showWarningMessage(
@@ -97,12 +110,11 @@ export class Plans extends Owner {
   }
 
   async run({ plan, run }: Proposal): Promise<void> {
-    if (!vscode.workspace.isTrusted)
-      throw new LensError('refused', 'Servers cannot be changed from an untrusted workspace; trust it first.');
+    requireTrust('Servers cannot be changed');
     try {
       await this.feedback.progress(plan.title, run);
     } finally {
-      void this.monitor.refresh();
+      void this.monitor.reinspect();
     }
   }
 

@@ -7,6 +7,7 @@ import type { Monitor } from './monitor';
 import type { Plans } from './plans';
 import type { Target, Targets } from './targets';
 import type { Timelines } from './timeline';
+import type { ReplicationTree } from './tree/view';
 
 export interface Services {
   feedback: Feedback;
@@ -18,6 +19,7 @@ export interface Services {
   differences: DifferencesView;
   debug: Debugger;
   timelines: Timelines;
+  tree: ReplicationTree;
 }
 
 /** `target` is empty when the command comes from the palette. `selection` is the tree's, when several rows are selected. */

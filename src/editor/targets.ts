@@ -20,6 +20,10 @@ export interface Target {
   subscriber?: string;
   all?: boolean;
   lsn?: string;
+  /** For a rollout: the connection that has the wanted schema. */
+  wanted?: string;
+  /** Which of the connection's or subscription's findings. */
+  finding?: string;
 }
 
 export interface Chosen extends Link {
@@ -133,6 +137,20 @@ export class Targets {
 
   async link(title: string, target: Target): Promise<Chosen> {
     return this.linkOf(await this.subscription(title, target));
+  }
+
+  /** The subscription's publisher, the connection itself, or else one of those that publish. */
+  async publisher(title: string, target: Target): Promise<Endpoint> {
+    if (target.subscription !== undefined) return (await this.link(title, target)).publisher;
+    if (target.connection !== undefined) return this.endpoint(target.connection);
+    await this.monitor.refresh();
+    const publishing = this.profiles
+      .all()
+      .filter(({ name }) => this.monitor.fleet.server(name)?.snapshot?.publications.length);
+    const choices = publishing.map(({ name }) => ({ label: name, value: name }));
+    return this.endpoint(
+      await sole(`${title}: the publisher`, choices, "No connection has a publication; add the publisher's database."),
+    );
   }
 
   publications(): Choice<Target>[] {

@@ -2,9 +2,9 @@ import { randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import * as vscode from 'vscode';
 import { hasCode, messageOf } from '../core/error';
-import { bytesBetween, formatLsn, type Lsn, parseLsn } from '../core/lsn';
+import { bytesBetween, formatLsn, lsnText, parseLsn } from '../core/lsn';
 import { oneLine } from '../core/units';
-import { isProblem } from '../engine/diagnose/findings';
+import { isProblem } from '../engine/diagnose/finding';
 import type { Backlog } from '../engine/stepping/backlog';
 import { pendingFrom } from '../engine/stepping/position';
 import { slotOf } from '../engine/topology/snapshot';
@@ -45,16 +45,16 @@ function positionsOf(
 ): Positions {
   const { subscription, publisher } = view;
   const slot = slotOf(subscription, publisher);
-  const text = (lsn: Lsn | undefined): string | undefined => (lsn === undefined ? undefined : formatLsn(lsn));
+
   return {
     type: 'positions',
     title: `${subscription.name} on ${connection}`,
     state: stale ? 'not known' : health.state,
     stale,
-    restartLsn: text(slot?.restartLsn),
-    confirmedFlushLsn: text(slot?.confirmedFlushLsn),
-    appliedLsn: text(publisher && slot ? pendingFrom({ ...view, publisher }) : health.appliedLsn),
-    publisherLsn: text(publisher?.server.lsn),
+    restartLsn: lsnText(slot?.restartLsn),
+    confirmedFlushLsn: lsnText(slot?.confirmedFlushLsn),
+    appliedLsn: lsnText(publisher && slot ? pendingFrom({ ...view, publisher }) : health.appliedLsn),
+    publisherLsn: lsnText(publisher?.server.lsn),
     lagBytes: health.lagBytes,
     ...history.trend(),
     retainedBytes: bytesBetween(slot?.restartLsn, publisher?.server.lsn),

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { previewResync, runResync } from '../../src/engine/resync/run';
 import { Fleet } from '../../src/engine/workflows/fleet';
-import { interruptCli, openSession, startWriter, useServers } from '../support/replica';
-import { Database, run, until } from '../support/servers';
+import { interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
+import { Database, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';
 
 const servers = useServers(undefined, { max_prepared_transactions: 5 });
@@ -288,13 +288,7 @@ describe('interruptions, under writes', () => {
     const { steps } = await previewResync(replica.link, { tables: ['t'], method });
     for (let step = 1; step < steps.length; step++) {
       await replica.sub.sql(DAMAGE);
-      const killed = await run(process.execPath, [
-        '--import',
-        'tsx',
-        'test/support/killAfterStep.ts',
-        JSON.stringify([replica.link, method, step]),
-      ]);
-      expect(killed.code, killed.stderr).toBe('SIGKILL');
+      expect(await killAfterStep('resync', replica.link, { tables: ['t'], method }, step)).toBe(true);
       // The swap's first step only looks.
       if (step > 1 || method === 'fenced') await expectUnfinished(replica);
       await resyncs(replica, 't', '--method', method);

@@ -25,7 +25,11 @@ export function normaliseDump(dump) {
 
 /** The entries that only one of two dumps has. */
 export function dumpDifferences(actual, expected) {
-  const [a, b] = [normaliseDump(actual), normaliseDump(expected)];
+  // Before 18 a NOT NULL has no name.
+  const named = [actual, expected].every((dump) => /^-- Dumped from database version (18|19)/m.test(dump));
+  const [a, b] = [actual, expected].map((dump) =>
+    normaliseDump(named ? dump : dump.replace(/ CONSTRAINT (\w+|"[^"]*") NOT NULL/g, ' NOT NULL')),
+  );
   return [
     ...a.filter((entry) => !b.includes(entry)).map((entry) => `unexpected: ${entry}`),
     ...b.filter((entry) => !a.includes(entry)).map((entry) => `missing: ${entry}`),

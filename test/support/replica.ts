@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import pg from 'pg';
 import { afterAll, afterEach, beforeAll, expect } from 'vitest';
 import { Replica } from './subscribe';
-import { startCluster, startPair } from './servers';
+import { Database, run, startCluster, startPair } from './servers';
 
 export { Replica };
 
@@ -14,11 +14,19 @@ export function useServers(versions?, settings = {}) {
   const servers = {
     publisher: undefined,
     subscriber: undefined,
-    async replica(options) {
-      const replica = await Replica.create(servers.publisher, servers.subscriber, options);
+    adopt(replica: Replica) {
       made.push(replica);
       return replica;
     },
+    replica: async (options) => servers.adopt(await Replica.create(servers.publisher, servers.subscriber, options)),
+    /** Two databases with no subscription between them yet. */
+    blank: async (publisherSql, subscriberSql = '') =>
+      servers.adopt(
+        new Replica(
+          await Database.create(servers.publisher, publisherSql),
+          await Database.create(servers.subscriber, subscriberSql),
+        ),
+      ),
   };
   beforeAll(async () => {
     [servers.publisher, servers.subscriber] = await (versions
@@ -63,6 +71,16 @@ export async function openSession(database, sql) {
   await client.connect();
   await client.query(sql);
   return client;
+}
+
+/** Runs an operation in a process that dies before the next step. Gives false if the operation ended first. */
+export async function killAfterStep(operation, link, request, step) {
+  const { code, stderr } = await run(process.execPath, [
+    'out/killDuring.js',
+    JSON.stringify([operation, link, request, step]),
+  ]);
+  if (code !== 0 && code !== 'SIGKILL') throw new Error(stderr);
+  return code !== 0;
 }
 
 /** Starts the command line, and sends it `signal` once it has reported something that matches. */

@@ -1,7 +1,6 @@
-import { LensError } from '../../core/error';
 import { bytesBetween } from '../../core/lsn';
 import { qualify, quoteIdent } from '../../core/names';
-import { isProblem } from '../../engine/diagnose/findings';
+import { isProblem } from '../../engine/diagnose/finding';
 import { isLost } from '../../engine/topology/slots';
 import { RELATION_STATES, type Snapshot } from '../../engine/topology/snapshot';
 import {
@@ -12,7 +11,7 @@ import {
   describeSubscription,
 } from '../../engine/topology/wording';
 import { readStatus, type Status } from '../../engine/workflows/status';
-import { type CliCommand, sidesOf } from '../command';
+import { type CliCommand, findingJson, sidesOf } from '../command';
 
 const heading = (side: string, { server }: Snapshot): string =>
   `${side} ${quoteIdent(server.database)}, PostgreSQL ${server.version}`;
@@ -59,7 +58,8 @@ function toJson({ publisher, subscriber, subscriptions }: Status): Record<string
       ({ view: { subscription }, health: { state, appliedLsn, lagBytes }, findings }) => {
         const { name, enabled, slotName, publications, workers, relations } = subscription;
         return {
-          ...{ name, enabled, state, slotName, publications, appliedLsn, lagBytes, findings },
+          ...{ name, enabled, state, slotName, publications, appliedLsn, lagBytes },
+          findings: findings.map(findingJson),
           workers: workers.map(({ pid, type }) => ({ pid, type })),
           relations: relations.map((relation) => ({
             table: qualify(relation),
@@ -76,10 +76,7 @@ export const status: CliCommand = {
   name: 'status',
   summary: "show publications, slots, subscriptions, each relation's state, and lag",
   async run(options, task) {
-    const sides = sidesOf(options);
-    if (!sides.publisher && !sides.subscriber)
-      throw new LensError('input', 'There is nothing to look at; give --publisher, --subscriber or both.');
-    const result = await readStatus(sides, options.subscription, task);
+    const result = await readStatus(sidesOf(options), options.subscription, task);
     const { publisher, subscriber, subscriptions } = result;
     const unsound = subscriptions.some(
       ({ health, findings }) => health.state !== 'streaming' || findings.some(isProblem),

@@ -2,27 +2,69 @@ import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import { oneLine } from '../../core/units';
-import { askConnection, askName, askPassword, askWhatToEdit } from '../connections/form';
-import { answered } from '../feedback';
-import type { Command } from '../services';
+import { formatConninfo } from '../../engine/connection/conninfo';
+import type { PoolerError } from '../../engine/connection/failures';
+import { readServices } from '../../engine/connection/libpqFiles';
+import { askConnection, askName, askOnce, askPassword, askWhatToEdit } from '../connections/form';
+import type { Profile, Profiles } from '../connections/profiles';
+import { answered, chooseMany, requireTrust } from '../feedback';
+import type { Command, Services } from '../services';
 
-function requireTrust(): void {
-  if (!vscode.workspace.isTrusted)
-    throw new LensError('refused', 'Connections cannot be changed in an untrusted workspace; trust it first.');
+const UNTRUSTED = 'Connections cannot be changed';
+
+/** The entries of pg_service.conf that are not connections yet. They stay in that file, passwords included. */
+function importable(profiles: Profiles): Profile[] {
+  return [...readServices().keys()]
+    .map((name) => ({ name, connection: formatConninfo({ service: name }) }))
+    .filter(
+      ({ name, connection }) => !profiles.all().some((other) => other.name === name || other.connection === connection),
+    );
+}
+
+async function setDirectAddress({ profiles, feedback }: Services, profile: Profile): Promise<void> {
+  const existing = { ...profile, connection: profile.directConnection ?? profile.connection };
+  const { connection, password } = await askConnection(
+    `The Direct Address of ${profile.name}`,
+    profiles,
+    feedback,
+    existing,
+  );
+  await profiles.storePassword(connection, password);
+  await profiles.update(profile.name, () => ({ directConnection: connection }));
+}
+
+export async function askDirectAddress(services: Services, error: PoolerError): Promise<void> {
+  if (!vscode.workspace.isTrusted || error.endpoint.name === undefined) throw error;
+  const detail = 'It is kept with the connection, and used only for work that needs a session.';
+  await answered(vscode.window.showWarningMessage(error.message, { modal: true, detail }, 'Give Direct Address'));
+  await setDirectAddress(services, services.profiles.get(error.endpoint.name));
 }
 
 export const connectionCommands: Record<string, Command> = {
   async addConnection({ profiles, feedback }) {
-    requireTrust();
+    requireTrust(UNTRUSTED);
     const title = 'Add Connection';
     const { connection, password, suggestedName } = await askConnection(title, profiles, feedback);
     const name = await askName(title, suggestedName, (text) => profiles.all().some((profile) => profile.name === text));
     await profiles.save({ name, connection }, undefined, password);
     await vscode.commands.executeCommand('replicaLens.tree.focus');
+    if (profiles.all().length === 1 && importable(profiles).length)
+      feedback.tell('Your pg_service.conf has entries that can be connections too.', {
+        actions: { Import: ['importServices'] },
+      });
   },
 
-  async editConnection({ profiles, feedback, targets }, target) {
-    requireTrust();
+  async importServices({ profiles }) {
+    requireTrust(UNTRUSTED);
+    const choices = importable(profiles).map((value) => ({ label: value.name, value, picked: true }));
+    if (!choices.length)
+      throw new LensError('input', 'There is no pg_service.conf with an entry that is not a connection already.');
+    for (const profile of await chooseMany('Import from pg_service.conf', choices)) await profiles.save(profile);
+  },
+
+  async editConnection(services, target) {
+    const { profiles, feedback, targets } = services;
+    requireTrust(UNTRUSTED);
     const title = 'Edit Connection';
     const profile = profiles.get(await targets.connection(title, target.connection));
     const { name } = profile;
@@ -33,6 +75,14 @@ export const connectionCommands: Record<string, Command> = {
       }
       case 'password':
         return profiles.save(profile, name, await askPassword(title, `The new password for ${name}`));
+      case 'direct':
+        return setDirectAddress(services, profile);
+      case 'passwordCommand': {
+        const prompt =
+          'A command that prints the password, such as a cloud token. It gets PGHOST, PGPORT, PGUSER and PGDATABASE. Leave it empty for none';
+        const command = await askOnce({ title, prompt, value: profile.passwordCommand });
+        return profiles.save({ ...profile, passwordCommand: command.trim() || undefined }, name);
+      }
       case 'name':
         return profiles.save(
           {
@@ -51,7 +101,7 @@ export const connectionCommands: Record<string, Command> = {
   },
 
   async removeConnection({ profiles, targets }, target) {
-    requireTrust();
+    requireTrust(UNTRUSTED);
     const name = await targets.connection('Remove Connection', target.connection);
     const detail = 'Its saved password is forgotten. Nothing changes on the server.';
     await answered(
@@ -64,7 +114,7 @@ export const connectionCommands: Record<string, Command> = {
     await targets.choosePublisher(await targets.subscription('Choose Publisher', target));
   },
 
-  refresh: ({ monitor }) => monitor.refresh(),
+  refresh: ({ monitor }) => monitor.reinspect(),
 
   showLog: ({ feedback }) => Promise.resolve(feedback.log.show()),
 

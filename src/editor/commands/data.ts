@@ -14,7 +14,7 @@ import type { Command, Services } from '../services';
 import type { Target } from '../targets';
 
 /** Runs `work`, and each time it meets a table that several subscriptions feed, asks which rows are ours and runs it again. */
-async function askingPredicates<T>(
+export async function askingPredicates<T>(
   { feedback }: Services,
   title: string,
   work: (predicates: Predicates, task: Task) => Promise<T>,

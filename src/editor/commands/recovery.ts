@@ -64,10 +64,7 @@ function markers(install: boolean): Command {
   return async ({ targets, plans }, target) => {
     const verb = install ? 'Install' : 'Remove';
     const title = `${verb} DDL Markers`;
-    const publisher =
-      target.subscription === undefined
-        ? targets.endpoint(await targets.connection(`${title}: the publisher`, target.connection))
-        : (await targets.link(title, target)).publisher;
+    const publisher = await targets.publisher(title, target);
     const plan = install ? planInstallMarkers((await readServer(publisher)).server.version) : planRemoveMarkers();
     await plans.propose(
       plans.ofSql(plan, { publisher }, verb, `DDL markers are ${install ? 'installed' : 'removed'}.`),

@@ -10,7 +10,7 @@ import type { Rename } from '../../engine/schema/rename';
 import { summariseDiff } from '../../engine/schema/report';
 import { type Column } from '../../engine/schema/tables';
 import type { DiffScope, Entry } from '../differences';
-import { choose } from '../feedback';
+import { answered, choose } from '../feedback';
 import type { Command, Services } from '../services';
 import { sole } from '../targets';
 import { chooseScopes } from './diffScope';
@@ -175,6 +175,18 @@ export const schemaCommands: Record<string, Command> = {
 
   apply: ({ plans }, target) =>
     plans.applyShown(target instanceof vscode.Uri ? target : vscode.window.activeTextEditor?.document.uri),
+  async savePlan(_services, target) {
+    const document =
+      target instanceof vscode.Uri
+        ? await vscode.workspace.openTextDocument(target)
+        : vscode.window.activeTextEditor?.document;
+    if (!document) throw new LensError('input', 'There is no plan to save; open one first.');
+    const [folder] = vscode.workspace.workspaceFolders ?? [];
+    const defaultUri = folder && vscode.Uri.joinPath(folder.uri, document.uri.path.split('/').at(-1) ?? '');
+    const file = await answered(vscode.window.showSaveDialog({ defaultUri, filters: { SQL: ['sql'] } }));
+    await vscode.workspace.fs.writeFile(file, Buffer.from(document.getText()));
+  },
+
   diffAgain: compareAgain,
   openDifference: ({ differences }, target) => differences.open((target as Entry).key),
   ignoreDifference: setIgnored(true),

@@ -2,6 +2,8 @@ import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../../core/error';
 import { describeAddress, resolveAddresses } from '../../engine/connection/address';
 import { type Conninfo, formatConninfo, parseConninfo, withoutSecrets } from '../../engine/connection/conninfo';
+import type { Endpoint } from '../../engine/connection/endpoint';
+import { addressOf } from '../../engine/topology/subscribe';
 import { readServer } from '../../engine/workflows/status';
 import { answered, choose, Dismissed, type Feedback, inert, validateBy } from '../feedback';
 import type { Profile, Profiles } from './profiles';
@@ -45,7 +47,7 @@ function ask({
   }).finally(() => void box.dispose());
 }
 
-async function askOnce(question: Question): Promise<string> {
+export async function askOnce(question: Question): Promise<string> {
   const answer = await ask(question);
   return answer === BACK ? askOnce(question) : answer;
 }
@@ -102,6 +104,20 @@ export function askPassword(title: string, prompt: string): Promise<string> {
   return askOnce({ title, prompt: inert(prompt), password: true });
 }
 
+/** The connection string that one server keeps to reach another. A saved password is never passed on, so it is typed anew. */
+export async function askSource(title: string, endpoint: Endpoint, reachedFrom: string): Promise<Conninfo> {
+  const [address] = resolveAddresses(endpoint.direct ?? endpoint.conninfo);
+  const value = address && formatConninfo(withoutSecrets(addressOf({ address, endpoint })));
+  const prompt = inert(`The address of ${endpoint.name} as ${reachedFrom} reaches it, with a role that may replicate`);
+  const source = parseConninfo(await askOnce({ title, prompt, value, check: parseConninfo }));
+  if (source.password) return source;
+  const password = await askPassword(
+    title,
+    `That role's password. ${reachedFrom} keeps it in the subscription; leave it empty if none is needed`,
+  );
+  return { ...source, password: password || undefined };
+}
+
 export function askName(title: string, value: string, taken: (name: string) => boolean): Promise<string> {
   const check = (text: string): void => {
     if (!text.trim() || taken(text.trim()))
@@ -130,16 +146,20 @@ export async function askConnection(
       suggestedName: addresses.slice(0, 1).map(describeAddress).join(),
     };
     try {
-      const endpoint = { ...profiles.endpoint({ name: '', connection }), conninfo };
+      const endpoint = {
+        ...profiles.endpoint({ name: '', connection, passwordCommand: existing?.passwordCommand }),
+        conninfo,
+      };
       await feedback.progress(`Connecting to ${result.suggestedName}`, (task) => readServer(endpoint, task));
       return result;
     } catch (error) {
       if (hasCode(error, 'cancelled')) throw error;
-      if (hasCode(error, 'password')) {
+      if (hasCode(error, 'password') && !existing?.passwordCommand) {
         const prompt = error.sqlstate
           ? error.message
-          : `The password of ${addresses[0]?.user}. It is kept in the editor's secret storage`;
+          : `The password of ${addresses[0]?.user}. It is kept in the editor's secret storage; leave it empty to set a password command later`;
         conninfo = { ...conninfo, password: await askPassword(title, prompt) };
+        if (!conninfo.password) return { ...result, password: undefined };
         continue;
       }
       const next = await answered(
@@ -151,10 +171,15 @@ export async function askConnection(
   }
 }
 
-export function askWhatToEdit({ name, readOnly }: Profile): Promise<'address' | 'password' | 'name' | 'readOnly'> {
+export function askWhatToEdit({
+  name,
+  readOnly,
+}: Profile): Promise<'address' | 'password' | 'passwordCommand' | 'direct' | 'name' | 'readOnly'> {
   return choose(`Edit ${name}`, [
     { label: 'Change the address', value: 'address' },
     { label: 'Change the password', value: 'password' },
+    { label: 'Get the password from a command', description: 'for cloud tokens', value: 'passwordCommand' },
+    { label: 'Give a direct address', description: 'where this one is a connection pooler', value: 'direct' },
     { label: 'Rename', value: 'name' },
     {
       label: readOnly ? 'Allow changes' : 'Mark read-only',

@@ -4,6 +4,7 @@ import { LensError } from '../../core/error';
 import { type Address, resolveAddresses } from '../../engine/connection/address';
 import { parseConninfo } from '../../engine/connection/conninfo';
 import type { Endpoint } from '../../engine/connection/endpoint';
+import { runPasswordCommand } from '../../engine/connection/passwordCommand';
 import { type Verdict, VERDICTS } from '../../engine/schema/difference';
 import type { Member } from '../../engine/workflows/fleet';
 import { Owner } from '../owner';
@@ -13,6 +14,10 @@ const Profile = v.looseObject({
   name: v.string(),
   /** Without the password. */
   connection: v.string(),
+  /** The same database without its pooler. */
+  directConnection: v.optional(v.string()),
+  /** Prints the password. The setting is the machine's, so no workspace can supply one. */
+  passwordCommand: v.optional(v.string()),
   readOnly: v.optional(v.boolean()),
   /** The chosen publisher's connection name, by subscription. */
   publishers: v.optional(v.record(v.string(), v.string())),
@@ -27,13 +32,17 @@ export type Profile = v.InferOutput<typeof Profile>;
 const secretKey = ({ host, dial, port, user }: Address): string =>
   `password ${JSON.stringify([host, dial, port, user])}`;
 
-function addressesOf({ connection }: Profile): Address[] {
+function addressesOf({ connection, directConnection }: Pick<Profile, 'connection' | 'directConnection'>): Address[] {
   try {
-    return resolveAddresses(parseConninfo(connection));
+    return [connection, directConnection].flatMap((text) =>
+      text === undefined ? [] : resolveAddresses(parseConninfo(text)),
+    );
   } catch {
     return [];
   }
 }
+
+const login = (profile: Profile | undefined): string => JSON.stringify([profile?.connection, profile?.passwordCommand]);
 
 /** The user's connections: addresses in the settings, passwords in SecretStorage. */
 export class Profiles extends Owner {
@@ -44,6 +53,7 @@ export class Profiles extends Owner {
 
   constructor(private readonly secrets: vscode.SecretStorage) {
     super();
+    this.showWhetherEmpty();
     this.own(
       vscode.workspace.onDidChangeConfiguration(
         (event) => event.affectsConfiguration('replicaLens.connections') && this.announce(),
@@ -60,9 +70,15 @@ export class Profiles extends Owner {
     const before = this.known;
     this.known = this.all();
     const changed = this.known.filter(
-      (profile) => also(profile) || before.find(({ name }) => name === profile.name)?.connection !== profile.connection,
+      (profile) => also(profile) || login(before.find(({ name }) => name === profile.name)) !== login(profile),
     );
+    this.showWhetherEmpty();
     this.changes.fire(new Set(changed.map(({ name }) => name)));
+  }
+
+  /** Says "none" and not "some", so that the palette is whole before the extension has been activated. */
+  private showWhetherEmpty(): void {
+    void vscode.commands.executeCommand('setContext', 'replicaLens.noConnections', !this.known.length);
   }
 
   private stored(): unknown[] {
@@ -81,7 +97,7 @@ export class Profiles extends Owner {
     return profile;
   }
 
-  endpoint({ name, connection, readOnly }: Profile): Endpoint {
+  endpoint({ name, connection, directConnection, passwordCommand, readOnly }: Profile): Endpoint {
     return {
       name,
       readOnly,
@@ -89,7 +105,11 @@ export class Profiles extends Owner {
       get conninfo() {
         return parseConninfo(connection);
       },
-      password: async (address) => this.secrets.get(secretKey(address)),
+      get direct() {
+        return directConnection === undefined ? undefined : parseConninfo(directConnection);
+      },
+      password: async (address) =>
+        passwordCommand ? runPasswordCommand(passwordCommand, address) : this.secrets.get(secretKey(address)),
     };
   }
 
@@ -98,7 +118,13 @@ export class Profiles extends Owner {
       name: profile.name,
       endpoint: this.endpoint(profile),
       publishers: profile.publishers ?? {},
+      ignored: profile.ignoredDifferences,
     }));
+  }
+
+  async storePassword(connection: string, password: string | undefined): Promise<void> {
+    for (const address of password ? addressesOf({ connection }) : [])
+      await this.secrets.store(secretKey(address), password ?? '');
   }
 
   /** Adds a connection, or replaces the one named `replacing`; without a profile, removes it. */
@@ -116,8 +142,7 @@ export class Profiles extends Owner {
       !v.is(Profile, entry) ? [entry] : entry.name !== replacing ? [follow(entry)] : profile ? [follow(profile)] : [],
     );
     if (profile && !old) entries.push(profile);
-    for (const address of profile && password ? addressesOf(profile) : [])
-      await this.secrets.store(secretKey(address), password ?? '');
+    if (profile) await this.storePassword(profile.connection, password);
     await vscode.workspace
       .getConfiguration('replicaLens')
       .update('connections', entries, vscode.ConfigurationTarget.Global);

@@ -1,10 +1,11 @@
 import * as vscode from 'vscode';
 import { count, oneLine } from '../../core/units';
-import { isProblem } from '../../engine/diagnose/findings';
 import type { Profiles } from '../connections/profiles';
+import { type Choice, choose } from '../feedback';
 import type { Monitor } from '../monitor';
 import { Owner } from '../owner';
-import { connectionNode, type Node, type Tone } from './nodes';
+import { connectionNode } from './connectionNode';
+import type { Node, Tone } from './node';
 
 const COLOURS: Record<Tone, string> = {
   good: 'testing.iconPassed',
@@ -17,7 +18,7 @@ export function themeIcon(icon: string, tone: Tone | undefined): vscode.ThemeIco
 }
 
 /** A node in its place. The object lasts while the node's content changes, so that open menus and hovers stay valid. */
-type Row = Node & { id: string; rows?: Map<string, Row> };
+type Row = Node & { id: string; parent?: Row; rows?: Map<string, Row> };
 
 const appearance = ({ label, description, tooltip, icon, tone, context, children }: Node): string =>
   JSON.stringify([label, description, tooltip, icon, tone, context, children !== undefined]);
@@ -54,7 +55,7 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
     const changed: Row[] = [];
     this.reconcile(this.root, changed);
     if (changed.length) this.changes.fire(changed.includes(this.root) ? undefined : changed);
-    const problems = this.monitor.fleet.subscriptions().flatMap(({ findings }) => findings.filter(isProblem)).length;
+    const problems = this.monitor.fleet.problems().length;
     if (problems !== (this.view.badge?.value ?? 0))
       this.view.badge = { value: problems, tooltip: count(problems, 'problem') };
   }
@@ -67,7 +68,7 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
     parent.rows = new Map(
       nodes.map((node) => [
         node.key,
-        before.get(node.key) ?? { ...node, id: `${parent.id}/${JSON.stringify(node.key)}` },
+        before.get(node.key) ?? { ...node, parent, id: `${parent.id}/${JSON.stringify(node.key)}` },
       ]),
     );
     const keys = [...before.keys()];
@@ -78,6 +79,35 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
       if (appearance(row) !== appearance(node)) changed.push(row);
       this.reconcile(Object.assign(row, node), changed);
     }
+  }
+
+  /** Lets the user search every named row, opened or not, and shows the one chosen. */
+  async find(): Promise<void> {
+    await this.monitor.refresh();
+    const choices = (node: Node, path: Node[]): Choice<Node[]>[] =>
+      (node.children?.() ?? []).flatMap((child) => {
+        const where = path.filter(({ icon }) => icon !== 'folder').map(({ label }) => label);
+        const own = {
+          label: child.label,
+          description: [where.join(' › '), child.description].filter(Boolean).join(': '),
+          value: [...path, child],
+        };
+        return [...(child.context?.includes('named') ? [own] : []), ...choices(child, own.value)];
+      });
+    const path = await choose(
+      'Find in Replication',
+      choices(this.root, []),
+      'A table, sequence, subscription, publication or slot',
+    );
+    const row = path.reduce<Row | undefined>(
+      (parent, { key }) => parent && this.getChildren(parent).find((each) => each.key === key),
+      this.root,
+    );
+    if (row) await this.view.reveal(row, { focus: true });
+  }
+
+  getParent({ parent }: Row): Row | undefined {
+    return parent === this.root ? undefined : parent;
   }
 
   getChildren(parent = this.root): Row[] {
@@ -96,7 +126,7 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
       description: description && oneLine(description),
       tooltip: tooltip ?? [label, description].filter(Boolean).join(': '),
       iconPath: themeIcon(icon, tone),
-      contextValue: ` ${context?.join(' ') ?? ''} `,
+      contextValue: ` ${context?.filter(Boolean).join(' ') ?? ''} `,
       collapsibleState: !children ? None : expanded ? Expanded : Collapsed,
       accessibilityInformation: { label: [label, description].filter(Boolean).join(', ') },
     };

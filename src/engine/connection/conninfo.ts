@@ -153,6 +153,15 @@ export function formatConninfo(conninfo: Conninfo): string {
     .join(' ');
 }
 
+export function masked(conninfo: Conninfo): Conninfo {
+  return Object.fromEntries(
+    Object.entries(conninfo).map(([keyword, value]) => [
+      keyword,
+      value && keyword.endsWith('password') ? '********' : value,
+    ]),
+  );
+}
+
 export function withoutSecrets(conninfo: Conninfo): Conninfo {
   return Object.fromEntries(Object.entries(conninfo).filter(([keyword]) => !keyword.endsWith('password')));
 }

@@ -5,6 +5,8 @@ import type { Conninfo } from './conninfo';
 /** A database that the user has told us how to reach. */
 export interface Endpoint {
   conninfo: Conninfo;
+  /** The same database without its connection pooler, for work that needs a session of its own. */
+  direct?: Conninfo;
   /** The user's name for it. */
   name?: string;
   side?: Side;

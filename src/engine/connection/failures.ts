@@ -1,6 +1,7 @@
 import pg from 'pg';
 import { type ErrorCode, LensError, messageOf, type Side } from '../../core/error';
 import { type Address, hostAndPort } from './address';
+import type { Endpoint } from './endpoint';
 
 const NETWORK: Record<string, string> = {
   ECONNREFUSED: 'refused the connection; check the host and port, and that the server is running',
@@ -12,6 +13,15 @@ const NETWORK: Record<string, string> = {
   ENETUNREACH: 'is unreachable; check the address, firewall and VPN',
   ERR_TLS_CERT_ALTNAME_INVALID: 'has a certificate for another name; connect by that name, or use sslmode=verify-ca',
 };
+
+/** The refusal that a host can answer by asking for a direct address. */
+export class PoolerError extends LensError {
+  constructor(readonly endpoint: Endpoint) {
+    const { side } = endpoint;
+    const message = `The ${side ?? 'server'} is reached through a connection pooler, and this needs a session of its own; use the server's direct address.`;
+    super('refused', message, { side });
+  }
+}
 
 export function subject(address: Address, side: Side | undefined): string {
   return `The ${side ?? 'server'} at ${hostAndPort(address)}`;

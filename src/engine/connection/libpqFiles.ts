@@ -30,7 +30,7 @@ export function parseServiceFile(text: string): Map<string, string[]> {
 }
 
 /** The user's services hide the system's. */
-function readServices(): Map<string, string[]> {
+export function readServices(): Map<string, string[]> {
   const { PGSERVICEFILE, PGSYSCONFDIR = '/etc/postgresql-common' } = process.env;
   const paths = [
     join(PGSYSCONFDIR, 'pg_service.conf'),

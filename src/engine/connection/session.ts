@@ -3,11 +3,11 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type pg from 'pg';
 import copyStreams from 'pg-copy-streams';
-import { LensError, required, throwIfCancelled } from '../../core/error';
+import { required, throwIfCancelled } from '../../core/error';
 import { type Address, isSocket } from './address';
 import { connect, type Connected } from './connect';
 import type { Endpoint } from './endpoint';
-import { queryFailure } from './failures';
+import { PoolerError, queryFailure } from './failures';
 
 /** Makes values print, and names resolve, the same on every server, whatever the role or database has set. */
 const CANONICAL_SETTINGS = [
@@ -65,16 +65,11 @@ export class Session {
 
   /** Opens a connection whose state lasts: for locks, temporary slots and plans. */
   static async openDirect(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
-    const session = await Session.open(endpoint, signal);
+    const session = await Session.open(endpoint.direct ? { ...endpoint, conninfo: endpoint.direct } : endpoint, signal);
     try {
       // A pooler makes up the process id that it gives to its client.
-      if ((await session.value<number>('SELECT pg_catalog.pg_backend_pid()')) !== session.pid) {
-        throw new LensError(
-          'refused',
-          `The ${endpoint.side ?? 'server'} is reached through a connection pooler, and this needs a session of its own; use the server's direct address.`,
-          { side: endpoint.side },
-        );
-      }
+      if ((await session.value<number>('SELECT pg_catalog.pg_backend_pid()')) !== session.pid)
+        throw new PoolerError(endpoint);
       const timeouts = ['statement_timeout', 'idle_in_transaction_session_timeout'];
       if (session.version >= 14) timeouts.push('idle_session_timeout', 'client_connection_check_interval');
       if (session.version >= 17) timeouts.push('transaction_timeout');

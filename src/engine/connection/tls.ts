@@ -13,9 +13,20 @@ function readPem(named: string | undefined, defaultName: string): Buffer | undef
   return undefined;
 }
 
+/** OpenSSL's own, as psql uses them. Where there is no such file, Node's built-in roots stand in. */
+function systemRoots(): Buffer | undefined {
+  const bundles = [
+    process.env.SSL_CERT_FILE ?? '',
+    '/etc/ssl/certs/ca-certificates.crt',
+    '/etc/pki/tls/certs/ca-bundle.crt',
+  ];
+  const path = bundles.find((bundle) => existsSync(bundle));
+  return path === undefined ? undefined : readFileSync(path);
+}
+
 function tlsOptions({ host, options }: Address): ConnectionOptions {
   const system = options.sslrootcert === 'system';
-  const ca = system ? undefined : readPem(options.sslrootcert, 'root.crt');
+  const ca = system ? systemRoots() : readPem(options.sslrootcert, 'root.crt');
   if (!ca && !system && options.sslmode?.startsWith('verify')) {
     throw new LensError(
       'input',
@@ -25,7 +36,7 @@ function tlsOptions({ host, options }: Address): ConnectionOptions {
   const cert = options.sslcertmode === 'disable' ? undefined : readPem(options.sslcert, 'postgresql.crt');
   return {
     host,
-    servername: isIP(host) ? undefined : host,
+    servername: isIP(host) || options.sslsni === '0' ? undefined : host,
     ca,
     cert,
     key: cert && readPem(options.sslkey, 'postgresql.key'),

@@ -10,9 +10,15 @@ export const LOCK_CLASS = 0x524c6e73;
 const PATIENCE = 1500;
 
 /** Advisory locks are per database, as subscription names are. */
-function lockKey(subscription: string): string {
-  return `${LOCK_CLASS}, ${createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1}`;
+export function claimKey(subscription: string): number {
+  return createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1;
 }
+
+const lockKey = (subscription: string): string => `${LOCK_CLASS}, ${claimKey(subscription)}`;
+
+/** The keys that are claimed in this database, as JSON. */
+export const CLAIMS = `SELECT coalesce(json_agg(objid::int8), '[]') FROM pg_locks WHERE locktype = 'advisory' AND classid = ${LOCK_CLASS}
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
 
 /**
  * Claims a subscription until the session ends. The claim is left as a shared lock, so that the operation's other

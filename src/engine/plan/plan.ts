@@ -28,6 +28,8 @@ export interface Step<Operation = never> {
   precondition?: Precondition;
   /** Work that plain SQL cannot express, done before the statements by the feature that made the plan. */
   operation?: Operation;
+  /** The SQL that the operation runs, as far as it is known, with any password masked. */
+  shows?: string[];
 }
 
 /** Every change to a server is one of these. The preview and the run read the same value. */
@@ -53,6 +55,19 @@ export function subscriberStep<Operation = never>(
   more: Partial<Step<Operation>> = {},
 ): Step<Operation> {
   return { side: 'subscriber', title, statements, transactional: true, hazards: [], ...more };
+}
+
+export function publisherStep<Operation = never>(
+  title: string,
+  statements: string[],
+  more: Partial<Step<Operation>> = {},
+): Step<Operation> {
+  return subscriberStep(title, statements, { ...more, side: 'publisher' });
+}
+
+/** All the SQL that a step runs, for a reader. */
+export function sqlOf({ shows = [], statements }: Step<unknown>): string[] {
+  return [...shows, ...statements];
 }
 
 export function makePlan<Operation = never>(

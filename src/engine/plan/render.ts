@@ -1,5 +1,5 @@
 import { sqlComment } from '../../core/names';
-import { type AnyPlan, sidesOf, type Step } from './plan';
+import { type AnyPlan, sidesOf, sqlOf, type Step } from './plan';
 
 function renderStep(step: Step<unknown>, showSide: boolean): string {
   const heading = [showSide && `On the ${step.side}:`, step.title].filter(Boolean).join(' ');
@@ -10,9 +10,9 @@ function renderStep(step: Step<unknown>, showSide: boolean): string {
       ? [`${step.precondition.waitSeconds ? 'Waits until' : 'Requires'}: ${step.precondition.sql}`]
       : []),
   ];
-  const statements =
-    step.transactional && step.statements.length > 1 ? ['BEGIN', ...step.statements, 'COMMIT'] : step.statements;
-  return [...comments.map(sqlComment), ...statements.map((sql) => `${sql};`)].join('\n');
+  const sql = sqlOf(step);
+  const statements = step.transactional && sql.length > 1 ? ['BEGIN', ...sql, 'COMMIT'] : sql;
+  return [...comments.map(sqlComment), ...statements.map((each) => `${each};`)].join('\n');
 }
 
 /** The plan as a script. One that has a single side, no operations and no preconditions runs as it is in psql. */

@@ -4,7 +4,7 @@ import { listSome, type QualifiedName, qualify } from '../../core/names';
 import { poll, type Task } from '../../core/task';
 import type { Sessions } from '../connection/sessions';
 import { HealthTracker } from '../topology/health';
-import { readLink } from '../topology/link';
+import { type LinkView, readLink } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
 import { RELATION_STATES } from '../topology/snapshot';
 import { describeCopy } from '../verify/fencedCopy';
@@ -18,6 +18,7 @@ export async function awaitCopy(
   subscription: string,
   tables: readonly QualifiedName[],
   task: Task,
+  meanwhile?: (view: LinkView) => Promise<void>,
 ): Promise<void> {
   const estimates = new Map<string, number>();
   for (const table of tables)
@@ -28,6 +29,7 @@ export async function awaitCopy(
   const isReady = async (): Promise<boolean> => {
     const view = await readLink(sessions, subscription);
     const { state, stuckCopies } = tracker.observe(view);
+    await meanwhile?.(view);
     const waiting = view.subscription.relations.filter(
       (relation) => relation.state !== 'r' && estimates.has(qualify(relation)),
     );

@@ -1,14 +1,15 @@
 import { LensError } from '../../core/error';
-import { listSome, qualify, quoteIdent, quoteLiteral } from '../../core/names';
-import { parseConninfo } from '../connection/conninfo';
+import { listSome, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { diffOnSessions } from '../schema/diff';
 import { findBlocker } from '../stepping/blocker';
+import { describeShortage, shortages } from '../topology/capacity';
 import { findSubscription, type LinkView, missingPublications, refreshDelta } from '../topology/link';
 import { observe } from '../topology/observe';
 
 import { republishing } from '../topology/republishing';
+import { copyObstacles, longTransaction, replicationRole } from '../topology/source';
 import type { TablePair } from '../verify/tablePair';
 import type { ReferencingKey } from './foreignKeys';
 
@@ -17,8 +18,6 @@ import type { ReferencingKey } from './foreignKeys';
 function refuse(message: string): never {
   throw new LensError('refused', message);
 }
-
-const LONG_TRANSACTION = '1 minute';
 
 /** REFRESH acts on every table, and would mark any other new one ready without copying it. */
 export function requireSameTables(view: LinkView, chosen: ReadonlySet<string>): void {
@@ -71,91 +70,13 @@ async function requireFittingSchemas(sessions: Sessions, view: LinkView, chosen:
     refuse(`${'name' in fatal ? fatal.name : fatal.relation}: ${fatal.reason} Mend the schema before the resync.`);
 }
 
-/** The role that the subscription logs in as. The walsender shows it, and so does subconninfo to a superuser. */
-async function replicationRole(
-  { publisher, subscriber }: Sessions,
-  { subscription, subscriber: { server } }: LinkView,
-): Promise<string | undefined> {
-  const sender = await publisher.value<string>(
-    'SELECT usename FROM pg_stat_replication JOIN pg_replication_slots ON active_pid = pid WHERE slot_name = $1',
-    [subscription.slotName],
-  );
-  if (sender ?? !server.superuser) return sender;
-  const conninfo = await subscriber.value<string>(
-    `SELECT subconninfo FROM pg_subscription WHERE oid = ${subscription.oid}`,
-  );
-  try {
-    return parseConninfo(conninfo ?? '').user;
-  } catch {
-    return undefined;
-  }
-}
-
-/** The copy runs as that role, and under row security takes fewer rows without a word. */
-async function requireReadableSource(sessions: Sessions, view: LinkView, pairs: readonly TablePair[]): Promise<void> {
-  const role = await replicationRole(sessions, view);
-  const rows = await sessions.publisher.query<{ name: string; readable: boolean | null; filtered: boolean }>(
-    `SELECT c.oid::regclass::text AS name, has_any_column_privilege(r.oid, c.oid, 'SELECT') AND has_schema_privilege(r.oid, relnamespace, 'USAGE') AS readable,
-            relrowsecurity AND (rolsuper OR rolbypassrls OR NOT relforcerowsecurity AND pg_has_role(r.oid, relowner, 'USAGE')) IS NOT TRUE AS filtered
-     FROM pg_class c LEFT JOIN pg_roles r ON rolname = $2 WHERE c.oid = ANY ($1)`,
-    [pairs.map(({ published }) => published.oid), role],
-  );
-  const who = role === undefined ? "the subscription's role" : quoteIdent(role);
-  for (const { name, readable, filtered } of rows) {
-    if (readable === false)
-      refuse(
-        `On the publisher, ${who} cannot read ${name}, so the copy would fail; run GRANT SELECT ON ${name} TO ${who} there.`,
-      );
-    if (filtered)
-      refuse(
-        `Row security on the publisher's ${name} may hide rows from ${who}, and the copy would not say so; give that role BYPASSRLS, or use the fenced copy.`,
-      );
-  }
-}
-
-async function requireCapacity({ publisher, subscriber }: Sessions, { subscription }: LinkView): Promise<void> {
-  const setting = (name: string): string => `current_setting('${name}')::int`;
-  const origins = subscriber.version >= 18 ? 'max_active_replication_origins' : 'max_replication_slots';
-  // What this subscription's own workers hold is given up, and one more than its apply worker is needed.
-  const checks: [Session, string, string][] = [
-    [
-      publisher,
-      'max_replication_slots',
-      `(SELECT count(*) FROM pg_replication_slots WHERE slot_name !~ '^pg_${subscription.oid}_sync_') + 1`,
-    ],
-    [
-      publisher,
-      'max_wal_senders',
-      `(SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(subscription.slotName ?? '')} AND active)) + 2`,
-    ],
-    [
-      subscriber,
-      'max_logical_replication_workers',
-      `(SELECT count(pid) FROM pg_stat_subscription WHERE subid <> ${subscription.oid}) + 2`,
-    ],
-    [
-      subscriber,
-      'max_worker_processes',
-      `(SELECT count(pid) FROM pg_stat_subscription WHERE subid <> ${subscription.oid}) + 3`,
-    ],
-    [subscriber, 'max_sync_workers_per_subscription', '1'],
-    [
-      subscriber,
-      origins,
-      `(SELECT count(*) FROM pg_replication_origin WHERE roname !~ '^pg_${subscription.oid}_') + 1`,
-    ],
-  ];
-  for (const [session, name, needed] of checks) {
-    if (await session.value<boolean>(`SELECT ${needed} > ${setting(name)}`))
-      refuse(`The ${session.endpoint.side} has no room for a table copy; raise ${name} there.`);
-  }
-  const blocker = await publisher.value<string>(`
-    SELECT 'process ' || pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '${LONG_TRANSACTION}'
-    UNION ALL SELECT 'prepared transaction ' || quote_literal(gid) FROM pg_prepared_xacts WHERE prepared < now() - interval '${LONG_TRANSACTION}'`);
-  if (blocker)
-    refuse(
-      `On the publisher, ${blocker} has been writing for over a minute, and the table would stay empty until it ends; let it finish first.`,
-    );
+async function requireCopy(sessions: Sessions, view: LinkView, pairs: readonly TablePair[]): Promise<void> {
+  const tables = pairs.map(({ published }) => published);
+  const [obstacle] = await copyObstacles(sessions.publisher, await replicationRole(sessions, view), tables);
+  const [shortage] = shortages(view, 'copy');
+  const problem =
+    obstacle?.message ?? (shortage ? describeShortage(shortage) : await longTransaction(sessions.publisher));
+  if (problem) refuse(obstacle?.kind === 'row security' ? `${problem} The fenced copy does without.` : problem);
 }
 
 /** A worker that keeps failing on some other table never gets round to starting the copy. */
@@ -188,7 +109,6 @@ export async function requireSwap(sessions: Sessions, view: LinkView, pairs: rea
   const chosen = new Set(pairs.map(({ name }) => name));
   requirePublishedTruncate(view, pairs);
   await requireFittingSchemas(sessions, view, chosen);
-  await requireReadableSource(sessions, view, pairs);
-  await requireCapacity(sessions, view);
+  await requireCopy(sessions, view, pairs);
   await requireNoOtherBlocker(sessions, view, chosen);
 }

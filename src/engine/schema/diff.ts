@@ -47,10 +47,11 @@ export interface SchemaDiff extends Comparison {
 
 const FEW_TABLES = 100;
 
-async function findScope(
-  sessions: Sessions,
-  request: DiffRequest,
-): Promise<{ scope: string; subscription?: string; replication?: Replication }> {
+export interface Scope extends Pick<SchemaDiff, 'scope' | 'subscription'> {
+  replication?: Replication;
+}
+
+async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scope> {
   if (request.all && request.publication !== undefined)
     throw new LensError('input', 'Choose either a publication or the whole database.');
   const subscriber = await readSnapshot(sessions.subscriber);
@@ -110,7 +111,11 @@ export function setAside(
 }
 
 export async function diffOnSessions(sessions: Sessions, request: DiffRequest): Promise<SchemaDiff> {
-  const found = await findScope(sessions, request);
+  return diffInScope(sessions, await findScope(sessions, request), request);
+}
+
+/** For a caller that knows the tables, which need not be published yet. */
+export async function diffInScope(sessions: Sessions, found: Scope, request: DiffRequest): Promise<SchemaDiff> {
   let { scope, replication } = found;
   if (request.table !== undefined) {
     if (!replication)

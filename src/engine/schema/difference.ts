@@ -40,4 +40,6 @@ export interface Difference extends Judgement {
 /** A fault that is no difference: the two sides agree, and replication breaks all the same. */
 export interface Risk extends Judgement {
   relation: string;
+  /** The table, or its partition, that has no replica identity. */
+  unidentified?: string;
 }

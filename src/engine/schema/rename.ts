@@ -2,7 +2,7 @@ import { closure } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { findTable, parseName, qualify, quoteIdent } from '../../core/names';
 import { memberKey, Schema, type SchemaObject } from './model';
-import { childLinks } from './tables';
+import { childLinks, type NotNull } from './tables';
 
 export interface Rename {
   /** Qualified and quoted. */
@@ -32,6 +32,16 @@ export function renameStatement({ table, from, to }: Rename): string {
 }
 
 const PARTS = ['column', 'default', 'not null', 'identity'] as const;
+
+/** A NOT NULL constraint keeps the name that it got from the old column. */
+function keptName({ props, facts }: NotNull, from: string, to: string): Pick<NotNull, 'props' | 'facts'> {
+  const defaultName = `${facts.defaultName.slice(0, -`${from}_not_null`.length)}${to}_not_null`;
+  const kept = facts.named ? (props.constraint ?? facts.defaultName) : null;
+  return {
+    props: { ...props, constraint: kept === defaultName ? null : kept },
+    facts: { ...facts, column: to, defaultName },
+  };
+}
 
 /** The schema as it will be after the rename. `wanted` shows how definitions that name the column will then read. */
 export function applyRename(schema: Schema, wanted: Schema, { table, from, to }: Rename): Schema {
@@ -63,9 +73,10 @@ export function applyRename(schema: Schema, wanted: Schema, { table, from, to }:
       if (keys.has(object.key)) {
         return {
           ...moved,
+          ...(object.kind === 'not null' && keptName(object as NotNull, from, to)),
           name,
           target: object.kind === 'column' ? `COLUMN ${name}` : object.target,
-          facts: { ...object.facts, column: to },
+          ...(object.kind !== 'not null' && { facts: { ...object.facts, column: to } }),
         };
       }
       // The server renames the column inside whatever uses it. Where that gives the publisher's text, it is no difference.

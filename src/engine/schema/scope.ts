@@ -3,7 +3,7 @@ import { qualify } from '../../core/names';
 import type { ReceivedTable } from '../topology/publications';
 import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import type { Reading } from './read/reading';
-import { childLinks, type Column, columnsOf, fillsItself, keysOf, parentLinks, tableOf } from './tables';
+import { childLinks, type Column, columnsOf, fillsItself, keysOf, type NotNull, parentLinks, tableOf } from './tables';
 
 export interface Scoped {
   /** What the subscriber should have. */
@@ -15,8 +15,8 @@ export interface Scoped {
 }
 
 /** A failed CREATE INDEX CONCURRENTLY leaves one behind. It is nothing to copy. */
-const isInvalidIndex = ({ kind, props }: SchemaObject): boolean =>
-  kind === 'index' && !(props as { valid: boolean }).valid;
+export const isInvalidIndex = (object: SchemaObject | undefined): boolean =>
+  object?.kind === 'index' && !(object.props as { valid: boolean }).valid;
 
 export function wholeDatabase({ publisher, subscriber }: Reading): Scoped {
   const invalid = closure(keysOf([...publisher].filter(isInvalidIndex)), (key) => keysOf(publisher.dependents(key)));
@@ -126,6 +126,9 @@ export function publishedPart(reading: Reading, published: readonly ReceivedTabl
     }
     const own = object.kind === 'table' && tableOf(subscriber, object.name);
     if (own) return { ...object, props: { ...object.props, partitionKey: own.props.partitionKey } };
+    // A partition's NOT NULL bears its parent's name, which a table that stands alone has no reason to.
+    const notNull = detached.has(object.relation) && object.kind === 'not null' && subscriber.get<NotNull>(object.key);
+    if (notNull) return { ...object, props: { ...object.props, constraint: notNull.props.constraint } };
     if (!detached.has(object.relation) || (object.kind !== 'index' && object.kind !== 'constraint')) return object;
     return { ...object, needs: object.needs.filter((need) => !/^(index|constraint) /.test(need)) };
   };

@@ -22,6 +22,7 @@ import { withoutLiterals } from './tidy';
 export interface TableFault extends Judgement {
   /** The objects to blame, if they differ. */
   about: string[];
+  unidentified?: string;
 }
 
 const fault = (verdict: Verdict, reason: string, about: string[] = []): TableFault => ({ verdict, reason, about });
@@ -38,11 +39,10 @@ function publisherFault({ publisher }: Reading, table: ReceivedTable): TableFaul
   const name = qualify(table);
   const identity = identityOf(publisher, name);
   const fails = 'so UPDATE and DELETE fail on the publisher';
-  if (!identity)
-    return fault(
-      'rejects-writes',
-      `It has no usable replica identity, ${fails}; add a primary key that is not deferrable, or set REPLICA IDENTITY.`,
-    );
+  if (!identity) {
+    const reason = `It has no usable replica identity, ${fails}; add a primary key that is not deferrable, or set REPLICA IDENTITY.`;
+    return { ...fault('rejects-writes', reason), unidentified: name };
+  }
   if (table.columns && (identity === 'full' || identity.some((column) => !table.columns?.includes(column)))) {
     return fault(
       'rejects-writes',

@@ -42,7 +42,8 @@ export type Column = SchemaObject<ColumnProps, ColumnFacts>;
 export type Default = SchemaObject<{ expression: string }, { column: string; volatile: boolean }>;
 export type NotNull = SchemaObject<
   { constraint: string | null; valid: boolean; noInherit: boolean },
-  { column: string; defaultName: string }
+  // `named`: both servers give it a name, so that the names are compared.
+  { column: string; named: boolean; defaultName: string }
 >;
 
 /** `bound` is null for INHERITS. */

@@ -2,6 +2,7 @@ import { LensError } from '../../core/error';
 import { dollarQuote } from '../../core/names';
 import { makePlan, type Plan } from '../plan/plan';
 import { OWN_SCHEMA } from '../schema/fragments';
+import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 import { MARKER_PREFIX } from './marker';
 
 const TRIGGER = `${OWN_SCHEMA}_ddl_marker`;
@@ -46,19 +47,14 @@ export function planInstallMarkers(publisherVersion: number): Plan {
     );
   }
   const statements = [
-    `CREATE SCHEMA IF NOT EXISTS ${OWN_SCHEMA}`,
+    CREATE_OWN_SCHEMA,
     `CREATE OR REPLACE FUNCTION ${FUNCTION}() RETURNS event_trigger LANGUAGE plpgsql AS ${dollarQuote(BODY)}`,
     `DROP EVENT TRIGGER IF EXISTS ${TRIGGER}`,
     `CREATE EVENT TRIGGER ${TRIGGER} ON ddl_command_end EXECUTE FUNCTION ${FUNCTION}()`,
   ];
-  const precondition = {
-    // Whoever owns the schema could swap the function, which runs with the rights of anyone who issues DDL.
-    sql: `SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '${OWN_SCHEMA}' AND nspowner <> current_user::text::regrole AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = nspowner))`,
-    otherwise: `Schema ${OWN_SCHEMA} on the publisher belongs to another role; take it over or drop it first.`,
-  };
   return makePlan(
     'Install DDL markers on the publisher',
-    [{ side: 'publisher', statements, transactional: true, hazards: [], precondition }],
+    [{ side: 'publisher', statements, transactional: true, hazards: [], precondition: OWN_SCHEMA_IS_TRUSTED }],
     {
       notes: [
         "Each DDL command's text and search_path go into the WAL, where every role with REPLICATION can read them. Subscribers ignore them.",
@@ -71,7 +67,7 @@ export function planRemoveMarkers(): Plan {
   const statements = [
     `DROP EVENT TRIGGER IF EXISTS ${TRIGGER}`,
     `DROP FUNCTION IF EXISTS ${FUNCTION}()`,
-    `DO ${dollarQuote(`BEGIN DROP SCHEMA IF EXISTS ${OWN_SCHEMA}; EXCEPTION WHEN dependent_objects_still_exist THEN NULL; END`)}`,
+    DROP_OWN_SCHEMA,
   ];
   return makePlan('Remove DDL markers from the publisher', [
     { side: 'publisher', statements, transactional: true, hazards: [] },

@@ -17,12 +17,14 @@ export interface PeekRange {
   to: Lsn;
   /** Asked after each page. Without it there is no reason for small pages. */
   enough?: () => boolean;
+  /** Read on in the copy that `holdCopy` made, and keep it. */
+  held?: boolean;
 }
 
 const copyName = (publisher: Session): string => quoteLiteral(`replica_lens_peek_${publisher.pid}`);
 
 /** Gives the copy's confirmed_flush_lsn. */
-async function copySlot(publisher: Session, { slotName = '' }: Subscription): Promise<Lsn> {
+export async function holdCopy(publisher: Session, { slotName = '' }: Subscription): Promise<Lsn> {
   try {
     const sql = `SELECT lsn FROM pg_copy_logical_replication_slot(${quoteLiteral(slotName)}, ${copyName(publisher)}, true)`;
     return parseLsn((await publisher.row<{ lsn: string }>(sql)).lsn);
@@ -31,13 +33,18 @@ async function copySlot(publisher: Session, { slotName = '' }: Subscription): Pr
   }
 }
 
+async function positionOfCopy(publisher: Session): Promise<Lsn> {
+  const sql = `SELECT confirmed_flush_lsn AS lsn FROM pg_replication_slots WHERE slot_name = ${copyName(publisher)}`;
+  return parseLsn((await publisher.row<{ lsn: string }>(sql)).lsn);
+}
+
 async function dropCopy(publisher: Session): Promise<void> {
   await publisher.query(`SELECT pg_drop_replication_slot(${copyName(publisher)})`);
 }
 
 /** Proves the privilege and a free slot by trying, since role attributes understate what managed hosts allow. */
 export async function requirePeek(publisher: Session, subscription: Subscription): Promise<void> {
-  await copySlot(publisher, subscription);
+  await holdCopy(publisher, subscription);
   await dropCopy(publisher);
 }
 
@@ -67,11 +74,11 @@ function pluginOptions({ publications, origin }: Subscription, version: number):
 export async function peek(
   publisher: Session,
   subscription: Subscription,
-  { from, to, enough }: PeekRange,
+  { from, to, enough, held }: PeekRange,
   consume: (messages: Message[]) => void | Promise<void>,
 ): Promise<boolean> {
   const copy = copyName(publisher);
-  const start = await copySlot(publisher, subscription);
+  const start = held ? await positionOfCopy(publisher) : await holdCopy(publisher, subscription);
   // Any error in the session drops its temporary slots, so there is nothing to clean up after one.
   if (from > start) await publisher.query(`SELECT pg_replication_slot_advance(${copy}, '${formatLsn(from)}')`);
   // Spilling a large transaction to disk and reading it back takes longer than decoding it.
@@ -94,6 +101,6 @@ export async function peek(
       },
     );
   }
-  await dropCopy(publisher);
+  if (!held) await dropCopy(publisher);
   return exhausted;
 }

@@ -10,7 +10,7 @@ import { refuseReadOnly, runSteps } from '../plan/run';
 import { planPause, planResume, workersStopped } from '../topology/control';
 import { writeJournal } from '../topology/journal';
 import { type LinkView, readLink } from '../topology/link';
-import { CURRENT_LSN } from '../topology/read';
+import { currentLsn } from '../topology/read';
 import type { Subscription } from '../topology/snapshot';
 import { Backlog, type PendingTransaction } from './backlog';
 import type { GateCandidate } from './gateCandidates';
@@ -127,8 +127,8 @@ export class Stepper {
     return (this.view = await readLink(this.sessions, this.subscription.name));
   }
 
-  async publisherLsn(): Promise<Lsn> {
-    return parseLsn(required(await this.sessions.publisher.value<string>(`SELECT ${CURRENT_LSN}`), 'an LSN'));
+  publisherLsn(): Promise<Lsn> {
+    return currentLsn(this.sessions.publisher);
   }
 
   /** The next `count` pending transactions, or as many as there are. */

@@ -2,13 +2,26 @@ import { LensError } from '../../core/error';
 import { type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { poll } from '../../core/task';
+import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { LinkView } from './link';
+import { currentLsn } from './read';
 
 // The write position misses transactions that committed without waiting for the disk, so the insert position is taken.
 // It may lie inside a record; an empty commit after it makes sure that the stream gets that far.
 const MARK = `SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END AS lsn,
   CASE WHEN pg_is_in_recovery() THEN NULL WHEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn() THEN txid_current() END`;
+
+/** A position that can be decoded up to, and lies past all that had committed at the call. */
+export async function flushedLsn(publisher: Session): Promise<Lsn> {
+  const goal = parseLsn((await publisher.row<{ lsn: string }>(MARK)).lsn);
+  await poll(async () => (await currentLsn(publisher)) >= goal, {
+    signal: publisher.signal,
+    timeout: 15_000,
+    interval: 25,
+  });
+  return currentLsn(publisher);
+}
 
 const NO_PROGRESS = 60_000;
 

@@ -75,9 +75,15 @@ export function planPause(subscription: Subscription): Plan {
 export function planResume(subscription: Subscription): Plan {
   refuseDuringResync(subscription);
   const { name, journal } = subscription;
+  if (journal.cutover?.reverse) {
+    const message = `Subscription "${name}" was cut over with a way back, and would send each change round again; finish the cutover.`;
+    throw new LensError('refused', message);
+  }
   const statements = [
     ...(journal.stepping?.parallel ? [alterSubscription(name, 'SET (streaming = parallel)')] : []),
-    ...(journal.stepping || journal.unreadable ? [writeJournal(name, { ...journal, stepping: undefined })] : []),
+    ...(journal.stepping || journal.cutover || journal.unreadable
+      ? [writeJournal(name, { ...journal, stepping: undefined, cutover: undefined })]
+      : []),
     alterSubscription(name, 'ENABLE'),
   ];
   return makePlan(`Resume subscription ${name}`, [subscriberStep('Resume the subscription', statements)], {

@@ -1,6 +1,6 @@
 import { type Lsn, bytesBetween, maxLsn } from '../../core/lsn';
 import type { SubscriptionView } from './link';
-import { applyWorker, slotOf, type Subscription } from './snapshot';
+import { applyWorker, slotOf, type Subscription, type Worker } from './snapshot';
 
 // When apply fails, every table still says ready and no view holds the error. All that shows is a worker that keeps
 // vanishing, a position that stands still and, from version 15, a counter. So health is judged over several samples,
@@ -14,7 +14,9 @@ export interface Health {
   /** Everything up to here has been applied. */
   appliedLsn?: Lsn;
   lagBytes?: number;
-  blockedBy: number[];
+  blockedBy: string[];
+  /** By table: whose lock its copy has waited for in two samples running. */
+  blockedCopies: ReadonlyMap<number, string[]>;
   /** Tables whose copy fails over and over, or never gets a worker. */
   stuckCopies: ReadonlySet<number>;
   /** False while a few more samples could change the verdict. */
@@ -38,6 +40,10 @@ export function appliedLsn({ subscription, publisher }: SubscriptionView): Lsn |
     slotOf(subscription, publisher)?.confirmedFlushLsn,
     applyWorker(subscription)?.latestEndLsn,
   );
+}
+
+function applyBlockers({ workers }: Subscription): string[] {
+  return workers.flatMap(({ type, blockedBy }) => (type === 'synchronization' ? [] : blockedBy));
 }
 
 /** Follows one subscription's samples. */
@@ -65,14 +71,23 @@ export class HealthTracker {
         ? 'paused'
         : 'disabled';
     const { stuck, doubtful } = this.judgeCopies(subscription, subscriber.takenAt, patience);
+    const earlier = this.previous?.subscription.workers ?? [];
+    const waiting = subscription.workers.filter(
+      ({ type, blockedBy }) => type === 'synchronization' && blockedBy.length,
+    );
+    const blocked = waiting.filter(({ pid }) => earlier.some((other) => other.pid === pid && other.blockedBy.length));
     this.previous = subscription.enabled ? view : undefined;
     return {
       state,
       appliedLsn: this.applied,
       lagBytes: bytesBetween(this.applied, publisher?.server.lsn),
-      blockedBy: applyWorker(subscription)?.blockedBy ?? [],
+      blockedBy: applyBlockers(subscription),
+      blockedCopies: new Map(blocked.map(({ relation = 0, blockedBy }) => [relation, blockedBy])),
       stuckCopies: state === 'streaming' ? stuck : new Set(),
-      settled: state !== 'checking' && state !== 'starting' && !(state === 'streaming' && doubtful),
+      settled:
+        state !== 'checking' &&
+        state !== 'starting' &&
+        !(state === 'streaming' && (doubtful || blocked.length < waiting.length)),
     };
   }
 
@@ -113,7 +128,7 @@ export class HealthTracker {
     const erred = (subscription.errors?.apply ?? 0) > (earlier?.errors?.apply ?? Infinity);
     if (!survived) this.streaming = false;
     this.failing ||= erred || this.workerChanges > 2 || (!worker && idleFor > patience);
-    if (survived && worker.blockedBy.length && earlierWorker.blockedBy.length) return 'blocked';
+    if (survived && earlier && applyBlockers(subscription).length && applyBlockers(earlier).length) return 'blocked';
     if (this.failing) return 'failing';
     if (!worker) return 'starting';
     if (idleFor > patience) return 'stalled';
@@ -122,7 +137,12 @@ export class HealthTracker {
 
   private gotSomewhere(view: SubscriptionView, before: Lsn | undefined): boolean {
     const worker = applyWorker(view.subscription);
-    if (this.applied === undefined || worker?.blockedBy.length) return false;
+    if (this.applied === undefined || applyBlockers(view.subscription).length) return false;
+    // Apply stands still while a table that has been copied catches up with it.
+    const received = new Map(this.previous?.subscription.workers.map(({ pid, receivedLsn }) => [pid, receivedLsn]));
+    const catchesUp = ({ type, pid, receivedLsn = 0n }: Worker): boolean =>
+      type === 'synchronization' && receivedLsn > (received.get(pid) ?? receivedLsn);
+    if (view.subscription.workers.some(catchesUp)) return true;
     if (before !== undefined && this.applied > before) return true;
     const goal = this.previous?.publisher?.server.lsn;
     // A worker whose last message was a keepalive has done all that it was sent.

@@ -45,7 +45,21 @@ const CatchUp = v.object({
   verify: v.array(v.string()),
 });
 
+const Setup = v.object({
+  publication: v.string(),
+  /** The tables that are being added to a running subscription. Absent where the set-up made the subscription. */
+  tables: v.optional(v.array(v.string())),
+  createdPublication: v.boolean(),
+  wholeDatabase: v.boolean(),
+  privileges: v.boolean(),
+});
+
+/** Written with the DISABLE that is the switch. It stays for as long as the subscription does. */
+const Cutover = v.object({ lsn: v.string(), drop: v.boolean(), reverse: v.boolean() });
+
 const Entries = v.object({
+  setup: v.optional(Setup),
+  cutover: v.optional(Cutover),
   catchUp: v.optional(CatchUp),
   version: v.literal(FORMAT_VERSION),
   stepping: v.optional(Stepping),
@@ -56,14 +70,18 @@ export type CatchUpEntry = v.InferOutput<typeof CatchUp>;
 export type SteppingEntry = v.InferOutput<typeof Stepping>;
 export type ResyncEntry = v.InferOutput<typeof Resync>;
 
-export interface Journal {
+export type SetupEntry = v.InferOutput<typeof Setup>;
+
+export interface Journal extends Omit<v.InferOutput<typeof Entries>, 'version'> {
   /** The user's own comment. */
   comment: string;
-  stepping?: SteppingEntry;
-  resync?: ResyncEntry;
-  catchUp?: CatchUpEntry;
+
   /** There is an entry, but it is damaged or from a later release. */
   unreadable?: boolean;
+}
+
+function entriesOf({ stepping, resync, catchUp, setup, cutover }: Partial<Journal>): Partial<Journal> {
+  return { stepping, resync, catchUp, setup, cutover };
 }
 
 export function parseJournal(text: string | null): Journal {
@@ -72,15 +90,13 @@ export function parseJournal(text: string | null): Journal {
   if (at < 0) return { comment: text ?? '' };
   const comment = lines.toSpliced(at, 1).join('\n');
   const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Entries), lines[at]?.slice(PREFIX.length));
-  return parsed.success
-    ? { comment, stepping: parsed.output.stepping, resync: parsed.output.resync, catchUp: parsed.output.catchUp }
-    : { comment, unreadable: true };
+  return parsed.success ? { comment, ...entriesOf(parsed.output) } : { comment, unreadable: true };
 }
 
-export function formatJournal({ comment, stepping, resync, catchUp }: Journal): string {
-  const entry =
-    (stepping ?? resync ?? catchUp) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, stepping, resync, catchUp });
-  return [comment, entry].filter(Boolean).join('\n');
+export function formatJournal(journal: Journal): string {
+  const entries = entriesOf(journal);
+  const line = Object.values(entries).some(Boolean) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, ...entries });
+  return [journal.comment, line].filter(Boolean).join('\n');
 }
 
 export function writeJournal(subscription: string, journal: Journal): string {

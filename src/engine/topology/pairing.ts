@@ -12,6 +12,12 @@ export function isAheadOf(subscription: Subscription, publisher: Snapshot): bool
   return (maxLsn(subscription.originLsn, applyWorker(subscription)?.latestEndLsn) ?? 0n) > publisher.server.lsn;
 }
 
+/** Clones share an identifier, but not a start time. */
+const clusterOf = ({ server }: Snapshot): string => `${server.systemIdentifier} ${server.startedAt}`;
+export const databaseOf = (snapshot: Snapshot): string => `${clusterOf(snapshot)} ${snapshot.server.database}`;
+export const isSameCluster = (a: Snapshot, b: Snapshot): boolean => clusterOf(a) === clusterOf(b);
+export const isSameDatabase = (a: Snapshot, b: Snapshot): boolean => databaseOf(a) === databaseOf(b);
+
 /** Has the subscription's worker been talking to this server's slot? */
 function isFeeding(subscription: Subscription, publisher: Snapshot): boolean {
   const slot = slotOf(subscription, publisher);
@@ -35,11 +41,8 @@ export function pairSubscription(subscription: Subscription, servers: ReadonlyMa
     const passing = candidates.filter(([, snapshot]) => test(snapshot));
     if (passing.length) candidates = passing;
   }
-  // Two connections to one database are one candidate. Clones share an identifier, but not a start time.
-  const databases = groupBy(
-    candidates,
-    ([, { server }]) => `${server.systemIdentifier} ${server.startedAt} ${server.database}`,
-  );
+  // Two connections to one database are one candidate.
+  const databases = groupBy(candidates, ([, snapshot]) => databaseOf(snapshot));
   const [first] = candidates;
   if (first && databases.size === 1) return { state: 'paired', publisher: first[0] };
   return withSlot.length ? { state: 'ambiguous', candidates: withSlot.map(([id]) => id) } : { state: 'unknown' };

@@ -18,7 +18,7 @@ interface MemberRow {
   rowFilter: string | null;
 }
 
-interface TableRow {
+export interface TableRow {
   oid: number;
   schema: string;
   name: string;
@@ -26,6 +26,11 @@ interface TableRow {
   permanent: boolean;
   parent: number | null;
 }
+
+/** Gives `TableRow`s. */
+export const TABLES = `SELECT c.oid, nspname AS schema, relname AS name, relkind = 'p' AS partitioned, relpersistence = 'p' AS permanent,
+    CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND c.oid >= ${FIRST_USER_OID}`;
 
 export function publicationQueries(version: number): string[] {
   const filters =
@@ -47,14 +52,12 @@ export function publicationQueries(version: number): string[] {
     `SELECT oid, pubname AS name, puballtables AS "allTables", pubinsert AS insert, pubupdate AS update,
             pubdelete AS delete, pubtruncate AS truncate, ${schemas} AS schemas,
             ${version >= 13 ? 'pubviaroot' : 'false'} AS "viaPartitionRoot",
-            ${version >= 18 ? "pubgencols = 's'" : 'false'} AS "publishesGenerated"
+            ${version >= 18 ? "pubgencols = 's'" : 'false'} AS "publishesGenerated",
+       ${version >= 19 ? 'puballsequences' : 'false'} AS "allSequences", age(p.xmin) AS age
      FROM pg_publication p ORDER BY pubname`,
     `SELECT prpubid AS publication, prrelid AS relation, ${version >= 19 ? 'prexcept' : 'false'} AS excluded, ${filters}
      FROM pg_publication_rel`,
-    `SELECT c.oid, nspname AS schema, relname AS name, relkind = 'p' AS partitioned, relpersistence = 'p' AS permanent,
-            CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent
-     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-     WHERE relkind IN ('r', 'p') AND c.oid >= ${FIRST_USER_OID} AND EXISTS (SELECT FROM pg_publication)`,
+    `${TABLES} AND EXISTS (SELECT FROM pg_publication)`,
   ];
 }
 
@@ -105,8 +108,23 @@ export function toPublications([publications = [], members = [], tableRows = []]
     schemas: row.schemas,
     viaPartitionRoot: row.viaPartitionRoot,
     publishesGenerated: row.publishesGenerated,
+    allSequences: row.allSequences,
+    age: row.age,
     tables: publishedTables(row, byPublication.get(row.oid) ?? [], tables),
   }));
+}
+
+/** What CREATE PUBLICATION would make of the chosen tables, or without a choice of all. */
+export function foreseePublication(
+  name: string,
+  tables: TableRow[],
+  chosen: readonly TableRow[] | undefined,
+  { viaPartitionRoot = false } = {},
+): Publication[] {
+  const operations = { insert: true, update: true, delete: true, truncate: true };
+  const options = { viaPartitionRoot, publishesGenerated: false, allSequences: false };
+  const row: PublicationRow = { oid: 0, name, age: 0, allTables: !chosen, schemas: [], ...operations, ...options };
+  return toPublications([[row], chosen?.map(({ oid }) => ({ publication: 0, relation: oid })) ?? [], tables]);
 }
 
 /** A table as a subscriber to several publications receives it. */

@@ -1,5 +1,6 @@
-import { parseLsn } from '../../core/lsn';
+import { type Lsn, parseLsn } from '../../core/lsn';
 import type { Session } from '../connection/session';
+import { capacityQuery } from './capacity';
 import { publicationQueries, toPublications } from './publications';
 import { slotQuery, toSlots } from './slots';
 import type { Server, Snapshot } from './snapshot';
@@ -8,8 +9,11 @@ import { subscriptionQueries, toSubscriptions } from './subscriptions';
 const LIMITS = { lockTimeout: '1s', statementTimeout: '15s' };
 
 /** Logical decoding sees only what has been flushed, or on a standby replayed. */
-export const CURRENT_LSN =
-  'CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END';
+const CURRENT_LSN = 'CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END';
+
+export async function currentLsn(session: Session): Promise<Lsn> {
+  return parseLsn((await session.row<{ lsn: string }>(`SELECT ${CURRENT_LSN} AS lsn`)).lsn);
+}
 
 function serverQuery(version: number): string {
   const superuser = "current_setting('is_superuser')::bool";
@@ -19,7 +23,9 @@ function serverQuery(version: number): string {
     pg_is_in_recovery() AS "inRecovery", ${CURRENT_LSN} AS lsn,
     current_setting('${version >= 19 ? 'effective_wal_level' : 'wal_level'}') AS "walLevel",
     (extract(epoch FROM current_setting('wal_retrieve_retry_interval')::interval) * 1000)::float8 AS "retryInterval",
-    ${version >= 14 ? origins : superuser} AS "canReadOrigins"`;
+    ${version >= 14 ? origins : superuser} AS "canReadOrigins",
+    pg_has_role('pg_read_all_stats', 'USAGE') AS "canMonitor", current_setting('autovacuum_freeze_max_age')::int AS "freezeMaxAge",
+    ${capacityQuery(version)} AS capacity`;
 }
 
 type ServerRow = Omit<Server, 'lsn' | 'version' | 'systemIdentifier'> & { lsn: string; canIdentify: boolean };

@@ -1,5 +1,5 @@
 import { bytesBetween, type Lsn, optionalLsn } from '../../core/lsn';
-import type { Slot } from './snapshot';
+import type { Server, Slot } from './snapshot';
 
 type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
   Partial<Record<'restartLsn' | 'confirmedFlushLsn' | 'sentLsn', string>>;
@@ -7,10 +7,12 @@ type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
 export function slotQuery(version: number): string {
   return `SELECT json_strip_nulls(to_json(slot)) AS slot FROM (
     SELECT slot_name AS name, slot_type AS type, plugin, database, temporary, active, restart_lsn AS "restartLsn",
-           confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn"
+           confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn",
+      greatest(age(s.xmin), age(catalog_xmin)) AS "xminAge"
            ${version >= 13 ? ', wal_status AS "walStatus", safe_wal_size AS "safeWalSize"' : ''}
-           ${version >= 17 ? ', invalidation_reason AS "invalidationReason"' : ''}
-    FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid ORDER BY slot_name) slot`;
+           ${version >= 17 ? ', invalidation_reason AS "invalidationReason", synced' : ''}
+      ${version === 16 ? `, CASE WHEN conflicting THEN 'it conflicts with recovery' END AS "invalidationReason"` : ''}
+    FROM pg_replication_slots s LEFT JOIN pg_stat_replication ON pid = active_pid ORDER BY slot_name) slot`;
 }
 
 export function toSlots(rows: unknown[]): Slot[] {
@@ -20,6 +22,17 @@ export function toSlots(rows: unknown[]): Slot[] {
     confirmedFlushLsn: optionalLsn(slot.confirmedFlushLsn),
     sentLsn: optionalLsn(slot.sentLsn),
   }));
+}
+
+/** Whose table a copy's slot is for, by the OIDs in its name. Before 14 it is temporary, and named after the main slot. */
+export function syncSlotOf({ name }: Slot): { subscription: number; relation: number; system?: string } | undefined {
+  const [, subscription, relation, system] = /_(\d+)_sync_(\d+)(?:_(\d+))?$/.exec(name) ?? [];
+  return subscription ? { subscription: Number(subscription), relation: Number(relation), system } : undefined;
+}
+
+/** The system identifier as a copy's slot spells it: without a sign. */
+export function systemOfSlots({ systemIdentifier }: Server): string {
+  return String(BigInt.asUintN(64, BigInt(systemIdentifier || 0)));
 }
 
 export function isLost(slot: Slot): boolean {

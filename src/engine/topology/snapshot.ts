@@ -26,6 +26,18 @@ export interface Server {
   /** wal_retrieve_retry_interval in milliseconds: how long a failed worker stays away. */
   retryInterval: number;
   canReadOrigins: boolean;
+  /** It may see other roles' sessions and their progress. */
+  canMonitor: boolean;
+  /** autovacuum_freeze_max_age. */
+  freezeMaxAge: number;
+  capacity: Capacity;
+}
+
+export interface Capacity extends Record<
+  'slots' | 'senders' | 'workers' | 'processes' | 'origins',
+  { setting: string; max: number; used: number }
+> {
+  syncWorkers: number;
 }
 
 export type Operation = 'insert' | 'update' | 'delete' | 'truncate';
@@ -37,6 +49,10 @@ export interface Publication {
   schemas: string[];
   viaPartitionRoot: boolean;
   publishesGenerated: boolean;
+  /** From 19. */
+  allSequences: boolean;
+  /** In transactions, how long ago its catalog row was written. */
+  age: number;
   /** As pg_publication_tables lists them. */
   tables: PublishedTable[];
 }
@@ -67,6 +83,10 @@ export interface Slot {
   /** Bytes that can still be written before the slot is lost; absent when there is no limit. */
   safeWalSize?: number;
   invalidationReason?: string;
+  /** In transactions, how far back it makes vacuum keep rows. */
+  xminAge?: number;
+  /** A standby's copy of a failover slot, from 17. */
+  synced?: boolean;
   /** The walsender's position; absent without pg_monitor. */
   sentLsn?: Lsn;
 }
@@ -92,6 +112,8 @@ export interface Subscription {
   workers: Worker[];
   relations: SubscribedRelation[];
   journal: Journal;
+  /** One of our operations is working on it, from any machine. */
+  claimed: boolean;
   /** Another subscription whose unfinished resync has put a stand-in in place of one of this one's tables. */
   heldBy?: string;
 }
@@ -102,7 +124,8 @@ export interface Worker {
   relation?: number;
   receivedLsn?: Lsn;
   latestEndLsn?: Lsn;
-  blockedBy: number[];
+  /** The sessions that hold a lock which it waits for, in words. Other workers of the subscription do not count. */
+  blockedBy: string[];
 }
 
 export const RELATION_STATES = {
@@ -120,6 +143,8 @@ export interface SubscribedRelation extends QualifiedName {
   state: keyof typeof RELATION_STATES;
   /** Progress of a running copy, from version 14. */
   rowsCopied?: number;
+  /** The phase of an index build that is running on it. */
+  indexing?: string;
 }
 
 export function applyWorker(subscription: Subscription): Worker | undefined {

@@ -1,5 +1,6 @@
 import { groupBy } from '../../core/collections';
 import { optionalLsn } from '../../core/lsn';
+import { claimKey, CLAIMS } from '../plan/lock';
 import { parseJournal } from './journal';
 import type { SubscribedRelation, Subscription, Worker } from './snapshot';
 
@@ -13,6 +14,7 @@ interface SubscriptionRow extends Pick<
   originLsn: string | null;
   comment: string | null;
   statistics: Record<string, number> | null;
+  claims: number[];
 }
 
 interface WorkerRow {
@@ -22,10 +24,11 @@ interface WorkerRow {
   relation: number | null;
   receivedLsn: string | null;
   latestEndLsn: string | null;
-  blockedBy: number[];
+  blockedBy: string[];
 }
 
-interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied'> {
+interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied' | 'indexing'> {
+  indexing: string | null;
   subscription: number;
   rowsCopied: number | null;
 }
@@ -41,6 +44,10 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
       ORDER BY EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = subid) DESC LIMIT 1)`,
   );
   const origin = `(SELECT pg_replication_origin_progress(roname, false) FROM pg_replication_origin WHERE roname = 'pg_' || id.oid)`;
+  const blockers = `ARRAY(SELECT DISTINCT CASE WHEN blocker = 0 THEN 'a prepared transaction' ELSE 'process ' || blocker ||
+      coalesce(' (' || nullif(concat_ws(', ', usename, nullif(application_name, ''), state), '') || ')', '') END
+    FROM unnest(pg_blocking_pids(w.pid)) blocker LEFT JOIN pg_stat_activity a ON a.pid = blocker
+    WHERE blocker NOT IN (SELECT pid FROM pg_stat_subscription WHERE subid = w.subid AND pid IS NOT NULL))`;
   // Version 19 renames some of these counters, so they are taken by whatever names they have.
   const statistics = '(SELECT to_json(t) FROM pg_stat_subscription_stats t WHERE subid = id.oid)';
   const rowsCopied = `CASE WHEN srsubstate = 'd' THEN
@@ -52,18 +59,19 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
             ${since(15, "subtwophasestate <> 'd'", 'false')} AS "twoPhase",
             ${since(15, 'subdisableonerr', 'false')} AS "disableOnError", ${since(15, 'subskiplsn', 'NULL')} AS "skipLsn",
             ${since(16, 'suborigin', "'any'")} AS origin, ${since(15, statistics, 'NULL')} AS statistics,
-            ${canReadOrigins ? origin : 'NULL'} AS "originLsn", obj_description(id.oid, 'pg_subscription') AS comment
+            ${canReadOrigins ? origin : 'NULL'} AS "originLsn", obj_description(id.oid, 'pg_subscription') AS comment, (${CLAIMS}) AS claims
      FROM pg_subscription s, LATERAL (SELECT ${oid} AS oid) id
      WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY subname`,
     `SELECT subid AS subscription, pid, relid AS relation, received_lsn AS "receivedLsn", latest_end_lsn AS "latestEndLsn",
             CASE WHEN relid IS NOT NULL OR ${since(17, "worker_type LIKE '%synchronization'", 'false')} THEN 'synchronization'
                  WHEN ${since(16, 'leader_pid IS NOT NULL', 'false')} THEN 'parallel apply' ELSE 'apply' END AS type,
-            to_json(CASE WHEN pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
-                    THEN pg_blocking_pids(pid) ELSE '{}' END) AS "blockedBy"
-     FROM pg_stat_subscription WHERE pid IS NOT NULL`,
+            CASE WHEN pid IN (SELECT pid FROM pg_locks WHERE NOT granted) THEN ${blockers} ELSE '{}' END AS "blockedBy"
+     FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
     `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
-            relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied"
+            relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing
      FROM pg_subscription_rel JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace
+       LEFT JOIN (SELECT relid, min(phase) AS indexing FROM pg_stat_progress_create_index
+         WHERE datname = current_database() GROUP BY 1) building ON relid = srrelid
      ORDER BY nspname, relname`,
   ];
 }
@@ -79,14 +87,15 @@ function toWorker(row: WorkerRow): Worker {
   };
 }
 
-function toRelation({ oid, schema, name, state, sequence, rowsCopied }: RelationRow): SubscribedRelation {
-  return { oid, schema, name, state, sequence, rowsCopied: rowsCopied ?? undefined };
+function toRelation({ oid, schema, name, state, sequence, rowsCopied, indexing }: RelationRow): SubscribedRelation {
+  return { oid, schema, name, state, sequence, rowsCopied: rowsCopied ?? undefined, indexing: indexing ?? undefined };
 }
 
 export function toSubscriptions([subscriptions = [], workerRows = [], relationRows = []]: unknown[][]): Subscription[] {
   const workers = groupBy(workerRows as WorkerRow[], (row) => row.subscription);
   const relations = groupBy(relationRows as RelationRow[], (row) => row.subscription);
-  const all = (subscriptions as SubscriptionRow[]).map(({ comment, statistics, ...row }): Subscription => ({
+  const all = (subscriptions as SubscriptionRow[]).map(({ comment, statistics, claims, ...row }): Subscription => ({
+    claimed: claims.includes(claimKey(row.name)),
     ...row,
     slotName: row.slotName ?? undefined,
     streaming: row.streaming === 'p' ? 'parallel' : row.streaming.startsWith('t') ? 'on' : 'off',

@@ -17,9 +17,10 @@ import {
 
 const joined = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');
 
-export function describePublication({ operations, allTables, schemas, tables, viaPartitionRoot }: Publication): string {
+export function describePublication(publication: Publication): string {
+  const { operations, allTables, allSequences, schemas, tables, viaPartitionRoot } = publication;
   const members = allTables ? `all tables (${tables.length})` : count(tables.length, 'table');
-  return `${joined(members, schemas.length > 0 && `schema ${quoteIdents(schemas)}`, viaPartitionRoot && 'via partition root')}; ${operations.join(', ') || 'no operations'}`;
+  return `${joined(members, schemas.length > 0 && `schema ${quoteIdents(schemas)}`, allSequences && 'all sequences', viaPartitionRoot && 'via partition root')}; ${operations.join(', ') || 'no operations'}`;
 }
 
 export function describePublishedTable({ columns, rowFilter, rowFilterLocked }: PublishedTable): string {
@@ -51,9 +52,13 @@ export function describeSubscription({ workers }: Subscription, { state, lagByte
   );
 }
 
-export function describeRelation({ oid, state, rowsCopied }: SubscribedRelation, { stuckCopies }: Health): string {
+export function describeRelation(
+  { oid, state, rowsCopied, indexing }: SubscribedRelation,
+  { stuckCopies }: Health,
+): string {
   return joined(
     stuckCopies.has(oid) ? 'copy failing' : RELATION_STATES[state],
     rowsCopied !== undefined && `${count(rowsCopied, 'row')} so far`,
+    indexing !== undefined && `indexing (${indexing.replace('building index: ', '')})`,
   );
 }

@@ -1,19 +1,24 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
 import type { Endpoint } from '../connection/endpoint';
-import { type Finding, findingsFor } from '../diagnose/findings';
+import { type Finding, isProblem } from '../diagnose/finding';
+import { findingsFor, serverFindings } from '../diagnose/findings';
+import type { Inspection } from '../diagnose/inspection';
+import type { Ignored } from '../schema/diff';
 import { type Health, HealthTracker } from '../topology/health';
 import { History } from '../topology/history';
 import type { SubscriptionView } from '../topology/link';
 import { type Pairing, pairSubscription } from '../topology/pairing';
 import { Poller } from '../topology/poller';
 import { slotOf, type Snapshot, type Subscription } from '../topology/snapshot';
+import { Inspector, type Subject } from './inspector';
 
 export interface Member {
   name: string;
   endpoint: Endpoint;
   /** The user's own answers, by subscription name. */
   publishers: Readonly<Record<string, string>>;
+  ignored?: readonly Ignored[];
 }
 
 export interface Watched {
@@ -24,12 +29,21 @@ export interface Watched {
   health: Health;
   findings: Finding[];
   history: History;
+  /** Absent until the schemas and sequences have been looked at. */
+  inspection?: Inspection;
 }
+
+const keyOf = (connection: string, { oid }: Subscription): string => `${oid} ${connection}`;
 
 /** All of the user's connections, and the subscriptions between them. Each is read on its own, so a slow one holds up no other. */
 export class Fleet {
   private members = new Map<string, Member & { poller: Poller }>();
   private watched = new Map<string, Map<number, Watched & { tracker: HealthTracker }>>();
+
+  private readonly inspector = new Inspector(() => {
+    this.digest();
+    this.onChange();
+  });
 
   constructor(private readonly onChange: () => void) {}
 
@@ -66,6 +80,64 @@ export class Fleet {
     return this.subscriptions(connection).find(({ view }) => view.subscription.name === subscription);
   }
 
+  /** The findings about a database itself: its other slots, its settings, and what this role cannot see. */
+  serverFindings(connection: string): Finding[] {
+    const { snapshot, error } = this.server(connection) ?? {};
+    if (!snapshot || error) return [];
+    // By the slot and not by the pairing, which may be open, or name another connection to the same database.
+    const readers = this.subscriptions().filter(({ view }) => slotOf(view.subscription, snapshot));
+    return serverFindings(
+      snapshot,
+      readers.map(({ view }) => view),
+    );
+  }
+
+  /** Every error and warning in a few words. A server that cannot be read is one. */
+  problems(): string[] {
+    return [...this.members].flatMap(([name, { poller }]) => {
+      if (poller.error) return `${name}: not reachable`;
+      const titles = (findings: Finding[], owner: string): string[] =>
+        findings.filter(isProblem).map(({ title }) => `${owner}: ${title}`);
+      return [
+        ...titles(this.serverFindings(name), name),
+        ...this.subscriptions(name).flatMap(({ findings, view }) => titles(findings, view.subscription.name)),
+      ];
+    });
+  }
+
+  /** The connections that replication joins to this one, in either direction, and itself. */
+  joinedTo(connection: string): string[] {
+    const pairs = this.subscriptions().flatMap(({ connection: name, pairing }) =>
+      pairing.state === 'paired' ? [[name, pairing.publisher]] : [],
+    );
+    return [...closure([connection], (name) => pairs.filter((pair) => pair.includes(name)).flat())];
+  }
+
+  /** Makes every inspection due. */
+  outdate(): void {
+    this.inspector.outdate();
+  }
+
+  /** Inspects in the background whatever is due. */
+  inspect(): void {
+    this.inspector.forgetAllBut(
+      new Set(this.subscriptions().map(({ connection, view }) => keyOf(connection, view.subscription))),
+    );
+    this.inspector.advance(() =>
+      this.subscriptions().flatMap(({ connection, view, pairing, health }): Subject[] => {
+        const [own, source] = [connection, pairing.state === 'paired' ? pairing.publisher : ''].map((name) =>
+          this.members.get(name),
+        );
+        const { publisher, subscription } = view;
+        if (!own || !source || !publisher || own.poller.error || source.poller.error) return [];
+        const pair = { publisher: source.endpoint, subscriber: own.endpoint };
+        return [
+          { key: keyOf(connection, subscription), pair, view: { ...view, publisher }, health, ignored: own.ignored },
+        ];
+      }),
+    );
+  }
+
   subscribersOf(connection: string, publication: string): Watched[] {
     return this.subscriptions().filter(
       ({ pairing, view }) =>
@@ -98,6 +170,7 @@ export class Fleet {
   }
 
   rest(): void {
+    this.inspector.rest();
     for (const { poller } of this.members.values()) poller.rest();
   }
 
@@ -123,10 +196,16 @@ export class Fleet {
         const { appliedLsn, lagBytes } = health;
         if (isNew && appliedLsn !== undefined && lagBytes !== undefined)
           history.add({ time: subscriber.takenAt, appliedLsn, lagBytes });
-        return [
-          subscription.oid,
-          { connection, view, pairing, health, findings: findingsFor(view, health), history, tracker },
-        ] as const;
+        const inspection = view.publisher && this.inspector.get(keyOf(connection, subscription));
+        let findings: Finding[] | undefined;
+        const watched = {
+          ...{ connection, view, pairing, health, history, tracker, inspection },
+          // Each server's answer comes through here, and most are overtaken before anything is shown.
+          get findings(): Finding[] {
+            return (findings ??= findingsFor(view, health, inspection));
+          },
+        };
+        return [subscription.oid, watched] as const;
       });
       this.watched.set(connection, new Map(entries));
     }

@@ -1,8 +1,10 @@
+import { LensError } from '../../core/error';
 import type { Task } from '../../core/task';
 import type { Endpoint, LinkRequest, Pair } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import { withSessions } from '../connection/sessions';
-import { type Finding, findingsFor } from '../diagnose/findings';
+import type { Finding } from '../diagnose/finding';
+import { findingsFor } from '../diagnose/findings';
 import { findSubscription, type LinkView, readLink, requireLogicalWal, type SubscriptionView } from '../topology/link';
 import { type Observation, observe } from '../topology/observe';
 import { readSnapshot } from '../topology/read';
@@ -51,6 +53,7 @@ export async function readStatus(
       observe({ subscriber: session }, choose),
     );
   } else if (publisher) seen.publisher = await readServer({ ...publisher, side: 'publisher' }, task);
+  else throw new LensError('input', 'There is nothing to look at; give --publisher, --subscriber or both.');
   if (seen.publisher && !seen.subscriptions.length) requireLogicalWal(seen.publisher);
   return {
     ...seen,

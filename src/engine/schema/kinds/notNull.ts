@@ -98,12 +98,13 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
       valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
       noInherit: common >= 18 ? 'connoinherit IS true' : 'false',
     },
+    facts: { named: String(common >= 18) },
   }),
-  build: ({ column, constraint, valid, noInherit }, relation) => ({
+  build: ({ column, constraint, valid, noInherit, named }, relation) => ({
     name: `${relation.name}.${quoteIdent(column)}`,
     parent: memberKey('column', relation.name, column),
     props: { constraint, valid, noInherit },
-    facts: { column, defaultName: `${relation.bareName}_${column}_not_null` },
+    facts: { column, named, defaultName: `${relation.bareName}_${column}_not_null` },
   }),
   create: setNotNull,
   alterable: ({ props: from }, { props: to }) => from.noInherit === to.noInherit && (to.valid || !from.valid),

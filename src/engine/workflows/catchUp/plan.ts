@@ -1,8 +1,7 @@
 import { append, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
-import { formatLsn, type Lsn, parseLsn } from '../../../core/lsn';
+import { formatLsn, type Lsn } from '../../../core/lsn';
 import { listSome, qualify, quoteLiteral } from '../../../core/names';
-import { poll } from '../../../core/task';
 import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
@@ -13,14 +12,13 @@ import { memberKey, Schema } from '../../schema/model';
 import { applyRename, parseRename, type Rename, renameStatement } from '../../schema/rename';
 import { type Column, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
-import { tidy } from '../../schema/tidy';
-import type { Backlog, Shape } from '../../stepping/backlog';
+import type { Backlog } from '../../stepping/backlog';
+import { flushedLsn } from '../../topology/barrier';
 import { allEmpty, alterSubscription, planPause } from '../../topology/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
 import type { CatchUpEntry } from '../../topology/journal';
-import { CURRENT_LSN } from '../../topology/read';
 import { fenceHazards } from '../../verify/fencedCopy';
-import type { SentColumn } from './shapeEdits';
+import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
 
 export interface CatchUpRequest {
@@ -46,26 +44,6 @@ export interface CatchUpPlan extends Plan<CatchUpOperation> {
 }
 
 const step = subscriberStep<CatchUpOperation>;
-
-/** Type OIDs in the stream are the publisher's. A type that it has since dropped can only be held as text. */
-async function typeNames(publisher: Session, shapes: readonly Shape[]): Promise<(shape: Shape) => SentColumn[]> {
-  const types = unique(
-    shapes.flatMap(({ relation }) => relation.columns.map(({ typeOid, typmod }) => `(${typeOid}::oid, ${typmod})`)),
-  );
-  const [rows = []] = await publisher.readBatch([
-    'SET LOCAL quote_all_identifiers = on',
-    `SELECT oid || ' ' || typmod AS id, nullif(format_type(oid, typmod), '???') AS name FROM (VALUES ${['(0::oid, 0)', ...types].join(', ')}) t(oid, typmod)`,
-  ]);
-  const names = new Map(
-    (rows as { id: string; name: string | null }[]).map(({ id, name }) => [id, tidy(name ?? 'text')]),
-  );
-  return ({ relation }) =>
-    relation.columns.map(({ name, key, typeOid, typmod }) => ({
-      name,
-      key,
-      type: names.get(`${typeOid} ${typmod}`) ?? 'text',
-    }));
-}
 
 /**
  * A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
@@ -103,11 +81,7 @@ async function readConsistently(
       .join(',')}}'::oid[]))`;
   const before = await publisher.value<string>(columns);
   // DDL that committed without waiting for the disk is visible a moment before it can be decoded.
-  const inserted = await publisher.value<string>(
-    'SELECT CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() END',
-  );
-  await poll(() => publisher.value<boolean>(`SELECT ${CURRENT_LSN} >= '${inserted ?? '0/0'}'`), { timeout: 1000 });
-  await backlog.extend(sessions, parseLsn((await publisher.value<string>(`SELECT ${CURRENT_LSN}`)) ?? ''));
+  await backlog.extend(sessions, await flushedLsn(publisher));
   const inFull = unique(backlog.shapes.map(({ table }) => table));
   const diff = await diffOnSessions(sessions, {
     subscription: view.subscription.name,
@@ -165,7 +139,7 @@ export async function planCatchUp(
   const stages = new Stages(diff, {
     drop: request.drop ?? false,
     renames,
-    sentColumns: await typeNames(sessions.publisher, backlog.shapes),
+    sentColumns: await sentColumnsOf(sessions.publisher, backlog.shapes),
   });
   stages.prepare();
   stages.follow(backlog.shapes);

@@ -1,5 +1,6 @@
-import { closure } from '../../../core/collections';
+import { closure, unique } from '../../../core/collections';
 import { quoteIdent, quoteLiteral } from '../../../core/names';
+import type { Session } from '../../connection/session';
 import { convert } from '../../schema/conversion';
 import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/model';
 import {
@@ -14,12 +15,37 @@ import {
   primaryKeyOf,
   type Table,
 } from '../../schema/tables';
+import { tidy } from '../../schema/tidy';
+import type { Shape } from '../../stepping/backlog';
 
 /** A column as a Relation message describes it, with its type spelled out. */
 export interface SentColumn {
   name: string;
   type: string;
   key: boolean;
+}
+
+/** Type OIDs in the stream are the publisher's. A type that it has since dropped can only be held as text. */
+export async function sentColumnsOf(
+  publisher: Session,
+  shapes: readonly Shape[],
+): Promise<(shape: Shape) => SentColumn[]> {
+  const types = unique(
+    shapes.flatMap(({ relation }) => relation.columns.map(({ typeOid, typmod }) => `(${typeOid}::oid, ${typmod})`)),
+  );
+  const [rows = []] = await publisher.readBatch([
+    'SET LOCAL quote_all_identifiers = on',
+    `SELECT oid || ' ' || typmod AS id, nullif(format_type(oid, typmod), '???') AS name FROM (VALUES ${['(0::oid, 0)', ...types].join(', ')}) t(oid, typmod)`,
+  ]);
+  const names = new Map(
+    (rows as { id: string; name: string | null }[]).map(({ id, name }) => [id, tidy(name ?? 'text')]),
+  );
+  return ({ relation }) =>
+    relation.columns.map(({ name, key, typeOid, typmod }) => ({
+      name,
+      key,
+      type: names.get(`${typeOid} ${typmod}`) ?? 'text',
+    }));
 }
 
 /** Changes a model of the subscriber's schema, one stage of a catch-up at a time. */

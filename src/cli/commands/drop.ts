@@ -1,0 +1,23 @@
+import { hazardsOf } from '../../engine/plan/plan';
+import { runPlan } from '../../engine/plan/run';
+import { planDrop } from '../../engine/topology/drop';
+import { readLinkView, readSubscription } from '../../engine/workflows/status';
+import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
+
+export const drop: CliCommand<{ publisherGone?: boolean }> = {
+  name: 'drop',
+  summary: 'drop a subscription and its slot, or one whose publisher is gone',
+  changes: true,
+  configure: (command) =>
+    command.option('--publisher-gone', 'do not ask the publisher, and name the slot that stays there'),
+  async run(options, task) {
+    const view = options.publisherGone
+      ? await readSubscription(requireSide(options, 'subscriber'), options.subscription, task)
+      : await readLinkView(linkOf(options), task);
+    const plan = planDrop(view);
+    if (!options.yes) return dryRun(plan, task);
+    await runPlan(plan, sidesOf(options), task);
+    const slots = hazardsOf(plan).filter(({ kind }) => kind === 'holds-wal');
+    return ran(plan, [`Dropped subscription ${view.subscription.name}.`, ...slots.map(({ message }) => message)]);
+  },
+};

@@ -1,0 +1,58 @@
+import { required } from '../../core/error';
+import { describeEndpoint } from '../../engine/connection/endpoint';
+import {
+  describeStageRun,
+  planOfStage,
+  previewRollout,
+  renderRollout,
+  type RolloutPlan,
+  runNextStage,
+} from '../../engine/workflows/rollout/run';
+import { type CliCommand, collect, conninfoOf, dryRun, linkOf, planJson, ran } from '../command';
+import { ignoredOf, type IgnoreOptions, ignoreOptions, renameOption } from '../options';
+
+const toJson = ({ stages, notes }: RolloutPlan): Record<string, unknown> => ({
+  notes,
+  stages: stages.map(({ title, when, parts }) => ({
+    title,
+    when,
+    parts: parts.map(({ endpoint, plan }) => ({ database: describeEndpoint(endpoint), plan: planJson(plan) })),
+  })),
+});
+
+export const rollout: CliCommand<
+  IgnoreOptions & { wanted: string; also?: string[]; rename?: string[]; drop?: boolean }
+> = {
+  name: 'rollout',
+  summary:
+    'write the stages that bring a wanted schema to a publisher and its subscribers; with --yes, run the next one',
+  changes: true,
+  configure: (command) =>
+    renameOption(ignoreOptions(command))
+      .requiredOption('--wanted <conn>', 'a database that has the wanted schema')
+      .option('--also <conn>', 'a further publisher or subscriber; may be repeated', collect)
+      .option('--drop', 'let the stage destroy what the wanted schema no longer has'),
+  async run(options, task) {
+    const { publisher, subscriber } = linkOf(options);
+    const endpoint = (option: string, text: string): typeof publisher => ({
+      conninfo: required(conninfoOf(option, text), option),
+    });
+    const ignored = ignoredOf(options);
+    const request = {
+      wanted: endpoint('wanted', options.wanted),
+      members: [publisher, subscriber, ...(options.also ?? []).map((text) => endpoint('also', text))].map((each) => ({
+        endpoint: each,
+        ignored,
+      })),
+      renames: options.rename,
+    };
+    if (!options.yes) {
+      const plan = await previewRollout(request, task);
+      return dryRun(planOfStage(plan.stages[0]), task, { text: { script: renderRollout(plan) }, json: toJson(plan) });
+    }
+    const plan = await runNextStage(request, { drop: options.drop ?? false }, task);
+    return ran(planOfStage(plan.stages[0]), [describeStageRun(plan)], {
+      json: toJson({ ...plan, stages: plan.stages.slice(1) }),
+    });
+  },
+};

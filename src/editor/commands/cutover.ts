@@ -1,0 +1,103 @@
+import * as vscode from 'vscode';
+import { planDrop } from '../../engine/topology/drop';
+import { hazardsOf } from '../../engine/plan/plan';
+import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
+import { checkCutover, type CutoverRequest, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
+import { readLinkView, readSubscription } from '../../engine/workflows/status';
+import { askSource } from '../connections/form';
+import { answered, choose } from '../feedback';
+import type { Command } from '../services';
+import { askingPredicates } from './data';
+import { marginSetting } from './sequences';
+
+const TITLE = 'Cut Over';
+
+const REMEDIES: Partial<Record<Item['id'], [label: string, command: string]>> = {
+  schemas: ['Diff Schemas', 'diffSchemas'],
+  rows: ['Repair Rows', 'repair'],
+};
+
+const askEnding = (): Promise<CutoverRequest> =>
+  choose<CutoverRequest>(`${TITLE}: what becomes of the subscription`, [
+    { label: 'Disable it', description: 'it can be enabled again, and the publisher keeps WAL for it', value: {} },
+    { label: 'Drop it', description: 'with its slot', value: { drop: true } },
+    {
+      label: 'Reverse it',
+      description: 'the old publisher follows the new one, as a way back',
+      value: { reverse: true },
+    },
+  ]);
+
+export const cutoverCommands: Record<string, Command> = {
+  async cutOver(services, target) {
+    const { targets, plans, feedback, documents, profiles } = services;
+    const watched = await targets.subscription(TITLE, target);
+    const link = await targets.linkOf(watched);
+    const { connection, subscription } = link;
+    const switched = watched.view.subscription.journal.cutover;
+    // Every question comes before the checklist, so that none is left for when the application is down.
+    const ending = switched ? { drop: true, reverse: switched.reverse } : await askEnding();
+    const request: CutoverRequest = {
+      ...ending,
+      source: ending.reverse ? await askSource(TITLE, link.subscriber, link.publisher.name ?? '') : undefined,
+      ignored: profiles.get(connection).ignoredDifferences,
+      margin: marginSetting(),
+    };
+    const plan = await feedback.progress('Planning the cutover', (task) => previewCutover(link, request, task));
+    const path = ['cutover', connection, `${subscription} cutover.report`];
+    const heading = `-- Cut over from ${link.publisher.name} to ${connection}. The list is checked until the writes have stopped.`;
+    const checklist = new Checklist(
+      request,
+      (items) => void documents.put(path, [heading, '', ...reportChecklist(items)]),
+    );
+    if (!switched) {
+      await documents.show(path, [heading]);
+      await askingPredicates(services, TITLE, (predicates, task) =>
+        checkCutover(link, { ...Object.assign(request, { predicates }), waitSeconds: Infinity }, checklist, task),
+      );
+    }
+    if (!switched && !checklist.isReady) {
+      const remedies = checklist.items.flatMap(({ id, state }) =>
+        state === 'failed' && REMEDIES[id] ? [REMEDIES[id]] : [],
+      );
+      const actions = [...remedies, ['Check Again', 'cutOver']].map(([label, command]) => [
+        label,
+        [command, { connection, subscription }],
+      ]);
+      return feedback.tell('Not ready to cut over; the checklist says why.', {
+        warn: true,
+        actions: Object.fromEntries(actions) as Record<string, [string, unknown]>,
+      });
+    }
+    await plans.propose({
+      plan,
+      pair: link,
+      verb: 'Cut Over',
+      summary: plan.notes,
+      run: (task) => runCutover(link, request, checklist, task).then(({ done }) => feedback.tell(done)),
+    });
+  },
+
+  async dropSubscription({ targets, plans }, target) {
+    const watched = await targets.subscription('Drop Subscription', target);
+    const { name } = watched.view.subscription;
+    const subscriber = targets.endpoint(watched.connection);
+    const link = watched.view.publisher && (await targets.linkOf(watched));
+    if (!link) {
+      const detail =
+        'Its slot can only be dropped there. If that server still exists, add or mend its connection first.';
+      await answered(
+        vscode.window.showWarningMessage(
+          'The publisher is not in reach. Is it gone?',
+          { modal: true, detail },
+          'It Is Gone',
+        ),
+      );
+    }
+    const plan = planDrop(await (link ? readLinkView(link) : readSubscription(subscriber, name)));
+    const slots = hazardsOf(plan).flatMap(({ kind, message }) => (kind === 'holds-wal' ? message : []));
+    await plans.propose(
+      plans.ofSql(plan, link ?? { subscriber }, 'Drop', [`Dropped subscription ${name}.`, ...slots].join(' ')),
+    );
+  },
+};

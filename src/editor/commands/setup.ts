@@ -1,0 +1,133 @@
+import * as vscode from 'vscode';
+import { LensError } from '../../core/error';
+import { nameOf, qualify, withSuffix } from '../../core/names';
+import type { Task } from '../../core/task';
+import type { Endpoint, Pair } from '../../engine/connection/endpoint';
+import { closing, Session } from '../../engine/connection/session';
+import { describePublication } from '../../engine/topology/wording';
+import { planAbandon, type SetupPlan } from '../../engine/workflows/setup/plan';
+import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
+import { publishableTables, type SetupRequest } from '../../engine/workflows/setup/subject';
+import { readLinkView, readServer } from '../../engine/workflows/status';
+import { askOnce, askSource } from '../connections/form';
+import { type Choice, choose, chooseMany, Dismissed } from '../feedback';
+import type { Proposal } from '../plans';
+import type { Command, Services } from '../services';
+import { sole, type Target } from '../targets';
+
+const TITLE = 'Set Up Replica';
+
+async function askPublication(publisher: Endpoint): Promise<Pick<SetupRequest, 'tables'> & { publication: string }> {
+  const { publications } = await readServer(publisher);
+  const answer = await choose<{ publication: string } | 'all' | 'some'>(`${TITLE}: what to replicate`, [
+    ...publications.map((each) => ({
+      label: each.name,
+      description: describePublication(each),
+      value: { publication: each.name },
+    })),
+    { label: 'All tables', description: 'in a new publication, with the whole schema', value: 'all' },
+    { label: 'Chosen tables...', description: 'in a new publication', value: 'some' },
+  ]);
+  if (typeof answer === 'object') return answer;
+  const names = async (): Promise<Choice<string>[]> =>
+    (await closing(Session.open(publisher), publishableTables))
+      .map(qualify)
+      .map((name) => ({ label: name, value: name }));
+  const tables = answer === 'all' ? answer : await chooseMany(`${TITLE}: the tables`, await names());
+  const value = answer === 'all' ? 'all_tables' : 'chosen_tables';
+  return {
+    tables,
+    publication: await askOnce({ title: TITLE, prompt: 'A name for the new publication', value, check: nameOf }),
+  };
+}
+
+async function askSetup({ targets, monitor }: Services, given: Target): Promise<{ pair: Pair; request: SetupRequest }> {
+  const unfinished =
+    given.connection === undefined
+      ? (await targets.candidates({})).filter(({ view }) => view.subscription.journal.setup)
+      : [];
+  const resumed = unfinished.map(({ connection, view: { subscription } }) => ({
+    label: `Go on with ${subscription.name}`,
+    description: `on ${connection}`,
+    value: { connection, subscription: subscription.name },
+  }));
+  const target = await sole<Target>(TITLE, [...resumed, { label: 'A new replica', value: given }], '');
+  if (target.subscription !== undefined && target.publication === undefined) {
+    const link = await targets.link(TITLE, target);
+    return { pair: link, request: { subscription: link.subscription } };
+  }
+  const source = await targets.connection(`${TITLE}: the publisher`, target.connection);
+  const publisher = targets.endpoint(source);
+  const what = target.publication === undefined ? await askPublication(publisher) : { publication: target.publication };
+  const destination = await targets.connection(`${TITLE}: the database to fill`, target.subscriber, source);
+  const pair = { publisher, subscriber: targets.endpoint(destination) };
+  await monitor.refresh();
+  const existing = monitor.fleet
+    .subscribersOf(source, what.publication)
+    .find(({ connection }) => connection === destination);
+  if (existing) return { pair, request: { ...what, subscription: existing.view.subscription.name } };
+  const value = withSuffix(
+    what.publication,
+    `_to_${destination
+      .toLowerCase()
+      .replace(/[^a-z0-9]+/g, '_')
+      .slice(0, 20)}`,
+  );
+  const subscription =
+    target.subscription ??
+    (await askOnce({ title: TITLE, prompt: 'A name for the subscription and its slot', value, check: nameOf }));
+  return { pair, request: { ...what, subscription, source: await askSource(TITLE, publisher, destination) } };
+}
+
+export const setupCommands: Record<string, Command> = {
+  async setUp(services, target) {
+    const { plans, feedback, profiles } = services;
+    const { pair, request: asked } = await askSetup(services, target);
+    const request = {
+      ...asked,
+      ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
+      privileges: vscode.workspace.getConfiguration('replicaLens').get('comparePrivileges', false),
+    };
+    const proposal = (plan: SetupPlan): Proposal => ({ plan, pair, verb: 'Set Up', run: (task) => run(plan, task) });
+    const consent = async (plan: SetupPlan, statements: string[]): Promise<void> => {
+      const changed = { ...proposal(plan), verb: 'Bring Across', summary: statements };
+      changed.plan = { ...plan, title: "The publisher's schema has changed. Bring that across" };
+      if (!(await plans.confirm(changed))) throw new Dismissed();
+    };
+    const run = async (previewed: SetupPlan, task: Task): Promise<void> => {
+      const result = await runSetup(pair, request, { previewed, consent }, task);
+      const link = { connection: pair.subscriber.name, subscription: result.plan.subject.name };
+      const warn = setupProblems(result).length > 0;
+      feedback.tell(describeSetup(result), {
+        warn,
+        actions: warn ? { 'Diff Schemas': ['diffSchemas', link] } : { 'Cut Over': ['cutOver', link] },
+      });
+    };
+    const plan = await feedback.progress('Checking that the replica can be set up', (task) =>
+      previewSetup(pair, request, task),
+    );
+    await (plan.steps.length ? plans.review(proposal(plan)) : feedback.tell(plan.notes.join(' ')));
+  },
+
+  async abandonSetup({ targets, plans }, target) {
+    const title = 'Abandon Set-up';
+    const unfinished = (await targets.candidates(target)).filter(({ view }) => view.subscription.journal.setup);
+    if (!unfinished.length) throw new LensError('input', 'There is no unfinished set-up.');
+    const link = await targets.linkOf(
+      await sole(
+        title,
+        unfinished.map((value) => ({ ...targets.describe(value), value })),
+        '',
+      ),
+    );
+    const view = await readLinkView(link);
+    const empty =
+      !view.subscription.journal.setup?.tables &&
+      view.subscription.relations.length > 0 &&
+      (await choose(`${title}: the rows copied so far`, [
+        { label: 'Keep them', value: false },
+        { label: 'Empty the tables', description: 'so that a new set-up can start', value: true },
+      ]));
+    await plans.propose(plans.ofSql(planAbandon(view, empty), link, 'Abandon', 'The set-up is abandoned.'));
+  },
+};

@@ -1,0 +1,37 @@
+import * as vscode from 'vscode';
+import { count, oneLine } from '../core/units';
+import type { Monitor } from './monitor';
+import { Owner } from './owner';
+
+/** One item, for as long as the servers are being watched, or the last look found something. */
+export class StatusBar extends Owner {
+  private readonly item = this.own(
+    vscode.window.createStatusBarItem('replicaLens.status', vscode.StatusBarAlignment.Left),
+  );
+
+  constructor(private readonly monitor: Monitor) {
+    super();
+    this.item.name = 'Replica Lens';
+    this.item.command = { title: 'Show Replication', command: 'replicaLens.tree.focus' };
+    this.own(monitor.onDidChange(() => this.update()));
+  }
+
+  private update(): void {
+    const { item, monitor } = this;
+    const { fleet, isWatching } = monitor;
+    const problems = fleet.problems();
+    const subscriptions = fleet.subscriptions();
+    if (!problems.length && (!isWatching || !subscriptions.length)) return item.hide();
+    const blocked = subscriptions.some(({ health }) => health.state === 'failing' || health.state === 'blocked');
+    const checked = subscriptions.every(({ health, inspection }) => health.state === 'streaming' && inspection);
+    const state = problems.length ? count(problems.length, 'problem') : checked ? 'streaming' : 'not fully checked';
+    const icon = problems.length ? 'warning' : checked ? 'check' : 'question';
+    item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;
+    item.tooltip = [
+      ...problems.slice(0, 10).map(oneLine),
+      isWatching ? 'Rows are only compared by Verify Rows.' : 'The servers are read only while the tree is visible.',
+    ].join('\n');
+    item.backgroundColor = blocked && isWatching ? new vscode.ThemeColor('statusBarItem.errorBackground') : undefined;
+    item.show();
+  }
+}

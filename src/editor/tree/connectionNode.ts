@@ -1,0 +1,137 @@
+import { lsnText } from '../../core/lsn';
+import { qualify } from '../../core/names';
+import { formatDuration } from '../../core/units';
+import type { Finding } from '../../engine/diagnose/finding';
+import { isAtRisk, isLost } from '../../engine/topology/slots';
+import type { Publication, Slot, Snapshot } from '../../engine/topology/snapshot';
+import { describePublication, describePublishedTable, describeSlot } from '../../engine/topology/wording';
+import type { Fleet } from '../../engine/workflows/fleet';
+import type { Profile } from '../connections/profiles';
+import { findingNodes, folder, type Node, type Tone, toneOf } from './node';
+import { subscriptionNode } from './subscriptionNode';
+
+const STALE_AFTER = 10_000;
+
+function publicationNode(fleet: Fleet, connection: string, publication: Publication, writable: boolean): Node {
+  const target = { connection, publication: publication.name };
+  const subscribers = fleet.subscribersOf(connection, publication.name);
+  const context = ['named', subscribers.length > 0 && 'comparable', writable && 'writable'];
+  const children = (): Node[] => [
+    ...subscribers.map(({ connection: subscriber, view: { subscription }, health, findings }): Node => ({
+      key: `to ${subscriber} ${subscription.name}`,
+      label: `to ${subscriber}`,
+      description: `${subscription.name}: ${fleet.server(subscriber)?.error ? 'not known just now' : health.state}`,
+      icon: 'arrow-right',
+      tone: toneOf(findings),
+    })),
+    ...publication.tables.map((table): Node => ({
+      key: qualify(table),
+      label: qualify(table),
+      description: describePublishedTable(table),
+      icon: 'table',
+      context: ['published', ...context],
+      ...target,
+      table: qualify(table),
+    })),
+  ];
+  return {
+    key: publication.name,
+    label: publication.name,
+    description: describePublication(publication),
+    icon: 'broadcast',
+    context: ['publication', ...context],
+    children,
+    ...target,
+  };
+}
+
+function slotNode(connection: string, slot: Slot, { server }: Snapshot, findings: readonly Finding[]): Node {
+  const lsn = lsnText(slot.confirmedFlushLsn ?? slot.restartLsn);
+  const elsewhere = slot.database && slot.database !== server.database ? `, in database ${slot.database}` : '';
+  return {
+    key: slot.name,
+    label: slot.name,
+    description: describeSlot(slot, server) + elsewhere,
+    tooltip: `restart_lsn: ${lsnText(slot.restartLsn) ?? 'none'}\nconfirmed_flush_lsn: ${lsnText(slot.confirmedFlushLsn) ?? 'none'}\nwal_status: ${slot.walStatus ?? 'not reported before version 13'}`,
+    icon: 'bookmark',
+    tone: isLost(slot)
+      ? 'error'
+      : isAtRisk(slot, server.lsn)
+        ? 'warning'
+        : toneOf(findings.filter(({ object }) => object === `slot ${slot.name}`)),
+    context: ['named', lsn && 'lsn'],
+    connection,
+    slot: slot.name,
+    lsn,
+  };
+}
+
+const RANKS: Partial<Record<Tone, number>> = { error: 2, warning: 1 };
+
+export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node {
+  const { snapshot, error } = fleet.server(name) ?? {};
+  const age = snapshot ? Date.now() - snapshot.takenAt : 0;
+  const stale = error !== undefined || age > STALE_AFTER;
+  const writable = !readOnly && !snapshot?.server.inRecovery;
+  const children = (): Node[] => {
+    const notice = (key: string, label: string, tone?: Tone): Node => ({
+      key,
+      label,
+      tooltip: label,
+      icon: tone ?? 'info',
+      tone,
+    });
+    const cause = error ? [notice('error', error.message, 'error')] : [];
+    if (!snapshot) return cause;
+    const findings = fleet.serverFindings(name);
+    const subscriptions = fleet.subscriptions(name).map((watched) => subscriptionNode({ ...watched, stale, writable }));
+    // A short list keeps its order, so that rows do not move under the pointer.
+    if (subscriptions.length > 5)
+      subscriptions.sort((a, b) => (RANKS[b.tone ?? 'good'] ?? 0) - (RANKS[a.tone ?? 'good'] ?? 0));
+    // Our own copies come and go within moments.
+    const slots = snapshot.slots.filter((slot) => !slot.name.startsWith('replica_lens_peek_'));
+    const groups = [
+      ...folder('Subscriptions', subscriptions),
+      ...folder(
+        'Publications',
+        snapshot.publications.map((publication) => publicationNode(fleet, name, publication, writable)),
+      ),
+      ...folder(
+        'Slots',
+        slots.map((slot) => slotNode(name, slot, snapshot, findings)),
+        slots.length <= 10,
+      ),
+    ];
+    return [
+      ...cause,
+      ...findingNodes(findings, { connection: name }, writable),
+      ...(groups.length ? groups : [notice('empty', 'No publications, slots or subscriptions')]),
+    ];
+  };
+  const facts = snapshot && [
+    `PostgreSQL ${snapshot.server.version}`,
+    snapshot.server.database,
+    snapshot.server.inRecovery && 'standby',
+    readOnly && 'read-only',
+  ];
+  const asOf = snapshot && stale && `as of ${formatDuration(age)} ago`;
+  return {
+    key: name,
+    label: name,
+    description: (error ? [asOf, error.message] : [...(facts ?? ['connecting']), asOf]).filter(Boolean).join(', '),
+    tooltip: error?.message,
+    icon: error ? 'debug-disconnect' : 'database',
+    tone: error && 'error',
+    context: [
+      'connection',
+      snapshot && !error && 'reachable',
+      snapshot && 'lsn',
+      snapshot?.publications.length ? 'publishing' : undefined,
+      writable && 'writable',
+    ],
+    expanded: true,
+    children,
+    connection: name,
+    lsn: lsnText(snapshot?.server.lsn),
+  };
+}

@@ -1,0 +1,62 @@
+import { count } from '../../core/units';
+import { type Finding, isProblem } from '../../engine/diagnose/finding';
+import type { Target } from '../targets';
+
+export type Tone = 'good' | 'warning' | 'error';
+
+/** A row of the tree, derived from snapshots. It is also the target of the commands on its menu. */
+export interface Node extends Target {
+  /** Unique among its siblings, and stable, so that expansion survives a refresh. */
+  key: string;
+  label: string;
+  description?: string;
+  tooltip?: string;
+  icon: string;
+  tone?: Tone;
+  /** Words that menus test for. */
+  context?: (string | false | undefined)[];
+  expanded?: boolean;
+  children?: () => Node[];
+}
+
+const MOST_FINDINGS = 12;
+
+/** The findings must be worst first. */
+export const toneOf = (findings: readonly Finding[] = []): Tone | undefined =>
+  findings.map(({ severity }) => severity).find((severity) => severity !== 'note');
+
+export function folder(label: string, nodes: Node[], expanded = true): Node[] {
+  return nodes.length ? [{ key: label, label, icon: 'folder', expanded, children: () => nodes }] : [];
+}
+
+export const findingKey = ({ code, object, title }: Finding): string =>
+  `${code} ${object} ${code.startsWith('schema') ? title : ''}`;
+
+export function findingNodes(findings: readonly Finding[], target: Target, writable: boolean): Node[] {
+  const nodes = [...new Map(findings.map((each) => [findingKey(each), each]))].map(([key, finding]): Node => {
+    const { code, severity, title, message, detail, remedy, tables, fix } = finding;
+    return {
+      key,
+      label: title,
+      description: message,
+      tooltip: [title, message, detail].filter(Boolean).join('\n\n'),
+      icon: severity === 'note' ? 'info' : severity,
+      tone: toneOf([finding]),
+      context: [
+        'finding',
+        `remedy-${code === 'publisher-unknown' ? 'pair' : (remedy?.replace(' ', '-') ?? 'none')}`,
+        code === 'setup-unfinished' && 'setting-up',
+        fix && 'fixable',
+        writable && 'writable',
+      ],
+      ...target,
+      finding: key,
+      table: code === 'copy-failing' && tables?.length === 1 ? tables[0] : undefined,
+    };
+  });
+  if (nodes.length <= MOST_FINDINGS) return nodes;
+  const rest = findings.slice(MOST_FINDINGS);
+  const [more] = folder('More findings', nodes.slice(MOST_FINDINGS), false);
+  const description = count(rest.filter(isProblem).length, 'problem');
+  return [...nodes.slice(0, MOST_FINDINGS), ...(more ? [{ ...more, description, tone: toneOf(rest) }] : [])];
+}

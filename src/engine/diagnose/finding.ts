@@ -1,0 +1,77 @@
+import type { Side } from '../../core/error';
+import { type Hazard, makePlan, type Plan, type Precondition } from '../plan/plan';
+
+export type Severity = 'error' | 'warning' | 'note';
+
+/** A command that a host can offer for a finding. */
+export type Remedy =
+  | 'why stuck'
+  | 'resume'
+  | 'resync'
+  | 'refresh'
+  | 'verify'
+  | 'catch up'
+  | 'diff'
+  | 'set up'
+  | 'cut over'
+  | 'drop'
+  | 'sync sequences';
+
+export interface Finding {
+  /** Stable, for scripts. */
+  code: string;
+  severity: Severity;
+  /** What it is about, such as `slot orders`. */
+  object: string;
+  /** A few words. */
+  title: string;
+  /** The cause, the consequence and the fix. It holds no row values. */
+  message: string;
+  /** What may quote a row, and so stays out of reports. */
+  detail?: string;
+  tables?: string[];
+  remedy?: Remedy;
+  /** Plain SQL that mends it. */
+  fix?: Plan;
+}
+
+/** What a rule gives. Without an object, a finding is about its subscription. */
+export type Found = (Omit<Finding, 'object'> & { object?: string }) | false | undefined;
+
+export const finding = (
+  code: string,
+  severity: Severity,
+  title: string,
+  message: string,
+  more: Partial<Finding> = {},
+): Found => ({
+  code,
+  severity,
+  title,
+  message,
+  ...more,
+});
+
+export function fix(
+  side: Side,
+  title: string,
+  statements: string[],
+  hazards: Hazard[] = [],
+  precondition?: Precondition,
+): Plan {
+  return makePlan(title, [{ side, statements, transactional: true, hazards, precondition }]);
+}
+
+const SEVERITIES: Severity[] = ['error', 'warning', 'note'];
+
+export function worstFirst(findings: readonly Finding[]): Finding[] {
+  return findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+}
+
+export function gather(object: string, found: readonly Found[]): Finding[] {
+  return worstFirst(found.flatMap((each) => (each ? { ...each, object: each.object ?? object } : [])));
+}
+
+export function isProblem({ severity }: Finding): boolean {
+  return severity !== 'note';
+}

@@ -1,0 +1,203 @@
+import { groupBy } from '../../core/collections';
+import { listSome, qualify, quoteIdent } from '../../core/names';
+import { capitalise, count } from '../../core/units';
+import { type Difference, type Risk, type Verdict, VERDICTS } from '../schema/difference';
+import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
+import type { LinkView } from '../topology/link';
+import type { CopyObstacle, GarblingSetting } from '../topology/source';
+import { finding, fix, type Found, type Severity } from './finding';
+
+/** What takes more than a snapshot to find out. */
+export interface Inspection {
+  takenAt: number;
+  /** The role that the subscription logs in as, if that can be seen. */
+  role?: string;
+  faults: (Difference | Risk)[];
+  /** Tables in which each UPDATE and DELETE needs a full scan. */
+  scanned: string[];
+  obstacles: CopyObstacle[];
+  settings: GarblingSetting[];
+  drifts?: Drifts;
+  /** A publication that did not exist when the first pending change was written. */
+  lateBorn?: string;
+  /** Why apply fails. It may quote a row. */
+  cause?: string;
+  /** What could not be looked at, and why. */
+  failures: { what: string; reason: string }[];
+}
+
+const SEVERITY_OF: Record<Verdict, Severity> = {
+  'stops-apply': 'error',
+  'stops-on-some-rows': 'warning',
+  'silently-changes-data': 'error',
+  'rejects-writes': 'error',
+  harmless: 'note',
+};
+
+function faultFinding(fault: Difference | Risk): Found {
+  const { verdict, reason, relation } = fault;
+  const object = 'id' in fault ? `${fault.kind} ${fault.name}` : `table ${relation}`;
+  const more = { object, tables: relation ? [relation] : undefined };
+  const title = capitalise(`${object} ${VERDICTS[verdict]}`);
+  if ('id' in fault) {
+    if (fault.kind === 'table' && fault.change === 'missing' && verdict === 'stops-apply')
+      return finding(
+        'table-missing',
+        'error',
+        `${fault.name} is missing on the subscriber`,
+        `${reason} Add it with a set-up.`,
+        { ...more, remedy: 'set up' },
+      );
+    return finding(
+      `schema-${verdict}`,
+      SEVERITY_OF[verdict],
+      title,
+      `${reason} Diff the schemas, and mend or ignore it.`,
+      { ...more, remedy: 'diff' },
+    );
+  }
+  if (!fault.unidentified) return finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, reason, more);
+  const hazard = {
+    kind: 'may-fail',
+    message:
+      'Each UPDATE and DELETE then logs the whole old row, and apply fails on a column type without equality, such as json. A key is better.',
+  } as const;
+  const full = fix(
+    'publisher',
+    `Set REPLICA IDENTITY FULL on ${fault.unidentified}`,
+    [`ALTER TABLE ${fault.unidentified} REPLICA IDENTITY FULL`],
+    [hazard],
+  );
+  return finding('no-replica-identity', 'error', `${fault.unidentified} has no replica identity`, reason, {
+    ...more,
+    fix: full,
+  });
+}
+
+function sourceFindings({ obstacles, settings, role }: Inspection, { publisher }: LinkView): Found[] {
+  const who = role === undefined ? undefined : quoteIdent(role);
+  const database = quoteIdent(publisher.server.database);
+  return [
+    ...[...groupBy(obstacles, ({ kind }) => kind)].map(([kind, all]) => {
+      const tables = all.map(({ table }) => table);
+      const more = { object: `table ${listSome(tables)}`, tables };
+      const message = all[0]?.message ?? '';
+      if (kind === 'privilege')
+        return finding('copy-not-permitted', 'warning', 'The subscription cannot read a table', message, more);
+      const bypass = who
+        ? fix('publisher', `Let ${who} bypass row security`, [`ALTER ROLE ${who} BYPASSRLS`])
+        : undefined;
+      return finding(
+        'row-security',
+        'warning',
+        'Row security can hide rows from a copy',
+        `${message} Then verify the table.`,
+        { ...more, remedy: 'verify', fix: bypass },
+      );
+    }),
+    ...settings.map(({ name, value, safe, table }) => {
+      const statement = `ALTER ROLE ${who} IN DATABASE ${database} SET ${name} = ${safe}`;
+      const hazard = {
+        kind: 'order',
+        message: 'It holds for every session of that role, and for the subscription once it has connected again.',
+      } as const;
+      return finding(
+        'setting-garbles-values',
+        'warning',
+        `${name} can garble values`,
+        `The publisher sends values under ${name} = ${value}, and a subscriber older than 15 reads them in its own way, as in ${table}; set it to ${safe} for the subscription's role, then verify.`,
+        {
+          object: `setting ${name} on the publisher`,
+          fix: who ? fix('publisher', `Set ${name} for ${who}`, [statement], [hazard]) : undefined,
+        },
+      );
+    }),
+  ];
+}
+
+/** A TRUNCATE on one publisher empties the table of every source's rows. */
+function fanInFindings({ subscription, subscriber, publisher }: LinkView): Found[] {
+  const others = subscriber.subscriptions.filter(({ oid }) => oid !== subscription.oid);
+  const fed = new Set(others.flatMap(({ relations }) => relations.map(({ oid }) => oid)));
+  const shared = new Set(subscription.relations.filter(({ oid }) => fed.has(oid)).map(qualify));
+  return publisher.publications.map(({ name, operations, tables: published }) => {
+    if (!shared.size || !subscription.publications.includes(name) || !operations.includes('truncate')) return undefined;
+    const tables = published.map(qualify).filter((table) => shared.has(table));
+    const rest = operations.filter((operation) => operation !== 'truncate').join(', ');
+    const hazard = {
+      kind: 'needs-resync',
+      message: 'A TRUNCATE of any of its tables then reaches none of its subscribers.',
+    } as const;
+    return (
+      tables.length > 0 &&
+      finding(
+        'truncate-into-fan-in',
+        'warning',
+        'TRUNCATE is published into a shared table',
+        `Other subscriptions feed ${listSome(tables)} too, and a TRUNCATE on this publisher would delete their rows as well; stop publishing truncate.`,
+        {
+          object: `publication ${name}`,
+          tables,
+          fix: fix(
+            'publisher',
+            `Stop publishing TRUNCATE in ${name}`,
+            [`ALTER PUBLICATION ${quoteIdent(name)} SET (publish = '${rest}')`],
+            [hazard],
+          ),
+        },
+      )
+    );
+  });
+}
+
+function sequenceFinding(drifts: Drifts | undefined): Found {
+  const drifted = drifts?.sequences.filter(hasDrifted) ?? [];
+  const names = listSome(drifted.map(({ name }) => name));
+  return (
+    drifted[0] &&
+    finding(
+      'sequences-behind',
+      'note',
+      `${count(drifted.length, 'sequence')} not in step`,
+      `Replication does not move ${names}, so an insert on the subscriber could collide; sync the sequences before it takes writes.`,
+      {
+        object: `sequence ${names}`,
+        remedy: 'sync sequences',
+        detail: `${drifted[0].name}: ${describeDrift(drifted[0])}.`,
+      },
+    )
+  );
+}
+
+export function inspectionFindings(inspection: Inspection, view: LinkView): Found[] {
+  const { faults, scanned, lateBorn, failures, drifts } = inspection;
+  const index = view.subscriber.server.version >= 16 ? 'an index on a published column' : 'a primary key';
+  return [
+    lateBorn !== undefined &&
+      finding(
+        'publication-newer-than-slot',
+        'error',
+        'Publication is newer than the slot',
+        `Publication ${lateBorn} did not exist when the pending changes were written, so ${view.publisher.server.version >= 18 ? 'they are skipped without an error' : 'decoding fails on them for good'}; make the slot anew, then resync every table.`,
+        { object: `publication ${lateBorn}` },
+      ),
+    ...faults.map(faultFinding),
+    ...scanned.map((table) =>
+      finding(
+        'full-without-index',
+        'warning',
+        `${table} is scanned for each change`,
+        `${table} has REPLICA IDENTITY FULL and no index that apply can use, so each UPDATE and DELETE reads the whole table and lag builds up; give it ${index} on the subscriber.`,
+        { object: `table ${table}`, tables: [table] },
+      ),
+    ),
+    ...sourceFindings(inspection, view),
+    ...fanInFindings(view),
+    sequenceFinding(drifts),
+    ...failures.map(({ what, reason }) =>
+      finding('not-checked', 'warning', capitalise(`${what} not checked`), `A fault there would not show. ${reason}`, {
+        object: what,
+      }),
+    ),
+  ];
+}

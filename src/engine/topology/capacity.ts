@@ -1,0 +1,69 @@
+import type { Side } from '../../core/error';
+import { syncSlotOf } from './slots';
+import { type Capacity, slotOf, type Snapshot, type Subscription } from './snapshot';
+
+const originsSetting = (version: number): string =>
+  version >= 18 ? 'max_active_replication_origins' : 'max_replication_slots';
+
+/** A JSON `Capacity`. */
+export function capacityQuery(version: number): string {
+  const limit = (setting: string, used: string): string =>
+    `json_build_object('setting', '${setting}', 'max', current_setting('${setting}')::int, 'used', ${used})`;
+  const workers = '(SELECT count(pid) FROM pg_stat_subscription)';
+  // Without pg_monitor, only the launcher and its own workers can be told from other processes.
+  const processes = `greatest(${workers} + 1, (SELECT count(*) FROM pg_stat_activity WHERE backend_type !~
+    '^(client backend|autovacuum|wal|background writer|checkpointer|startup|archiver|io worker|slotsync|parallel worker)'))`;
+  return `json_build_object(
+    'slots', ${limit('max_replication_slots', '(SELECT count(*) FROM pg_replication_slots)')},
+    'senders', ${limit('max_wal_senders', '(SELECT count(*) FROM pg_stat_replication)')},
+    'workers', ${limit('max_logical_replication_workers', workers)},
+    'processes', ${limit('max_worker_processes', processes)},
+    'origins', ${limit(originsSetting(version), '(SELECT count(*) FROM pg_replication_origin)')},
+    'syncWorkers', current_setting('max_sync_workers_per_subscription')::int)`;
+}
+
+export interface Shortage {
+  side: Side;
+  setting: string;
+  max: number;
+  needed: number;
+}
+
+interface Sides {
+  publisher?: Snapshot;
+  subscriber: Snapshot;
+  /** What it holds already counts towards its need. Absent for one that is yet to be made. */
+  subscription?: Subscription;
+}
+
+/** The settings that leave no room for the apply worker, or for it and one table's copy. */
+export function shortages({ publisher, subscriber, subscription }: Sides, purpose: 'apply' | 'copy'): Shortage[] {
+  const wanted = purpose === 'copy' ? 2 : 1;
+  const main = subscription && slotOf(subscription, publisher);
+  const slots = publisher?.slots.filter(
+    (slot) => slot === main || syncSlotOf(slot)?.subscription === subscription?.oid,
+  );
+  const own = subscription ? (slots ?? []) : [];
+  const workers = subscription?.workers.length ?? 0;
+  const copying = subscription?.relations.filter(({ state }) => state === 'd' || state === 'f').length ?? 0;
+  const check = (side: Side, limit: Capacity['slots'] | undefined, held: number): Shortage[] => {
+    const needed = (limit?.used ?? 0) - held + wanted;
+    return limit && needed > limit.max ? [{ side, setting: limit.setting, max: limit.max, needed }] : [];
+  };
+  const [there, here] = [publisher?.server.capacity, subscriber.server.capacity];
+  return [
+    ...check('publisher', there?.slots, own.length),
+    // A copy's walsender does not keep its slot active.
+    ...check('publisher', there?.senders, Math.max(workers, own.filter(({ active }) => active).length)),
+    ...check('subscriber', here.workers, workers),
+    ...check('subscriber', here.processes, workers),
+    ...check('subscriber', here.origins, subscription ? 1 + (subscriber.server.version >= 14 ? copying : 0) : 0),
+    ...(purpose === 'copy' && !here.syncWorkers
+      ? [{ side: 'subscriber', setting: 'max_sync_workers_per_subscription', max: 0, needed: 1 } as const]
+      : []),
+  ];
+}
+
+export function describeShortage({ side, setting, max, needed }: Shortage): string {
+  return `The ${side} has ${setting} = ${max} and needs at least ${needed}; raise ${setting} there.`;
+}

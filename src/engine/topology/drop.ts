@@ -1,0 +1,58 @@
+import { quoteIdent, quoteLiteral, textArray } from '../../core/names';
+import { makePlan, type Plan, publisherStep, subscriberStep } from '../plan/plan';
+import { alterSubscription, refuseDuringResync, workersStopped } from './control';
+import type { SubscriptionView } from './link';
+import { systemOfSlots } from './slots';
+import { slotOf } from './snapshot';
+
+/** Without a publisher in the view, it is taken to be gone, and the slot stays wherever it is. */
+export function planDrop({ subscription, subscriber, publisher }: SubscriptionView): Plan {
+  refuseDuringResync(subscription);
+  const { name, oid, slotName = '', journal } = subscription;
+  const syncing = subscription.relations.filter(({ state }) => state !== 'r' && state !== 'i');
+  const syncSlots = syncing.map((table) => `pg_${oid}_sync_${table.oid}_${systemOfSlots(subscriber.server)}`);
+  const drop = `DROP SUBSCRIPTION ${quoteIdent(name)}`;
+  const stop = [
+    subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')]),
+    subscriberStep('Let its workers end', [], { precondition: workersStopped(subscription) }),
+  ];
+  const hazards = [
+    {
+      kind: 'data-loss',
+      message: `Changes that ${name} has not applied never arrive. Its tables and their rows stay.`,
+    } as const,
+  ];
+  const title = `Drop subscription ${name}`;
+  // An unfinished set-up may have an address that does not work, so its slots are dropped over our own connection.
+  const ours = publisher && journal.setup && !journal.setup.tables;
+  if (slotOf(subscription, publisher) && !ours) {
+    const last = subscriberStep(`Drop it, and with it slot ${slotName}`, [drop], { transactional: false, hazards });
+    return makePlan(title, [...stop, last], { subscription: name });
+  }
+  const slots = `FROM pg_catalog.pg_replication_slots WHERE database = pg_catalog.current_database()
+  AND slot_name = ANY (${textArray([slotName, ...syncSlots])})`;
+  const dropSlots = publisherStep(
+    'Drop its slots',
+    [`SELECT pg_catalog.pg_drop_replication_slot(slot_name) ${slots}`],
+    {
+      precondition: {
+        sql: `SELECT NOT EXISTS (SELECT ${slots} AND active)`,
+        waitSeconds: 60,
+        otherwise: `Slot ${slotName} is still in use on the publisher; try again once its walsender has ended.`,
+      },
+    },
+  );
+  const staying = [slotName, ...(subscriber.server.version >= 14 ? syncSlots : [])].filter(Boolean);
+  const left = staying.map((slot) => ({
+    kind: 'holds-wal' as const,
+    message: `Slot ${slot} stays on the publisher and keeps its WAL. If that server comes back, run SELECT pg_drop_replication_slot(${quoteLiteral(slot)}) there.`,
+  }));
+  const last = subscriberStep(
+    'Drop it without asking the publisher',
+    [alterSubscription(name, 'SET (slot_name = NONE)'), drop],
+    {
+      hazards: [...hazards, ...(publisher ? [] : left)],
+    },
+  );
+  return makePlan(title, [...stop, ...(ours ? [dropSlots] : []), last], { subscription: name });
+}

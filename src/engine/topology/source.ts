@@ -1,0 +1,126 @@
+import { quoteIdent, quoteLiteral } from '../../core/names';
+import { type Conninfo, parseConninfo } from '../connection/conninfo';
+import type { Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import type { LinkView } from './link';
+
+// What the subscription's own connection to the publisher can do. It has its own role and settings, not ours.
+
+/** Only a superuser can read it, and it may hold a password. */
+export async function readSubconninfo(subscriber: Session, view: LinkView): Promise<Conninfo | undefined> {
+  if (!view.subscriber.server.superuser) return undefined;
+  const [row] = await subscriber.read<{ text: string | null }>(
+    `SELECT subconninfo AS text FROM pg_subscription WHERE oid = ${view.subscription.oid}`,
+  );
+  try {
+    return parseConninfo(row?.text ?? '');
+  } catch {
+    return undefined;
+  }
+}
+
+/** The role that the subscription logs in as. The walsender shows it, and so does subconninfo. */
+export async function replicationRole(
+  { publisher, subscriber }: Sessions,
+  view: LinkView,
+): Promise<string | undefined> {
+  const sender = await publisher.value<string>(
+    'SELECT usename FROM pg_catalog.pg_stat_replication JOIN pg_catalog.pg_replication_slots ON active_pid = pid WHERE slot_name = $1',
+    [view.subscription.slotName],
+  );
+  return sender ?? (await readSubconninfo(subscriber, view))?.user;
+}
+
+export interface CopyObstacle {
+  table: string;
+  kind: 'privilege' | 'row security';
+  message: string;
+}
+
+/** The copy runs as that role, and under row security takes fewer rows without a word. */
+export async function copyObstacles(
+  publisher: Session,
+  role: string | undefined,
+  tables: readonly { oid: number }[],
+): Promise<CopyObstacle[]> {
+  const rows = await publisher.query<{
+    schema: string;
+    name: string;
+    readable: boolean | null;
+    usable: boolean | null;
+    filtered: boolean;
+  }>(
+    `SELECT quote_ident(nspname) AS schema, quote_ident(nspname) || '.' || quote_ident(relname) AS name,
+       has_any_column_privilege(r.oid, c.oid, 'SELECT') AS readable, has_schema_privilege(r.oid, relnamespace, 'USAGE') AS usable,
+       relrowsecurity AND (rolsuper OR rolbypassrls OR NOT relforcerowsecurity AND pg_has_role(r.oid, relowner, 'USAGE')) IS NOT TRUE AS filtered
+     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_roles r ON rolname = $2 WHERE c.oid = ANY ($1) ORDER BY 2`,
+    [tables.map(({ oid }) => oid), role],
+  );
+  const who = role === undefined ? "the subscription's role" : quoteIdent(role);
+  return rows.flatMap(({ schema, name: table, readable, usable, filtered }): CopyObstacle[] => {
+    if (readable === false || usable === false) {
+      const grant = usable ? `SELECT ON ${table}` : `USAGE ON SCHEMA ${schema}`;
+      const message = `On the publisher, ${who} cannot read ${table}, so the copy would fail; run GRANT ${grant} TO ${who} there.`;
+      return [{ table, kind: 'privilege', message }];
+    }
+    const message = `Row security on the publisher's ${table} may hide rows from ${who}, and a copy would not say so; give that role BYPASSRLS.`;
+    return filtered ? [{ table, kind: 'row security', message }] : [];
+  });
+}
+
+/** A new slot, and so every copy, waits for each transaction that is writing, in any database. */
+export async function longTransaction(publisher: Session): Promise<string | undefined> {
+  const before = "now() - interval '1 minute'";
+  const blocker = await publisher.value<string>(`
+    SELECT 'process ' || pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < ${before}
+    UNION ALL SELECT 'prepared transaction ' || quote_literal(gid) FROM pg_prepared_xacts WHERE prepared < ${before}`);
+  return (
+    blocker &&
+    `On the publisher, ${blocker} has been writing for over a minute, and no copy can start until it ends; let it finish first.`
+  );
+}
+
+export interface GarblingSetting {
+  name: string;
+  value: string;
+  safe: string;
+  /** One table that has a column of a type that it affects. */
+  table: string;
+}
+
+const OUTPUT_SETTINGS = [
+  {
+    name: 'DateStyle',
+    safe: 'ISO',
+    types: 'date,timestamp,timestamptz,daterange,tsrange,tstzrange',
+    garbles: /^(?!.*iso).*(sql|postgres|german)/i,
+  },
+  { name: 'IntervalStyle', safe: 'postgres', types: 'interval', garbles: /sql_standard/i },
+  { name: 'extra_float_digits', safe: '3', types: 'float4,float8,point', garbles: /^(0|-\d+)$/ },
+];
+
+/** From 15 a subscriber asks for safe values itself. Before that it gets whatever the publisher has for its role. */
+export async function garblingSettings(
+  sessions: Sessions,
+  view: LinkView,
+  role: string | undefined,
+  tables: readonly { oid: number }[],
+): Promise<GarblingSetting[]> {
+  if (view.subscriber.server.version >= 15 || view.subscription.binary) return [];
+  const { options = '' } = (await readSubconninfo(sessions.subscriber, view)) ?? {};
+  const queries = OUTPUT_SETTINGS.map(
+    ({ name, types }) => `SELECT coalesce(
+        (SELECT substr(entry, strpos(entry, '=') + 1) FROM pg_db_role_setting, unnest(setconfig) entry WHERE entry ILIKE '${name}=%'
+           AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+           AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = ${quoteLiteral(role ?? null)})) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+        (SELECT reset_val FROM pg_settings WHERE name = '${name}')) AS value,
+      (SELECT min(attrelid::regclass::text) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+       WHERE attrelid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND ARRAY[t.oid, typelem, typbasetype] && '{${types}}'::regtype[]::oid[]) AS table`,
+  );
+  const results = (await sessions.publisher.readBatch(queries)) as { value: string; table: string | null }[][];
+  return OUTPUT_SETTINGS.flatMap(({ name, safe, garbles }, i) => {
+    const [row] = results[i] ?? [];
+    const value = new RegExp(`${name}=(\\S+)`, 'i').exec(options)?.[1] ?? row?.value ?? '';
+    return row?.table && garbles.test(value) ? { name, value, safe, table: row.table } : [];
+  });
+}

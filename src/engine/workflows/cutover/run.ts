@@ -1,0 +1,203 @@
+import { LensError } from '../../../core/error';
+import { formatLsn, optionalLsn } from '../../../core/lsn';
+import { listSome } from '../../../core/names';
+import type { Task } from '../../../core/task';
+import type { Conninfo } from '../../connection/conninfo';
+import type { LinkRequest } from '../../connection/endpoint';
+import { Session } from '../../connection/session';
+import { type Sessions, withSessions } from '../../connection/sessions';
+import { claimSubscription } from '../../plan/lock';
+import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
+import { runSteps } from '../../plan/run';
+import { syncOnSessions } from '../../sequences/sync';
+import { barrier } from '../../topology/barrier';
+import { alterSubscription, planResume, workersStopped } from '../../topology/control';
+import { planDrop } from '../../topology/drop';
+import { writeJournal } from '../../topology/journal';
+import { type LinkView, readLink, requireSlot } from '../../topology/link';
+import { slotOf } from '../../topology/snapshot';
+import { probeSource, runWithSource } from '../../topology/subscribe';
+import { CHECKS, type Checklist, type CheckRequest, describeWrites, finalSync } from './checklist';
+import { planReverse, reverseName, type ReverseOperation } from './reverse';
+import { hasWrites, WriteWatch } from './writes';
+
+export interface CutoverRequest extends CheckRequest {
+  /** Drop the subscription, and not only disable it. */
+  drop?: boolean;
+  /** Subscribe the old publisher to the new one. That drops the subscription, which would send each change round again. */
+  reverse?: boolean;
+  /** For the way back: the subscriber's address as the publisher reaches it. */
+  source?: Conninfo;
+  /** Keep checking for so long while only the writes or the lag are in the way. */
+  waitSeconds?: number;
+}
+
+type Operation = ReverseOperation | { kind: 'sequences' | 'switch' | 'late writes' };
+
+export interface CutoverPlan extends Plan<Operation> {
+  /** What to tell the user once it has run. */
+  done: string;
+}
+
+const step = subscriberStep<Operation>;
+
+async function planCutover(sessions: Sessions, view: LinkView, request: CutoverRequest): Promise<CutoverPlan> {
+  const { name, journal } = view.subscription;
+  const switched = journal.cutover;
+  const reverse = Boolean(request.reverse || switched?.reverse);
+  const drop = Boolean(reverse || request.drop || switched?.drop);
+  if (switched && reverse && !switched.reverse) {
+    const message = `Subscription "${name}" was cut over without a way back, which would now miss the writes since; set one up as a new replica.`;
+    throw new LensError('refused', message);
+  }
+  const back = reverse ? await planReverse(sessions, view, request.source) : { checks: [], steps: [] };
+  const switching: Step<Operation>[] = [
+    step("Move the sequences past the publisher's, and past every row", [], { operation: { kind: 'sequences' } }),
+    step('Switch, if there has still been no write', [], {
+      operation: { kind: 'switch' },
+      shows: [alterSubscription(name, 'DISABLE')],
+    }),
+  ];
+  const steps = [
+    ...back.checks,
+    ...(switched ? [] : switching),
+    step('Check that no write came after the switch', [], {
+      precondition: workersStopped(view.subscription),
+      operation: { kind: 'late writes' },
+    }),
+    ...back.steps,
+    ...(drop ? planDrop(view).steps.slice(2) : []),
+  ];
+  // The checks have shown that nothing is left to apply.
+  for (const each of steps) each.hazards = each.hazards.filter(({ kind }) => kind !== 'data-loss');
+  const after = reverse
+    ? `The old publisher follows through subscription ${reverseName(name)}.`
+    : drop
+      ? 'The subscription and its slot are dropped.'
+      : 'The subscription is disabled, and the publisher keeps WAL for its slot until it is dropped.';
+  const notes = [`Nothing stops writers from coming back to the publisher; keep them off it.`, after];
+  return {
+    ...makePlan(`Cut over from the publisher of ${name}`, steps, { subscription: name, notes }),
+    done: `Cut over: point the application at the subscriber. ${after}`,
+  };
+}
+
+/** The checks, on sessions of their own. Each round watches anew, so that earlier writes no longer count. */
+class Attempt {
+  private session?: Session;
+  watch?: WriteWatch;
+
+  constructor(
+    readonly sessions: Sessions,
+    readonly view: LinkView,
+  ) {}
+
+  async startWatch(): Promise<WriteWatch> {
+    const { endpoint, signal } = this.sessions.publisher;
+    await this.close();
+    this.session = await Session.openDirect(endpoint, signal);
+    const from = optionalLsn(this.view.subscription.journal.cutover?.lsn);
+    return (this.watch = await WriteWatch.start(this.session, this.view, from));
+  }
+
+  async check(checklist: Checklist, { waitSeconds = 0 }: CutoverRequest, task: Task): Promise<void> {
+    requireSlot(this.view);
+    const deadline = Date.now() + 1000 * waitSeconds;
+    do await checklist.evaluate(this.sessions, this.view.subscription.name, () => this.startWatch(), task);
+    while (!checklist.isReady && checklist.isWorthWaiting && Date.now() < deadline && (await pause()));
+  }
+
+  async close(): Promise<void> {
+    await this.session?.close();
+  }
+}
+
+const pause = (): Promise<true> => new Promise((resolve) => setTimeout(resolve, 500, true));
+
+function withAttempt<T>(link: LinkRequest, { signal }: Task, work: (attempt: Attempt) => Promise<T>): Promise<T> {
+  return withSessions(link, { signal, direct: true }, async (sessions) => {
+    const attempt = new Attempt(sessions, await readLink(sessions, link.subscription));
+    return work(attempt).finally(() => attempt.close());
+  });
+}
+
+/** Fills in the checklist, unless the switch has been made already. It changes nothing. */
+export function checkCutover(
+  link: LinkRequest,
+  request: CutoverRequest,
+  checklist: Checklist,
+  task: Task = {},
+): Promise<void> {
+  return withAttempt(link, task, async (attempt) => {
+    if (!attempt.view.subscription.journal.cutover) await attempt.check(checklist, request, task);
+  });
+}
+
+export function previewCutover(link: LinkRequest, request: CutoverRequest, task: Task = {}): Promise<CutoverPlan> {
+  return withAttempt(link, task, ({ sessions, view }) => planCutover(sessions, view, request));
+}
+
+async function perform(attempt: Attempt, operation: Operation, request: CutoverRequest): Promise<void> {
+  const { sessions, view } = attempt;
+  const { name, journal } = view.subscription;
+  switch (operation.kind) {
+    case 'probe':
+      return probeSource(sessions.publisher, operation.source);
+    case 'subscribe':
+      return runWithSource(sessions.publisher, operation, 'COMMIT');
+    case 'sequences': {
+      const { left } = (await syncOnSessions(sessions, view, finalSync(request), {})).plan;
+      if (left.length)
+        throw new LensError('refused', `${listSome(left.map(({ sequence }) => sequence))} could not be moved.`);
+      return;
+    }
+    case 'switch': {
+      const watch = attempt.watch ?? (await attempt.startWatch());
+      await barrier(sessions, view);
+      const writes = await watch.writes();
+      if (hasWrites(writes)) throw new LensError('refused', describeWrites(writes));
+      const reverse = request.reverse ?? false;
+      const cutover = { lsn: formatLsn(watch.position), drop: reverse || (request.drop ?? false), reverse };
+      return void (await sessions.subscriber.batch([
+        alterSubscription(name, 'DISABLE'),
+        writeJournal(name, { ...journal, cutover }),
+      ]));
+    }
+    case 'late writes': {
+      // An interrupted drop has passed this check already.
+      if (!slotOf(view.subscription, view.publisher)) return;
+      const writes = await (attempt.watch ?? (await attempt.startWatch())).writes();
+      if (!hasWrites(writes) || view.publisher.subscriptions.some((each) => each.name === reverseName(name))) return;
+      if (journal.cutover) {
+        const tables = listSome(writes.tables.length ? writes.tables : writes.writers);
+        throw new LensError(
+          'refused',
+          `The publisher has taken writes since the cutover (${tables}), which the subscriber lacks; enable the subscription to apply them.`,
+        );
+      }
+      await runSteps(planResume((await readLink(sessions, name)).subscription), sessions, {});
+      throw new LensError('refused', `${describeWrites(writes)} The subscription is running again.`);
+    }
+  }
+}
+
+export function runCutover(
+  link: LinkRequest,
+  request: CutoverRequest,
+  checklist: Checklist,
+  task: Task = {},
+): Promise<CutoverPlan> {
+  return withAttempt(link, task, async (attempt) => {
+    const { sessions, view } = attempt;
+    await claimSubscription(sessions.subscriber, view.subscription.name);
+    const plan = await planCutover(sessions, view, request);
+    if (!view.subscription.journal.cutover) {
+      await attempt.check(checklist, request, task);
+      const open = checklist.items.filter(({ state }) => state !== 'ok');
+      const reasons = open.map(({ id, detail }) => `Not yet "${CHECKS[id]}": ${detail}`);
+      if (open.length) throw new LensError('refused', `Nothing was changed. ${reasons.join(' ')}`);
+    }
+    await runSteps(plan, sessions, task, (operation) => perform(attempt, operation, request));
+    return plan;
+  });
+}

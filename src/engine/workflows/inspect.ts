@@ -1,0 +1,138 @@
+import { hasCode, messageOf } from '../../core/error';
+import { qualify } from '../../core/names';
+import { Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import type { Inspection } from '../diagnose/inspection';
+import { diffInScope, type Ignored, type SchemaDiff } from '../schema/diff';
+import type { IndexProps } from '../schema/kinds/index';
+import { childLinks, type Constraint, identityOf, primaryKeyOf, tableOf } from '../schema/tables';
+import { readDrifts } from '../sequences/drift';
+import { findBlocker } from '../stepping/blocker';
+import { readPending } from '../stepping/pending';
+import type { Health } from '../topology/health';
+import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
+import type { ReceivedTable } from '../topology/publications';
+import { slotOf } from '../topology/snapshot';
+import { copyObstacles, garblingSettings, replicationRole } from '../topology/source';
+
+/** From 16, apply can search an index that is not partial and starts with a column; from 17 a hash index too. */
+function scannedTables(
+  { reading: { publisher, subscriber, versions } }: SchemaDiff,
+  tables: readonly ReceivedTable[],
+): string[] {
+  const usable = new RegExp(
+    `^USING (btree${versions.subscriber >= 17 ? '|hash' : ''}) \\((?:"[^"]*"|\\w+)+[ ,)](?!.* WHERE )`,
+    's',
+  );
+  const isScanned = (name: string): boolean => {
+    if (tableOf(subscriber, name)?.props.partitionKey)
+      return childLinks(subscriber, name).some(({ relation = '' }) => isScanned(relation));
+    if (!tableOf(subscriber, name) || Array.isArray(identityOf(subscriber, name)) || primaryKeyOf(subscriber, name))
+      return false;
+    const bodies = subscriber
+      .on(name)
+      .map(({ kind, props, facts }) =>
+        kind === 'index' ? (props as IndexProps).body : (facts as Constraint['facts']).indexBody,
+      );
+    return versions.subscriber < 16 || !bodies.some((body) => usable.test(body ?? ''));
+  };
+  return tables
+    .filter(({ operations }) => operations.includes('update') || operations.includes('delete'))
+    .map(qualify)
+    .filter((name) => identityOf(publisher, name) === 'full' && isScanned(name));
+}
+
+/** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
+async function lateBornPublication(
+  sessions: Sessions,
+  { subscription, publisher }: LinkView,
+): Promise<string | undefined> {
+  const horizon = slotOf(subscription, publisher)?.xminAge ?? 0;
+  const young = publisher.publications.filter(
+    ({ name, age }) => subscription.publications.includes(name) && age <= horizon,
+  );
+  if (!young.length) return undefined;
+  const messages: string[] = [];
+  const stopListening = sessions.publisher.onNotice((message) => messages.push(message));
+  await readPending(sessions, subscription.name, 1)
+    .catch((error: unknown) =>
+      hasCode(error, 'server') && error.sqlstate === '42704'
+        ? messages.push(error.message)
+        : Promise.reject(error as Error),
+    )
+    .finally(stopListening);
+  return young.find(({ name }) => messages.some((message) => message.includes(`"${name}"`)))?.name;
+}
+
+/** Reading the backlog needs a session of its own and REPLICATION. Without them there is a finding all the same, only no cause. */
+async function explain(
+  sessions: Sessions,
+  view: LinkView,
+  health: Health,
+): Promise<Pick<Inspection, 'cause' | 'lateBorn'>> {
+  let publisher: Session | undefined;
+  try {
+    publisher = await Session.openDirect(sessions.publisher.endpoint, sessions.publisher.signal);
+    const own = { ...sessions, publisher };
+    const lateBorn = await lateBornPublication(own, view);
+    const { subscription } = view;
+    const failed = health.state === 'failing' || (health.state === 'disabled' && subscription.disableOnError);
+    const cause = failed && lateBorn === undefined ? (await findBlocker(own, subscription.name))?.cause : undefined;
+    return { lateBorn, cause: cause && `${cause.table}: ${cause.message}` };
+  } catch (error) {
+    if (hasCode(error, 'cancelled')) throw error;
+    return { cause: `The cause could not be read: ${messageOf(error)}` };
+  } finally {
+    await publisher?.close();
+  }
+}
+
+export function noInspection(): Inspection {
+  return { takenAt: Date.now(), faults: [], scanned: [], obstacles: [], settings: [], failures: [] };
+}
+
+/** Looks at the schemas, the sequences, the subscription's role and, if apply stands still, the backlog. It changes nothing. */
+export async function inspect(
+  sessions: Sessions,
+  view: LinkView,
+  health: Health,
+  ignored?: readonly Ignored[],
+): Promise<Inspection> {
+  const { subscription, publisher } = view;
+  const { resync, cutover, setup } = subscription.journal;
+  const result = noInspection();
+  // Each of these has a finding of its own, and would make all else look wrong.
+  if (missingPublications(view).length || slotProblem(view) || resync?.phase === 'swapped' || cutover) return result;
+  const tables = tablesReceived(subscription, publisher);
+  const parts: Record<string, () => Promise<Partial<Inspection>>> = {
+    async schemas() {
+      const diff = await diffInScope(
+        sessions,
+        { scope: '', replication: { tables, binary: subscription.binary } },
+        { ignored },
+      );
+      const faults = [...diff.differences, ...diff.risks].filter(({ verdict }) => verdict !== 'harmless');
+      return { faults, scanned: setup ? [] : scannedTables(diff, tables) };
+    },
+    async "the subscription's role"() {
+      const role = await replicationRole(sessions, view);
+      const copying = new Set(subscription.relations.filter(({ state }) => state !== 'r').map(qualify));
+      // Streaming needs no SELECT, so its lack matters only to a table that has yet to be copied.
+      const obstacles = (await copyObstacles(sessions.publisher, role, tables)).filter(
+        ({ kind, table }) => kind !== 'privilege' || copying.has(table),
+      );
+      return { role, obstacles, settings: await garblingSettings(sessions, view, role, tables) };
+    },
+    sequences: async () => ({ drifts: await readDrifts(sessions, view) }),
+  };
+  for (const [what, read] of Object.entries(parts)) {
+    try {
+      Object.assign(result, await read());
+    } catch (error) {
+      if (!hasCode(error, 'locked', 'privilege', 'timeout', 'server')) throw error;
+      result.failures.push({ what, reason: error.message });
+    }
+  }
+  const stands = ['failing', 'disabled', 'paused'].includes(health.state);
+  return { ...result, ...(stands && (await explain(sessions, view, health))) };
+}

@@ -1,0 +1,148 @@
+import { unique } from '../../../core/collections';
+import { LensError } from '../../../core/error';
+import { sqlComment } from '../../../core/names';
+import type { Task } from '../../../core/task';
+import { count } from '../../../core/units';
+import type { Endpoint } from '../../connection/endpoint';
+import { closeAll, openAll, Session } from '../../connection/session';
+import { hazardsOf, makePlan, type Plan, sidesOf } from '../../plan/plan';
+import { renderPlan } from '../../plan/render';
+import { refuseReadOnly, refuseStale, runPlan } from '../../plan/run';
+import { parseRename, type Rename } from '../../schema/rename';
+import type { Column } from '../../schema/tables';
+import { barrier } from '../../topology/barrier';
+import { readConversions } from './conversions';
+import { type Member, readServers, type Server } from './servers';
+import { Rollout, type Stage } from './stages';
+
+export interface RolloutRequest {
+  /** A database that has the wanted schema. It is only read. */
+  wanted: Endpoint;
+  /** The publishers and all their subscribers, in any order. */
+  members: readonly Member[];
+  /** Confirmed renames, each as `table.old=new`. */
+  renames?: readonly string[];
+}
+
+/** What is left to do. It is made from the servers' schemas alone, so any later plan goes on from where they stand. */
+export interface RolloutPlan {
+  stages: Stage[];
+  notes: string[];
+  possibleRenames: Rename[];
+}
+
+function withServers<T>(
+  request: RolloutRequest,
+  { signal }: Task,
+  work: (plan: RolloutPlan, servers: Server[]) => Promise<T>,
+): Promise<T> {
+  const endpoints = [request.wanted, ...request.members.map(({ endpoint }) => endpoint)];
+  return openAll(endpoints.map((endpoint) => Session.openDirect(endpoint, signal))).then(async (opened) => {
+    const [wanted, ...sessions] = opened as [Session, ...Session[]];
+    try {
+      const members = request.members.map((member, i) => ({ ...member, session: sessions[i] as Session }));
+      const { servers, unknown } = await readServers(wanted, members);
+      return await work(await planOn(servers, request, unknown), servers);
+    } finally {
+      await closeAll(opened);
+    }
+  });
+}
+
+async function planOn(servers: Server[], request: RolloutRequest, unknown: string[]): Promise<RolloutPlan> {
+  const roots = servers.filter(({ depth }) => !depth);
+  const found: Rename[] = [];
+  for (const { session, diff } of roots) {
+    found.push(...(await readConversions(session)));
+    for (const text of request.renames ?? []) found.push(requireRename(text, diff.wanted, servers));
+  }
+  const renames = [
+    ...new Map(found.map((rename) => [JSON.stringify([rename.table, rename.from, rename.to]), rename])).values(),
+  ];
+  const possibleRenames = (roots[0]?.diff.differences ?? []).flatMap(
+    ({ id, relation: table = '', possiblyRenamedFrom = [] }) => {
+      const to = roots[0]?.diff.wanted.get<Column>(id)?.facts.column ?? '';
+      return renames.some((rename) => rename.table === table && rename.to === to)
+        ? []
+        : possiblyRenamedFrom.map((from) => ({ table, from, to }));
+    },
+  );
+  const { stages, notes } = new Rollout(servers, renames);
+  for (const step of stages.flatMap(({ parts }) => parts[0]?.plan.steps[0] ?? []))
+    step.hazards.push(...unknown.map((message) => ({ kind: 'order' as const, message })));
+  const questions = possibleRenames.map(
+    ({ table, from, to }) =>
+      `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so, and it keeps its values.`,
+  );
+  return { stages, notes: unique([...unknown, ...questions, ...notes]), possibleRenames };
+}
+
+/** A misspelt rename would quietly become a drop beside an add. */
+function requireRename(text: string, wanted: Server['schema'], servers: readonly Server[]): Rename {
+  const rename = parseRename(text, wanted);
+  const has = (schema: Server['schema'], name: string): boolean =>
+    schema.on<Column>(rename.table, 'column').some(({ facts }) => facts.column === name);
+  const isKnown = servers.some(({ schema }) => has(schema, rename.from) || has(schema, rename.to));
+  if (has(wanted, rename.to) && !has(wanted, rename.from) && isKnown) return rename;
+  throw new LensError(
+    'input',
+    `For the rename ${text}, the publisher must have the old column, and the wanted schema only the new one.`,
+  );
+}
+
+export function previewRollout(request: RolloutRequest, task: Task = {}): Promise<RolloutPlan> {
+  return withServers(request, task, (plan) => Promise.resolve(plan));
+}
+
+/** A stage as one plan, to confirm it or to tell whether it has changed. */
+export function planOfStage(stage: Stage | undefined): Plan {
+  return makePlan(stage?.title ?? 'Roll out the schema', stage?.parts.flatMap(({ plan }) => plan.steps) ?? []);
+}
+
+/** Runs the first stage that is left, and gives the plan that it was the first of. */
+export function runNextStage(
+  request: RolloutRequest,
+  { previewed, drop }: { previewed?: RolloutPlan; drop: boolean },
+  task: Task = {},
+): Promise<RolloutPlan> {
+  return withServers(request, task, async (plan, servers) => {
+    const [stage] = plan.stages;
+    if (previewed) refuseStale(planOfStage(previewed.stages[0]), planOfStage(stage));
+    if (!stage) return plan;
+    const loss = hazardsOf(planOfStage(stage)).find(({ kind }) => kind === 'data-loss');
+    if (loss && !drop)
+      throw new LensError(
+        'refused',
+        `The next stage destroys data, which must be asked for with --drop. ${loss.message}`,
+      );
+    for (const { endpoint } of stage.parts) refuseReadOnly(endpoint);
+    for (const server of stage.barrier ? servers.toSorted((a, b) => a.depth - b.depth) : []) {
+      for (const { from, view } of server.feeds) {
+        task.progress?.(`Waiting for ${view.subscription.name} to pass the publisher's LSN`);
+        await barrier({ publisher: from.session, subscriber: server.session }, view);
+      }
+    }
+    for (const { endpoint, plan: part } of stage.parts)
+      await runPlan(part, Object.fromEntries(sidesOf(part).map((side) => [side, endpoint])), task);
+    return plan;
+  });
+}
+
+export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan): string {
+  if (!done) return 'Every database has the wanted schema.';
+  const rest = next && `${count(later.length + 1, 'stage is', 'stages are')} left. Next: ${next.title}. ${next.when}`;
+  return `Done: ${done.title}. ${rest ?? 'The rollout is finished.'}`;
+}
+
+export function renderRollout({ stages, notes }: RolloutPlan): string {
+  const blocks = stages.flatMap(({ title, when, barrier: waits, parts }, i) => [
+    sqlComment(
+      `==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waits || when.startsWith('Once') ? when : 'Now.'}`,
+    ),
+    ...parts.map(({ plan }) => renderPlan(plan).trimEnd()),
+  ]);
+  const heading = stages.length
+    ? 'Schema rollout. Each stage leaves apply running, however long it stands.'
+    : 'Every database has the wanted schema.';
+  return `${[[heading, ...notes].map(sqlComment).join('\n'), ...blocks].join('\n\n')}\n`;
+}

@@ -1,0 +1,181 @@
+import { chunked } from '../../../core/collections';
+import { LensError } from '../../../core/error';
+import { listSome, qualify, quoteIdent } from '../../../core/names';
+import { count } from '../../../core/units';
+import type { Conninfo } from '../../connection/conninfo';
+import type { Sessions } from '../../connection/sessions';
+import { makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../../plan/plan';
+import { DDL_SETTINGS } from '../../schema/migration/migrate';
+import { alterSubscription, planResume } from '../../topology/control';
+import { planDrop } from '../../topology/drop';
+import { writeJournal } from '../../topology/journal';
+import { type LinkView, refreshDelta } from '../../topology/link';
+import { slotOf } from '../../topology/snapshot';
+import { replicationRole } from '../../topology/source';
+import { addressOf, createSlot, shown, type WithSource, withoutRowSecurity } from '../../topology/subscribe';
+import { preflight } from './preflight';
+import { type IndexBuild, readSchemaWork, type SchemaWork } from './schemaWork';
+import { readFingerprints, readSubject, type SetupRequest, type Subject } from './subject';
+
+export type SetupOperation =
+  | { kind: 'probe'; source: Conninfo }
+  | ({ kind: 'subscribe' } & WithSource)
+  | { kind: 'copy'; indexes: IndexBuild[] }
+  | { kind: 'verify' | 'sequences' | 'compare' };
+
+export interface SetupPlan extends Plan<SetupOperation> {
+  subject: Subject;
+  /** The DDL that it brings across. */
+  ddl: string[];
+  fingerprints: Map<string, string>;
+}
+
+const step = subscriberStep<SetupOperation>;
+
+export function ddlOf({ beforeCopy, indexes, afterCopy }: SchemaWork): string[] {
+  return [...beforeCopy, ...indexes.flatMap(({ steps }) => steps), ...afterCopy].flatMap(
+    ({ statements }) => statements,
+  );
+}
+
+/** A heading for steps that have none of their own. */
+const under = (title: string, steps: Step[]): Step[] => steps.map((each, i) => (i ? each : { ...each, title }));
+
+function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: boolean): Step<SetupOperation>[] {
+  const { name, slot, subscription, entry, publish, publisher, subscriber, unsubscribed } = subject;
+  const publication = quoteIdent(entry.publication);
+  const record = writeJournal(name, { comment: '', ...subscription?.journal, setup: entry });
+  const statements = (connection: string): string[] => [
+    subscription
+      ? alterSubscription(name, `CONNECTION ${connection}`)
+      : `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${publication} WITH (connect = false, slot_name = '${slot}')`,
+    record,
+  ];
+  const steps: Step<SetupOperation>[] = [];
+  // Decoding sees the catalogs as they were, so a slot that is older than its publication never finds it.
+  if (publish) steps.push(publisherStep('Publish the tables', [`CREATE PUBLICATION ${publication} ${publish.clause}`]));
+  if (source) {
+    const operation = { kind: 'subscribe', source, statements } as const;
+    const title = subscription ? "Set the subscription's address" : 'Create the subscription, not yet running';
+    steps.push(step(title, [], { operation, shows: shown(operation) }));
+  } else steps.push(step('Record the set-up', [record]));
+  if (needsSlot) {
+    const message = 'From here on the publisher keeps WAL for the slot, until the set-up is finished or abandoned.';
+    steps.push(
+      publisherStep('Create the slot', createSlot(slot), {
+        transactional: false,
+        hazards: [{ kind: 'holds-wal', message }],
+      }),
+    );
+  }
+  if (!subscription?.enabled) {
+    const resume = subscription && planResume({ ...subscription, journal: { ...subscription.journal, setup: entry } });
+    steps.push(...(resume?.steps ?? [step('Enable the subscription', [alterSubscription(name, 'ENABLE')])]));
+  }
+  const gone = subscription && !entry.tables ? refreshDelta({ publisher, subscriber, subscription }).unpublished : [];
+  if (unsubscribed.length || gone.length) {
+    const title = `Start the copy of ${count(unsubscribed.length, 'table')}`;
+    steps.push(step(title, [alterSubscription(name, 'REFRESH PUBLICATION')], { transactional: false }));
+  }
+  return steps;
+}
+
+export async function planSetup(sessions: Sessions, request: SetupRequest): Promise<SetupPlan> {
+  const subject = await readSubject(sessions, request);
+  const { name, subscription, entry, own, publisher, subscriber } = subject;
+  const title = entry.tables ? `Add new tables to subscription ${name}` : `Set up replica ${name}`;
+  const fingerprints = await readFingerprints(sessions.publisher, own);
+  if (entry.tables && !own.length && !subscription?.journal.setup) {
+    const notes = [`Subscription ${name} already has every published table.`];
+    return { ...makePlan(title, [], { notes }), subject, ddl: [], fingerprints };
+  }
+  // Once a table has been subscribed, a new slot would miss changes to it.
+  const needsSlot =
+    !subscription || (!entry.tables && !subscription.relations.length && !slotOf(subscription, publisher));
+  const given = subscription
+    ? entry.tables
+      ? undefined
+      : request.source
+    : (request.source ?? addressOf(sessions.publisher));
+  const source = given && withoutRowSecurity(given);
+  const role =
+    source?.user ?? (subscription && (await replicationRole(sessions, { publisher, subscriber, subscription })));
+  const work = await readSchemaWork(sessions, subject, request);
+  const notes = await preflight(sessions, subject, work.diff, { role, needsSlot });
+  const steps: Step<SetupOperation>[] = [
+    ...(source
+      ? [step('Check that the subscriber can log in to the publisher', [], { operation: { kind: 'probe', source } })]
+      : []),
+    ...under('Pre-data: what the copy and apply need', work.beforeCopy),
+    ...subscribing(subject, source, needsSlot),
+    step("Wait for the copy, and build each table's indexes once it is ready", [], {
+      operation: { kind: 'copy', indexes: work.indexes },
+      shows: work.indexes
+        .flatMap((build) => build.steps.flatMap(({ statements }) => statements))
+        .filter((sql) => !sql.startsWith('SET ')),
+      transactional: false,
+      hazards: work.indexes.flatMap((build) => build.steps.flatMap(({ hazards }) => hazards)),
+    }),
+    step('Verify the rows, and fetch again any that DDL on the publisher has changed', [], {
+      operation: { kind: 'verify' },
+    }),
+    ...under('Post-data: what needs all tables', work.afterCopy),
+    step("Move the sequences up to the publisher's", [], { operation: { kind: 'sequences' } }),
+    ...chunked(own.map(qualify), 50).map((part) =>
+      step('Gather statistics', [`ANALYZE ${part.join(', ')}`], { transactional: false }),
+    ),
+    step('Compare the schemas a last time', [], { operation: { kind: 'compare' } }),
+    step('Clear the record', [
+      writeJournal(name, { comment: '', ...subscription?.journal, stepping: undefined, setup: undefined }),
+    ]),
+  ];
+  // The verification sees to what these warn of.
+  for (const each of steps)
+    each.hazards = each.hazards.filter(({ kind }) => !['needs-resync', 'order', 'may-fail'].includes(kind));
+  if (!entry.privileges) notes.push('Owners and grants are not brought across unless that is asked for.');
+  const plan = makePlan(title, steps, { subscription: name, settings: DDL_SETTINGS, notes: [...notes, ...work.notes] });
+  return { ...plan, subject, ddl: ddlOf(work), fingerprints };
+}
+
+/** The tables stay, with whatever was copied into them unless `empty` is asked for. */
+export function planAbandon(view: LinkView, empty: boolean): Plan {
+  const { name, journal, relations } = view.subscription;
+  const { setup } = journal;
+  if (!setup) throw new LensError('refused', `Subscription "${name}" has no unfinished set-up to abandon.`);
+  const title = `Abandon the set-up of ${name}`;
+  if (setup.tables) {
+    return makePlan(
+      title,
+      [subscriberStep('Clear the record', [writeJournal(name, { ...journal, setup: undefined })])],
+      {
+        subscription: name,
+        notes: [`The subscription was there before, so it stays, and goes on with ${listSome(setup.tables)}.`],
+      },
+    );
+  }
+  const { steps } = planDrop(view);
+  const tables = relations.filter(({ sequence }) => !sequence).map(qualify);
+  const others = view.publisher.slots.some(
+    (slot) =>
+      slot.database === view.publisher.server.database && slot.active && slot.name !== view.subscription.slotName,
+  );
+  // The subscription holds the record, so it goes last.
+  const last = steps.splice(-1);
+  if (setup.createdPublication && !others)
+    steps.push(
+      publisherStep('Drop the publication that was made for it', [
+        `DROP PUBLICATION IF EXISTS ${quoteIdent(setup.publication)}`,
+      ]),
+    );
+  if (empty && tables.length) {
+    const hazards = [{ kind: 'data-loss', message: `Deletes every row of ${listSome(tables)}.` } as const];
+    steps.push(subscriberStep('Empty the tables', [`TRUNCATE ${tables.join(', ')}`], { hazards }));
+  }
+  const notes = [
+    ...(empty ? [] : ['Rows that were copied stay. A new set-up needs the tables empty.']),
+    ...(setup.createdPublication && others
+      ? [`Publication ${setup.publication} stays, since another subscriber may use it.`]
+      : []),
+  ];
+  return makePlan(title, [...steps, ...last], { subscription: name, notes });
+}

@@ -1,0 +1,149 @@
+import { chunked } from '../../../core/collections';
+import { LensError } from '../../../core/error';
+import { listSome, qualify, quoteIdent, quoteLiteral, textArray } from '../../../core/names';
+import { count } from '../../../core/units';
+import type { Session } from '../../connection/session';
+import type { Sessions } from '../../connection/sessions';
+import type { SchemaDiff } from '../../schema/diff';
+import { isPartitioned, tableOf } from '../../schema/tables';
+import { describeShortage, shortages } from '../../topology/capacity';
+import { isSameCluster, isSameDatabase } from '../../topology/pairing';
+import { slotProblem } from '../../topology/link';
+import { copyObstacles, longTransaction } from '../../topology/source';
+import { slotPrivilegeProblem } from '../../topology/subscribe';
+import type { Subject } from './subject';
+
+type Problems = (string | false | undefined)[];
+
+const MOST_PROBLEMS = 6;
+
+export function refuseProblems(what: string, problems: Problems): void {
+  const found = problems.flatMap((problem) => problem || []);
+  if (!found.length) return;
+  const more = found.length > MOST_PROBLEMS ? ` There are ${found.length - MOST_PROBLEMS} more.` : '';
+  throw new LensError('refused', `${what}, and nothing was changed. ${found.slice(0, MOST_PROBLEMS).join(' ')}${more}`);
+}
+
+function schemaProblems({ unsubscribed }: Subject, { risks, differences, wanted }: SchemaDiff): Problems {
+  const tables = new Set(unsubscribed.map(qualify));
+  return [
+    ...risks
+      .filter(({ verdict, relation }) => verdict === 'rejects-writes' && tables.has(relation))
+      .map(({ relation, reason }) => `Table ${relation} is not fit to publish: ${reason}`),
+    ...differences
+      .filter(({ id, unsupported, relation }) => {
+        const kind = wanted.get(id)?.kind;
+        return (
+          unsupported && (kind === 'extension' || (/^(table|column)$/.test(kind ?? '') && tables.has(relation ?? '')))
+        );
+      })
+      .map(({ kind, name, unsupported }) => `The subscriber cannot have ${kind} ${name}: ${unsupported}.`),
+  ];
+}
+
+async function targetProblems(
+  session: Session,
+  { subscriber, unsubscribed }: Subject,
+  { reading }: SchemaDiff,
+): Promise<Problems> {
+  const fed = new Set(subscriber.subscriptions.flatMap(({ relations }) => relations.map(qualify)));
+  const equal = new Set(reading.equalTables);
+  const existing = unsubscribed.map(qualify).filter((name) => equal.has(name) || tableOf(reading.subscriber, name));
+  const filled: string[] = [];
+  for (const part of chunked(existing, 100)) {
+    const queries = part.map(
+      (name) =>
+        `SELECT ${quoteLiteral(name)} AS name WHERE EXISTS (SELECT FROM ${isPartitioned(reading.subscriber, name) || equal.has(name) ? '' : 'ONLY '}${name})`,
+    );
+    filled.push(...(await session.read<{ name: string }>(queries.join(' UNION ALL '))).map(({ name }) => name));
+  }
+  const shared = existing.filter((name) => fed.has(name));
+  return [
+    shared.length > 0 &&
+      `Another subscription already feeds ${listSome(shared)}; a second source must be subscribed by hand.`,
+    filled.length > 0 &&
+      `On the subscriber, ${listSome(filled)} is not empty, and the copy would collide with its rows or double them; empty it first.`,
+  ];
+}
+
+/** Before 16 a managed host grants the right to subscribe in its own way, so there only trying can tell. */
+export async function subscribingProblems(
+  session: Session,
+  creates: boolean,
+  schemas: readonly string[],
+): Promise<Problems> {
+  const maySubscribe = session.version >= 16 ? "pg_has_role('pg_create_subscription', 'USAGE')" : 'true';
+  const rows = await session.read<{ grant: string }>(`
+    SELECT 'pg_create_subscription' AS grant WHERE ${creates} AND NOT ${maySubscribe}
+    UNION ALL SELECT 'CREATE ON DATABASE ' || quote_ident(current_database()) WHERE ${creates} AND NOT has_database_privilege(current_database(), 'CREATE')
+    UNION ALL SELECT 'USAGE, CREATE ON SCHEMA ' || quote_ident(nspname) FROM pg_namespace
+      WHERE nspname = ANY (${textArray(schemas)}) AND NOT has_schema_privilege(oid, 'CREATE')`);
+  const role = quoteIdent(session.address.user);
+  return rows.map(
+    ({ grant }) => `A privilege is missing on the ${session.endpoint.side}; run GRANT ${grant} TO ${role} there.`,
+  );
+}
+
+export async function publishingProblems(session: Session, oids: readonly number[]): Promise<Problems> {
+  const role = quoteIdent(session.address.user);
+  const rows = await session.read<{ need: string }>(`
+    SELECT 'GRANT CREATE ON DATABASE ' || quote_ident(current_database()) || ${quoteLiteral(` TO ${role}`)} AS need
+      WHERE NOT has_database_privilege(current_database(), 'CREATE')
+    UNION SELECT 'GRANT ' || relowner::regrole || ${quoteLiteral(` TO ${role}`)} FROM pg_class
+      WHERE oid = ANY ('{${oids.join()}}') AND NOT pg_has_role(relowner, 'USAGE')`);
+  return rows.map(
+    ({ need }) => `Role ${role} may not publish these tables; run ${need} on the ${session.endpoint.side}.`,
+  );
+}
+
+function slotProblems({ publisher, subscriber, subscription, slot, entry }: Subject, needsSlot: boolean): Problems {
+  if (subscription) {
+    const { name, enabled } = subscription;
+    return [
+      !needsSlot && slotProblem({ publisher, subscriber, subscription }),
+      entry.tables && !enabled && `Subscription "${name}" is disabled, and copies nothing; enable it first.`,
+    ];
+  }
+  return [
+    publisher.slots.some(({ name }) => name === slot) &&
+      `The publisher already has a slot "${slot}", which may be another subscriber's; choose another name for the subscription.`,
+  ];
+}
+
+/** Refuses with all that would hurt. Gives notes on what is only worth knowing. */
+export async function preflight(
+  sessions: Sessions,
+  subject: Subject,
+  diff: SchemaDiff,
+  { role, needsSlot }: { role?: string; needsSlot: boolean },
+): Promise<string[]> {
+  const { publisher, subscriber, subscription, unsubscribed, publish } = subject;
+  const refusal = 'The replica cannot be set up';
+  refuseProblems(refusal, [
+    isSameDatabase(publisher, subscriber) && 'The publisher and the subscriber are the same database.',
+    subscriber.server.inRecovery && 'The subscriber is a standby, and cannot be written to.',
+  ]);
+  const copies = unsubscribed.length > 0;
+  const newSchemas = unsubscribed.filter(
+    (table) => diff.wanted.has(`relation ${qualify(table)}`) && !tableOf(diff.current, qualify(table)),
+  );
+  refuseProblems(refusal, [
+    ...schemaProblems(subject, diff),
+    ...slotProblems(subject, needsSlot),
+    ...(await targetProblems(sessions.subscriber, subject, diff)),
+    ...(copies || !subscription ? shortages(subject, 'copy').map(describeShortage) : []),
+    ...(await subscribingProblems(sessions.subscriber, !subscription, [
+      ...new Set(newSchemas.map(({ schema }) => schema)),
+    ])),
+    ...(publish ? await publishingProblems(sessions.publisher, publish.oids) : []),
+    needsSlot && (await slotPrivilegeProblem(sessions.publisher)),
+    ...(await copyObstacles(sessions.publisher, role, unsubscribed)).map(({ message }) => message),
+    (copies || needsSlot) && (await longTransaction(sessions.publisher)),
+  ]);
+  return [
+    `The preflight passed for ${count(subject.own.length, 'table')}.`,
+    ...(needsSlot && isSameCluster(publisher, subscriber)
+      ? ['Both databases are in one cluster, where the slot must be made apart from the subscription, as it is here.']
+      : []),
+  ];
+}

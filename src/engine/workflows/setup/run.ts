@@ -1,0 +1,198 @@
+import { hasCode } from '../../../core/error';
+import { listSome, qualify } from '../../../core/names';
+import { poll, type Task } from '../../../core/task';
+import { count } from '../../../core/units';
+import type { Pair } from '../../connection/endpoint';
+import { type Sessions, withSessions } from '../../connection/sessions';
+import { claimSubscription } from '../../plan/lock';
+import { refuseStale, runSteps } from '../../plan/run';
+import { awaitCopy } from '../../resync/awaitCopy';
+import type { Difference } from '../../schema/difference';
+import { syncOnSessions } from '../../sequences/sync';
+import { type LinkView, readLink, tablesReceived } from '../../topology/link';
+import { probeSource, runWithSource } from '../../topology/subscribe';
+import { repairTable } from '../../verify/repair';
+import { summariseVerification, type TableVerification, verifyOnSessions } from '../../verify/verify';
+import { IndexBuilder } from './indexBuilder';
+import { ddlOf, planSetup, type SetupOperation, type SetupPlan } from './plan';
+import { type IndexBuild, ownDifferences, readSchemaWork } from './schemaWork';
+import { readFingerprints, readSubject, type SetupRequest } from './subject';
+
+// Every plan is made from what the servers hold, so running it again is how a set-up goes on, be it after a crash, a
+// lock timeout or DDL on the publisher.
+
+export interface SetupResult {
+  plan: SetupPlan;
+  verification: TableVerification[];
+  /** What the last comparison still found. */
+  differences: Difference[];
+  sequencesLeft: { sequence: string; reason: string }[];
+}
+
+export interface SetupConsent {
+  previewed?: SetupPlan;
+  /** Asked when DDL on the publisher calls for statements beyond those agreed to. It throws to decline. */
+  consent: (plan: SetupPlan, statements: string[]) => Promise<void>;
+}
+
+const FINGERPRINT_INTERVAL = 1000;
+const MOST_LOCK_FAILURES = 20;
+
+class Reshaped extends Error {}
+
+class Run {
+  readonly agreed = new Set<string>();
+  private readonly verified = new Map<string, { print?: string; result: TableVerification }>();
+  private checkedAt = 0;
+  readonly result: Omit<SetupResult, 'plan'> = { verification: [], differences: [], sequencesLeft: [] };
+
+  constructor(
+    private readonly sessions: Sessions,
+    private readonly request: SetupRequest,
+    private readonly task: Task,
+  ) {}
+
+  async perform(plan: SetupPlan, operation: SetupOperation): Promise<void> {
+    const { sessions, request, task } = this;
+    switch (operation.kind) {
+      case 'probe':
+        return probeSource(sessions.subscriber, operation.source);
+      case 'subscribe':
+        return runWithSource(sessions.subscriber, operation, 'COMMIT');
+      case 'copy':
+        return this.copy(plan, operation.indexes);
+      case 'verify':
+        return this.verify(plan);
+      case 'sequences': {
+        const view = await readLink(sessions, plan.subject.name);
+        // Nothing calls them on the subscriber yet, so even one that wraps around can take the publisher's value.
+        const sync = await syncOnSessions(
+          sessions,
+          view,
+          { all: plan.subject.entry.wholeDatabase, cycling: !plan.subject.entry.tables, valuesOnly: true },
+          {},
+        );
+        this.result.sequencesLeft = sync.plan.left;
+        return;
+      }
+      case 'compare': {
+        await this.requireSameShapes(plan, await readLink(sessions, plan.subject.name));
+        const subject = await readSubject(sessions, request);
+        const work = await readSchemaWork(sessions, subject, request);
+        if (ddlOf(work).some((sql) => !this.agreed.has(sql))) throw new Reshaped();
+        this.result.differences = ownDifferences(subject, work.diff);
+      }
+    }
+  }
+
+  private async requireSameShapes({ subject, fingerprints }: SetupPlan, view: LinkView): Promise<void> {
+    const tables = tablesReceived(view.subscription, view.publisher);
+    const now = await readFingerprints(this.sessions.publisher, subject.entry.tables ? subject.own : tables);
+    this.checkedAt = Date.now();
+    if (now.size !== fingerprints.size || [...now].some(([table, print]) => fingerprints.get(table) !== print))
+      throw new Reshaped();
+  }
+
+  private async copy(plan: SetupPlan, indexes: readonly IndexBuild[]): Promise<void> {
+    const { sessions, task } = this;
+    const { name, own } = plan.subject;
+    const builder = new IndexBuilder(sessions.subscriber.endpoint, plan, indexes, task);
+    const isBuilt = async (view: LinkView): Promise<boolean> => {
+      if (Date.now() - this.checkedAt > FINGERPRINT_INTERVAL) await this.requireSameShapes(plan, view);
+      return builder.advance(view.subscription);
+    };
+    try {
+      await awaitCopy(sessions, name, own, task, async (view) => void (await isBuilt(view)));
+      await poll(async () => isBuilt(await readLink(sessions, name)), { signal: task.signal });
+    } finally {
+      await builder.close();
+    }
+  }
+
+  private async verify(plan: SetupPlan): Promise<void> {
+    const { sessions, task, verified } = this;
+    const view = await readLink(sessions, plan.subject.name);
+    await this.requireSameShapes(plan, view);
+    const own = plan.subject.own.map(qualify);
+    const tables = own.filter(
+      (table) => !verified.has(table) || verified.get(table)?.print !== plan.fingerprints.get(table),
+    );
+    for (const first of tables.length ? await verifyOnSessions(sessions, view, { tables }, task) : []) {
+      const { table } = first;
+      if (first.state === 'different') await repairTable(sessions, view, { table }, task);
+      const [result = first] =
+        first.state === 'different' ? await verifyOnSessions(sessions, view, { tables: [table] }, task) : [];
+      verified.set(table, { print: plan.fingerprints.get(table), result });
+    }
+    await this.requireSameShapes(plan, await readLink(sessions, plan.subject.name));
+    this.result.verification = own.flatMap((table) => verified.get(table)?.result ?? []);
+  }
+}
+
+export function previewSetup(pair: Pair, request: SetupRequest, { signal }: Task = {}): Promise<SetupPlan> {
+  return withSessions(pair, { signal, direct: true }, (sessions) => planSetup(sessions, request));
+}
+
+const isLockFailure = (error: unknown): boolean =>
+  hasCode(error, 'locked') || (hasCode(error, 'server') && error.sqlstate === '40P01');
+
+export function runSetup(
+  pair: Pair,
+  given: SetupRequest,
+  { previewed, consent }: SetupConsent,
+  task: Task = {},
+): Promise<SetupResult> {
+  return withSessions(pair, { signal: task.signal, direct: true }, async (sessions) => {
+    await claimSubscription(sessions.subscriber, (await readSubject(sessions, given)).name);
+    const first = await planSetup(sessions, given);
+    if (previewed) refuseStale(previewed, first);
+    // The publication may gain tables once it has been made.
+    const later = { ...given, tables: undefined };
+    const run = new Run(sessions, later, task);
+    for (let plan = first, lockFailures = 0; ;) {
+      for (const sql of plan.ddl) run.agreed.add(sql);
+      const current = plan;
+      const failure = await runSteps(current, sessions, task, (operation) => run.perform(current, operation)).then(
+        () => undefined,
+        (error: Error) => error,
+      );
+      if (!failure) return { plan: first, ...run.result };
+      const retries = isLockFailure(failure) && ++lockFailures < MOST_LOCK_FAILURES;
+      if (!retries && !(failure instanceof Reshaped) && !hasCode(failure, 'refused', 'server')) throw failure;
+      const next = await planSetup(sessions, plan.subject.publish && retries ? given : later).catch((error: unknown) =>
+        Promise.reject(failure instanceof Reshaped ? (error as Error) : failure),
+      );
+      const added = next.ddl.filter((sql) => !run.agreed.has(sql));
+      const reshaped =
+        failure instanceof Reshaped ||
+        [...next.fingerprints].some(([table, print]) => print !== plan.fingerprints.get(table));
+      // Apply that stops on a shape in the backlog is mended by the next plan. Any other failure would only come again.
+      if (!retries && !reshaped && !(hasCode(failure, 'refused') && added.length)) throw failure;
+      if (added.length && (reshaped || !retries)) await consent(next, added);
+      plan = next;
+    }
+  });
+}
+
+export function setupProblems({ verification, differences, sequencesLeft }: SetupResult): string[] {
+  const unequal = verification.filter(({ state }) => state !== 'equal' && state !== 'changing');
+  return [
+    ...unequal.map((table) => `${table.table}: ${table.note ?? summariseVerification(table)}`),
+    ...(differences.length
+      ? [`The schemas still differ: ${listSome(differences.map(({ change, id }) => `${change} ${id}`))}.`]
+      : []),
+    ...sequencesLeft.map(({ sequence, reason }) => `Sequence ${sequence} was left: ${reason}.`),
+  ];
+}
+
+export function describeSetup(result: SetupResult): string {
+  const { plan, verification } = result;
+  if (!plan.steps.length) return plan.notes.join(' ');
+  const restless = verification.filter(({ state }) => state === 'changing').map(({ table }) => table);
+  const equal = verification.filter(({ state }) => state === 'equal').length;
+  return [
+    `Subscription ${plan.subject.name} is running, with ${equal} of ${count(verification.length, 'table')} verified equal.`,
+    ...(restless.length ? [`Some rows of ${listSome(restless)} never held still, and are not verified.`] : []),
+    ...setupProblems(result),
+  ].join(' ');
+}

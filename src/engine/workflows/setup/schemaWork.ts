@@ -1,0 +1,200 @@
+import { closure, groupBy } from '../../../core/collections';
+import { hasCode } from '../../../core/error';
+import { qualify } from '../../../core/names';
+import type { Sessions } from '../../connection/sessions';
+import type { Step } from '../../plan/plan';
+import { diffInScope, type SchemaDiff } from '../../schema/diff';
+import type { Difference } from '../../schema/difference';
+import { isBuiltByPartition } from '../../schema/kinds/index';
+import { migrate, type Unit, migrationUnits } from '../../schema/migration/migrate';
+import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/model';
+import {
+  childLinks,
+  type Column,
+  columnsOf,
+  type Constraint,
+  isPartitioned,
+  keysOf,
+  parentLinks,
+  tableOf,
+} from '../../schema/tables';
+import { isInvalidIndex } from '../../schema/scope';
+import { buildTarget } from '../../schema/target';
+import { Backlog, type Shape } from '../../stepping/backlog';
+import { pendingFrom } from '../../stepping/position';
+import { barrier, flushedLsn } from '../../topology/barrier';
+import { slotOf } from '../../topology/snapshot';
+import { holdsEveryValue, type SentColumn, ShapeEdits, sentColumnsOf } from '../catchUp/shapeEdits';
+import { Stages } from '../catchUp/stages';
+import type { SetupRequest, Subject } from './subject';
+
+// While tables are still copying, apply cannot be stopped at an LSN. So DDL that the publisher ran meanwhile comes across
+// in three moves: the tables are opened to rows of every shape in the backlog, the rows are verified and mended once it
+// has passed, and only then do the tables take their final form.
+
+/** An index, which may be built once these tables are ready. */
+export interface IndexBuild {
+  after: string[];
+  steps: Step[];
+}
+
+export interface SchemaWork {
+  diff: SchemaDiff;
+  beforeCopy: Step[];
+  indexes: IndexBuild[];
+  afterCopy: Step[];
+  notes: string[];
+}
+
+/** The shapes of the rows that wait. A subscription that keeps up has none that matter. */
+async function pendingShapes(sessions: Sessions, { publisher, subscriber, subscription }: Subject): Promise<Shape[]> {
+  if (!subscription?.enabled || !slotOf(subscription, publisher)) return [];
+  const view = { publisher, subscriber, subscription };
+  try {
+    await barrier(sessions, view, 1000);
+    return [];
+  } catch (error) {
+    if (!hasCode(error, 'timeout', 'refused')) throw error;
+  }
+  const backlog = new Backlog(subscription, pendingFrom(view));
+  await backlog.extend(sessions, await flushedLsn(sessions.publisher));
+  return backlog.shapes;
+}
+
+/** The set-up's own tables, with their partitions. */
+function ownTables({ own }: Subject, { wanted }: SchemaDiff): Set<string> {
+  return closure(own.map(qualify), (name) =>
+    childLinks(wanted, name).flatMap(({ relation, props }) => (props.bound && relation) || []),
+  );
+}
+
+/** What is not the set-up's business stays: whatever only the subscriber has, and the tables that were there before. */
+export function ownDifferences(subject: Subject, diff: SchemaDiff): Difference[] {
+  const tables = ownTables(subject, diff);
+  const keys = new Set([...tables].map(relationKey));
+  return diff.differences.filter(({ id, change, relation = '' }) => {
+    if (tables.has(relation) || change === 'extra') return tables.has(relation);
+    return !subject.entry.tables || (change === 'missing' && diff.wanted.get(id)?.needs.some((need) => keys.has(need)));
+  });
+}
+
+/** A filtered table lacks rows that others point at. */
+function unenforceableKeys({ received }: Subject, { wanted, current }: SchemaDiff): SchemaObject[] {
+  const partial = new Set(received.filter(({ rowFilter }) => rowFilter).map(qualify));
+  return [...wanted].filter(
+    ({ kind, key, facts }) =>
+      kind === 'foreign key' && !current.has(key) && partial.has((facts as { referenced: string }).referenced),
+  );
+}
+
+function admit(schema: Schema, wanted: Schema, table: string, sent: SentColumn[]): Schema {
+  const edits = new ShapeEdits(schema, wanted);
+  if (!tableOf(schema, table)) edits.addTable(table);
+  for (const column of sent) {
+    const own = schema.get<Column>(memberKey('column', table, column.name));
+    if (!own) edits.addColumn(table, column, column.name);
+    else if (own.props.type !== column.type && !holdsEveryValue(own.facts.baseType, column.type))
+      edits.retype(table, holdsEveryValue(column.type, own.facts.baseType) ? column : { ...column, type: 'text' });
+  }
+  for (const own of edits.columns(table)) if (!sent.some(({ name }) => name === own.facts.column)) edits.relax(own);
+  return edits.after;
+}
+
+/** The subscriber's schema, opened to the backlog's rows and to those that the publisher writes now. */
+async function lenientSchema(sessions: Sessions, subject: Subject, diff: SchemaDiff, shapes: Shape[]): Promise<Schema> {
+  const sentColumns = await sentColumnsOf(sessions.publisher, shapes);
+  const stages = new Stages(
+    { ...diff, differences: ownDifferences(subject, diff).filter(({ id }) => !isInvalidIndex(diff.current.get(id))) },
+    { drop: false, renames: [], sentColumns },
+  );
+  stages.prepare();
+  let { schema } = stages;
+  for (const shape of shapes) schema = admit(schema, diff.wanted, shape.table, sentColumns(shape));
+  // A table has one key at a time. If a later shape has another, apply stops there, and the next round changes it.
+  for (const [table, [first]] of groupBy(shapes, (shape) => shape.table)) {
+    const edits = new ShapeEdits(schema, diff.wanted);
+    if (first) edits.rekey(table, sentColumns(first), first.relation.identity === 'full');
+    schema = edits.after;
+  }
+  for (const table of subject.own.map(qualify).filter((name) => tableOf(diff.wanted, name))) {
+    const columns = columnsOf(diff.wanted, table).filter(({ props }) => !props.generated);
+    schema = admit(
+      schema,
+      diff.wanted,
+      table,
+      columns.map(({ props, facts }) => ({ name: facts.column, type: props.type, key: false })),
+    );
+  }
+  return schema;
+}
+
+/** Takes out the indexes that need nothing else from post-data. DDL on a table that is being copied can deadlock. */
+function splitIndexes(units: Unit[], target: Schema): Pick<SchemaWork, 'indexes' | 'afterCopy'> {
+  const early = new Map<Unit, IndexBuild>();
+  const later = new Set(units);
+  const isIndex = (object: SchemaObject): boolean =>
+    (object.kind === 'index' || (object.kind === 'constraint' && (object as Constraint).props.type !== 'c')) &&
+    tableOf(target, object.relation) !== undefined &&
+    (!isPartitioned(target, object.relation) || isBuiltByPartition(object, target));
+  for (const unit of units) {
+    const earlier = unit.after.filter((other) => later.has(other));
+    if (!unit.objects.every(isIndex) || !earlier.every((other) => early.has(other))) continue;
+    const tables = closure(
+      unit.objects.map(({ relation = '' }) => relation),
+      (name) => parentLinks(target, name).map(({ facts }) => facts.parent),
+    );
+    early.set(unit, {
+      after: [...tables, ...earlier.flatMap((other) => early.get(other)?.after ?? [])],
+      steps: unit.steps,
+    });
+  }
+  return { indexes: [...early.values()], afterCopy: units.flatMap((unit) => (early.has(unit) ? [] : unit.steps)) };
+}
+
+export async function readSchemaWork(sessions: Sessions, subject: Subject, request: SetupRequest): Promise<SchemaWork> {
+  const { entry, received, subscription } = subject;
+  const started = subject.unsubscribed.length < subject.own.length;
+  const isOwn = ({ table }: Shape): boolean => !entry.tables || entry.tables.includes(table);
+  const shapes = started ? (await pendingShapes(sessions, subject)).filter(isOwn) : [];
+  const scope = {
+    scope: entry.wholeDatabase ? 'the whole database' : `publication ${entry.publication}`,
+    replication: { tables: received, binary: subscription?.binary ?? false },
+  };
+  const full = await diffInScope(sessions, scope, {
+    all: entry.wholeDatabase,
+    privileges: entry.privileges,
+    ignored: request.ignored,
+    inFull: shapes.map(({ table }) => table),
+  });
+  const unenforceable = unenforceableKeys(subject, full);
+  const leftOut = new Set(keysOf(unenforceable));
+  const diff = {
+    ...full,
+    wanted: new Schema([...full.wanted].filter(({ key }) => !leftOut.has(key))),
+    differences: full.differences.filter(({ id }) => !leftOut.has(id)),
+  };
+  const target = buildTarget(diff, ownDifferences(subject, diff), request.drop ?? false);
+  const notes = [
+    ...target.notes,
+    ...unenforceable.map(({ name }) => `Left out foreign key ${name}: a row filter keeps back rows that it points at.`),
+  ];
+  const version = diff.reading.versions.subscriber;
+  const lenient = started ? await lenientSchema(sessions, subject, diff, shapes) : diff.current;
+  // Dropping an index that a stopped build has left waits for the copies too, and apply may be waiting for this DDL.
+  const isLeftover = ({ objects }: Unit): boolean => objects.every(isInvalidIndex);
+  const units = groupBy(migrationUnits(lenient, target.schema, version), (unit) =>
+    isLeftover(unit) ? 'post-data' : unit.section,
+  );
+  const preData = units.get('pre-data')?.flatMap(({ steps }) => steps) ?? [];
+  const postData = units.get('post-data') ?? [];
+  const opening = Object.values(migrate(diff.current, lenient, version)).flat();
+  if (started && preData.length)
+    return {
+      diff,
+      notes,
+      beforeCopy: opening,
+      indexes: [],
+      afterCopy: [...preData, ...postData.flatMap(({ steps }) => steps)],
+    };
+  return { diff, notes, beforeCopy: [...opening, ...preData], ...splitIndexes(postData, target.schema) };
+}

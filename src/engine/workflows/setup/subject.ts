@@ -1,0 +1,136 @@
+import { LensError } from '../../../core/error';
+import { findNamed, findTable, listSome, nameOf, qualify } from '../../../core/names';
+import type { Conninfo } from '../../connection/conninfo';
+import type { Sessions } from '../../connection/sessions';
+import type { Ignored } from '../../schema/diff';
+import { refuseDuringResync } from '../../topology/control';
+import type { SetupEntry } from '../../topology/journal';
+import { findPublication, requireLogicalWal, tablesReceived } from '../../topology/link';
+import {
+  foreseePublication,
+  type ReceivedTable,
+  receivedTables,
+  type TableRow,
+  TABLES,
+} from '../../topology/publications';
+import { readSnapshot } from '../../topology/read';
+import type { Snapshot, Subscription } from '../../topology/snapshot';
+import { slotNameFor } from '../../topology/subscribe';
+
+export interface SetupRequest {
+  /** May be left out for a subscription that exists. */
+  publication?: string;
+  subscription: string;
+  /** Creates the publication, for these tables or for all. */
+  tables?: readonly string[] | 'all';
+  /** The publisher's address as the subscriber reaches it. */
+  source?: Conninfo;
+  /** Bring the whole schema, as is done anyway for a publication of all tables. */
+  all?: boolean;
+  privileges?: boolean;
+  /** Drop from the new tables what the publisher drops meanwhile. */
+  drop?: boolean;
+  ignored?: readonly Ignored[];
+}
+
+/** What a set-up is about, and how far the servers have got with it. */
+export interface Subject {
+  publisher: Snapshot;
+  subscriber: Snapshot;
+  name: string;
+  slot: string;
+  subscription?: Subscription;
+  entry: SetupEntry;
+  /** What follows the name in CREATE PUBLICATION, while it has yet to be made. */
+  publish?: { clause: string; oids: number[] };
+  received: ReceivedTable[];
+  /** Those of the received tables that this set-up brings. */
+  own: ReceivedTable[];
+  /** Those of its own that the subscription does not know yet. */
+  unsubscribed: ReceivedTable[];
+}
+
+export async function publishableTables(session: Sessions['publisher']): Promise<TableRow[]> {
+  return session.read<TableRow>(`${TABLES} AND relpersistence = 'p' ORDER BY nspname, relname`);
+}
+
+async function choosePublication(
+  sessions: Sessions,
+  publisher: Snapshot,
+  name: string,
+  wanted: SetupRequest['tables'],
+): Promise<Pick<Subject, 'publish' | 'received'> & { publication: string }> {
+  if (!wanted) {
+    const found = findPublication(publisher, name);
+    return { publication: found.name, received: receivedTables([found]) };
+  }
+  const tables = await publishableTables(sessions.publisher);
+  const chosen = wanted === 'all' ? undefined : wanted.map((text) => findTable(text, tables, "the publisher's tables"));
+  const existing = findNamed(name, publisher.publications);
+  const publication = existing?.name ?? nameOf(name);
+  const received = receivedTables(foreseePublication(publication, tables, chosen));
+  if (existing) {
+    const names = (list: readonly ReceivedTable[]): string => list.map(qualify).join();
+    if (names(receivedTables([existing])) === names(received))
+      return { publication, received: receivedTables([existing]) };
+    throw new LensError(
+      'refused',
+      `Publication "${publication}" exists with other tables; choose another name, or leave the tables out.`,
+    );
+  }
+  const clause = chosen
+    ? `FOR TABLE ${[...new Set(chosen)].map((table) => `ONLY ${qualify(table)}`).join(', ')}`
+    : 'FOR ALL TABLES';
+  return { publication, received, publish: { clause, oids: chosen?.map(({ oid }) => oid) ?? [] } };
+}
+
+export async function readSubject(sessions: Sessions, request: SetupRequest): Promise<Subject> {
+  const subscriber = await readSnapshot(sessions.subscriber);
+  const publisher = await readSnapshot(sessions.publisher);
+  requireLogicalWal(publisher);
+  const subscription = findNamed(request.subscription, subscriber.subscriptions);
+  const name = subscription?.name ?? nameOf(request.subscription);
+  const unfinished = subscription?.journal.setup;
+  const asked = request.publication ?? unfinished?.publication ?? subscription?.publications[0];
+  if (asked === undefined)
+    throw new LensError('input', 'A new subscription needs a publication; name it with --publication.');
+  const { publication, publish, ...chosen } = await choosePublication(sessions, publisher, asked, request.tables);
+  if (subscription) refuseDuringResync(subscription);
+  if (subscription && !subscription.publications.includes(publication)) {
+    const uses = listSome(subscription.publications);
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" exists, and uses ${uses}, not "${publication}"; choose another name.`,
+    );
+  }
+  const received = subscription ? tablesReceived(subscription, publisher) : chosen.received;
+  const states = new Map(subscription?.relations.map((relation) => [qualify(relation), relation.state]));
+  const isWhole = !subscription || (unfinished && !unfinished.tables);
+  const own = received.filter(
+    (table) => isWhole || states.get(qualify(table)) !== 'r' || unfinished?.tables?.includes(qualify(table)),
+  );
+  const made = publisher.publications.find((each) => each.name === publication);
+  const everything = made ? made.allTables && !made.publishesGenerated : request.tables === 'all';
+  const entry = {
+    publication,
+    tables: isWhole ? undefined : own.map(qualify),
+    createdPublication: unfinished?.createdPublication ?? publish !== undefined,
+    wholeDatabase: Boolean(isWhole && (request.all || unfinished?.wholeDatabase || everything)),
+    privileges: Boolean(request.privileges || unfinished?.privileges),
+  };
+  const slot = subscription?.slotName ?? slotNameFor(name);
+  const unsubscribed = own.filter((table) => !states.has(qualify(table)));
+  return { publisher, subscriber, name, slot, subscription, entry, publish, received, own, unsubscribed };
+}
+
+/** By table, a value that changes with any DDL on its columns, even DDL that is undone again. It takes no lock. */
+export async function readFingerprints(
+  session: Sessions['publisher'],
+  tables: readonly ReceivedTable[],
+): Promise<Map<string, string>> {
+  const rows = await session.read<{ oid: number; print: string }>(`
+    SELECT attrelid AS oid, (SELECT count(*) FROM pg_enum) || ' ' || md5(string_agg(concat_ws(' ', xmin, attname), ',' ORDER BY attnum)) AS print
+    FROM pg_attribute WHERE attnum > 0 AND attrelid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) GROUP BY 1`);
+  const prints = new Map(rows.map(({ oid, print }) => [oid, print]));
+  return new Map(tables.map((table) => [qualify(table), prints.get(table.oid) ?? '']));
+}

@@ -1,0 +1,169 @@
+import { expect, test } from 'vitest';
+import { check } from '../../src/engine/workflows/check';
+import { previewRollout, runNextStage } from '../../src/engine/workflows/rollout/run';
+import { dumpDifferences } from '../support/dump';
+import { Replica, startWriter, useServers } from '../support/replica';
+import { clientTool, Database } from '../support/servers';
+
+const servers = useServers();
+const table = (columns, more = '') => `CREATE TABLE t (id int PRIMARY KEY, ${columns}); ${more}`;
+const write = (column, value) =>
+  `INSERT INTO t (id, ${column}) VALUES (1000 + $n * 10 + $phase, ${value}); UPDATE t SET ${column} = ${value} WHERE id = 1 + $n % 20`;
+
+// `writes` is the application at first, and then after each time that a stage asks it to change.
+const CASES = [
+  {
+    name: 'new columns, with a constant and a volatile default',
+    from: table('a int'),
+    to: table(
+      "a int, c text NOT NULL DEFAULT 'it''s', r float8 NOT NULL DEFAULT random(), s serial",
+      'CREATE INDEX ON t (c)',
+    ),
+    writes: [write('a', '$n')],
+    holds: "SELECT bool_and(c = 'it''s') AND count(DISTINCT r) = count(*) AND count(DISTINCT s) = count(*) FROM t",
+  },
+  {
+    name: 'a dropped column',
+    from: table('a int, b int NOT NULL'),
+    seed: 'a, b',
+    to: table('a int'),
+    writes: [write('b', '$n'), write('a', '$n')],
+  },
+  {
+    name: 'a wider type and a looser check',
+    from: table('a int CHECK (a < 99999)'),
+    to: table('a bigint CHECK (a > 0)'),
+    writes: [write('a', '$n')],
+  },
+  { name: 'a narrower type', from: table('a bigint'), to: table('a int NOT NULL'), writes: [write('a', '$n')] },
+  {
+    name: 'a rename',
+    from: table('a int NOT NULL', 'CREATE INDEX i ON t (a)'),
+    to: table('amount int NOT NULL', 'CREATE INDEX i ON t (amount)'),
+    renames: ['t.a=amount'],
+    writes: [write('a', '$n'), write('amount', '$n')],
+    holds: 'SELECT bool_and(amount = id) FROM t WHERE id BETWEEN 21 AND 999',
+  },
+  {
+    name: 'an incompatible type',
+    from: table('a numeric(8,1)'),
+    to: table('a int'),
+    writes: [write('a', '$n.4'), write('a_next', '$n'), write('a', '$n')],
+    holds: 'SELECT bool_and(a = id) FROM t WHERE id BETWEEN 21 AND 999',
+  },
+  {
+    name: 'a new table and label, and a dropped table',
+    from: `CREATE TYPE e AS ENUM ('x'); ${table('a int, e e')} CREATE TABLE gone (id int PRIMARY KEY)`,
+    to: `CREATE TYPE e AS ENUM ('x', 'y'); ${table('a int, e e')} CREATE TABLE u (id int PRIMARY KEY)`,
+    writes: [write('a', '$n'), `${write('e', "'y'")}; INSERT INTO u VALUES ($n)`],
+    tables: ['t', 'u'],
+  },
+];
+
+test.for(CASES)(
+  '$name reaches a publisher, its subscriber and theirs under writes, with no apply error',
+  async (scenario) => {
+    const { from, to, renames, writes, holds = 'SELECT true', seed = 'a', tables = ['t'] } = scenario;
+    const first = await servers.replica({
+      schema: from,
+      rows: `INSERT INTO t (id, ${seed}) SELECT n, ${seed.replace(/\w+/g, 'n')} FROM generate_series(1, 999) n`,
+    });
+    await first.sub.sql('CREATE PUBLICATION p FOR ALL TABLES');
+    const second = servers.adopt(new Replica(first.sub, await Database.create(servers.publisher, from)));
+    await second.subscribe();
+    const wanted = await Database.create(servers.publisher, to);
+    const request = {
+      wanted: wanted.endpoint(),
+      members: [second.sub, first.pub, first.sub].map((each) => ({ endpoint: each.endpoint() })),
+      renames,
+    };
+    const logs = () => servers.publisher.log + servers.subscriber.log;
+    const errors = () => logs().split('ERROR: ').length;
+    const before = errors();
+    let phase = 0;
+    const start = () => startWriter(first.pub, writes[phase].replaceAll('$phase', phase));
+    let stop = start();
+    const planned = (await previewRollout(request)).stages.map(({ title }) => title);
+    const done = [];
+    for (let plan = await previewRollout(request); plan.stages.length; plan = await previewRollout(request)) {
+      if (plan.stages[0].when.includes('application') && writes[phase + 1]) {
+        await stop();
+        phase++;
+        stop = start();
+      }
+      await runNextStage(request, { previewed: plan, drop: true });
+      done.push(plan.stages[0].title);
+      expect(done.length).toBeLessThanOrEqual(planned.length);
+      await first.ready();
+      expect((await check(first.link, {})).filter(({ severity }) => severity !== 'note')).toEqual([]);
+      // The triggers remember a rename.
+      if (done.at(-1).startsWith('Add')) request.renames = undefined;
+    }
+    await stop();
+    await second.ready();
+    expect(done).toEqual(planned);
+    expect([await first.differing(...tables), await second.differing(...tables), await second.sub.sql(holds)]).toEqual([
+      [],
+      [],
+      't',
+    ]);
+    expect(errors(), logs().slice(-2000)).toBe(before);
+    const tool = clientTool(
+      servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
+      'pg_dump',
+    );
+    for (const database of [first.pub, first.sub, second.sub]) {
+      const args = ['-s', '-O', '-x', ...(database === first.pub ? [] : ['-T', 'gone'])];
+      expect(dumpDifferences(await database.dump(args, tool), await wanted.dump(args, tool))).toEqual([]);
+    }
+  },
+);
+
+test('a column goes from every publisher first, from the subscriber only after their LSNs, and only when asked', async () => {
+  const schema = table('b int NOT NULL');
+  const replica = await servers.replica({ schema });
+  const other = new Replica(
+    await Database.create(servers.publisher, `${schema}; CREATE PUBLICATION p FOR ALL TABLES`),
+    replica.sub,
+  );
+  await other.subscribe();
+  const wanted = await Database.create(servers.publisher, 'CREATE TABLE t (id int PRIMARY KEY)');
+  expect(await replica.succeeds('rollout', '--wanted', wanted.uri)).toContain(
+    `publisher of subscription ${other.name} is not in this plan`,
+  );
+  const flags = ['--wanted', wanted.uri, '--also', other.pub.uri];
+  expect(await replica.succeeds('rollout', ...flags)).toMatch(
+    /Stage 1 of 4[^]*DROP NOT NULL[^]*no longer uses public.t.b[^]*DROP COLUMN b[^]*DROP COLUMN b[^]*passed the LSN[^]*DROP COLUMN b/,
+  );
+  for (let i = 0; i < 2; i++) await replica.succeeds('rollout', ...flags, '--yes');
+  expect((await replica.cli('rollout', ...flags, '--yes')).stderr).toContain('must be asked for with --drop');
+  await other.disable();
+  await other.pub.sql('INSERT INTO t VALUES (1, 1)');
+  await replica.succeeds('rollout', ...flags, '--yes', '--drop');
+  expect((await replica.cli('rollout', ...flags, '--yes', '--drop')).stderr).toContain('is not applying changes');
+  await other.enable();
+  expect(await replica.succeeds('rollout', ...flags, '--yes', '--drop')).toContain('finished');
+  expect(await replica.sub.sql('TABLE t')).toBe('1');
+});
+
+test.for([
+  [
+    'a new key',
+    table('a int NOT NULL'),
+    'CREATE TABLE t (id int NOT NULL, a int PRIMARY KEY)',
+    /cannot be staged.*Catch Up with DDL/,
+  ],
+  [
+    'a drop from a table without a key',
+    'CREATE TABLE t (a int, b int); ALTER TABLE t REPLICA IDENTITY FULL',
+    'CREATE TABLE t (a int); ALTER TABLE t REPLICA IDENTITY FULL',
+    /has no key/,
+  ],
+])('refuses what no order makes safe: %s', async ([, schema, to, message]) => {
+  const replica = await servers.replica({ schema });
+  const wanted = await Database.create(servers.publisher, to);
+  expect(await replica.cli('rollout', '--wanted', wanted.uri, '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(message),
+  });
+});
