@@ -25,7 +25,7 @@ function serverUser(): { uid: number; gid: number } | undefined {
 export class Cluster {
   readonly directory = mkdtempSync(join(tmpdir(), 'replica-lens-pg-'));
   readonly data = join(this.directory, 'data');
-  private readonly user = serverUser();
+  readonly user = serverUser();
 
   constructor(
     readonly bin: string,

@@ -44,3 +44,10 @@ export function findPostgres(): string {
     throw new Error('Install PostgreSQL 12 or later (or micromamba), or set REPLICA_LENS_PG_BIN to its bin directory.');
   return bin;
 }
+
+export function findPgBouncer(): string {
+  const look = (): string | undefined => onPath('pgbouncer', '/usr/sbin/pgbouncer');
+  const program = look() ?? (installFromDebian('pgbouncer') ? look() : undefined);
+  if (!program) throw new Error('Install PgBouncer.');
+  return program;
+}

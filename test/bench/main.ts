@@ -1,11 +1,17 @@
 // Usage: npm run bench -- [NAME[=SIZE]...]
 import { startPair } from '../support/servers';
+import { activation } from './activation';
 import { data } from './data';
 import { diff } from './diff';
+import { sequences } from './sequences';
+import { setup } from './setup';
 import { scanning, stepping } from './stepping';
 import { timeline } from './timeline';
+import { memory, tree } from './tree';
 
-const BENCHMARKS = { diff, stepping, scanning, data, timeline };
+const BENCHMARKS = { diff, stepping, scanning, data, timeline, setup, sequences, tree, memory, activation };
+
+const ROOM = ['max_replication_slots', 'max_wal_senders', 'max_worker_processes', 'max_logical_replication_workers'];
 
 async function main() {
   const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
@@ -18,6 +24,7 @@ async function main() {
       wal_receiver_status_interval: '10s',
       max_locks_per_transaction: 512,
       max_wal_size: '8GB',
+      ...(name === 'tree' && Object.fromEntries(ROOM.map((setting) => [setting, 70]))),
     });
     try {
       await BENCHMARKS[name](...clusters, size && [Number(size)]);

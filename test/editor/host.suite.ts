@@ -1,10 +1,10 @@
 // Runs inside the extension host, under mocha.
 import assert from 'node:assert/strict';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import Mocha from 'mocha';
 import * as vscode from 'vscode';
 
-const { HOST_RESULT, HOST_SUBSCRIPTION, HOST_DIES } = process.env;
+const { HOST_RESULT, HOST_SUBSCRIPTION, HOST_DIES, HOST_SERVER_LOG, HOST_ACTIVATION } = process.env;
 const target = { connection: 'replica', subscription: HOST_SUBSCRIPTION };
 const command = (name, argument = target) => vscode.commands.executeCommand(`replicaLens.${name}`, argument);
 const shown = (ending) => vscode.workspace.textDocuments.find(({ uri }) => uri.path.endsWith(ending));
@@ -27,6 +27,29 @@ const TESTS = {
         .filter((item) => !declared.includes(item.command)),
       [],
     );
+  },
+
+  async 'activation opens no connection'() {
+    const logins = () => readFileSync(HOST_SERVER_LOG, 'utf8').split('application_name=replica-lens').length - 1;
+    assert.equal(logins(), 0);
+    await command('refresh');
+    // Exactly the one that was asked for, so the count can see a login.
+    assert.equal(logins(), 1);
+  },
+
+  async 'Check Replication names the causes'() {
+    await command('check');
+    assert.match(
+      shown('findings.report').getText(),
+      /error: Column public.t.added stops apply now[^]*warning: Disabled/,
+    );
+  },
+
+  async 'Copy Diagnostic Report gives Markdown without a password'() {
+    await command('copyDiagnosticReport');
+    const report = await vscode.env.clipboard.readText();
+    assert.match(report, /^# Replica Lens[^]*warning disabled/);
+    assert.doesNotMatch(report, /secret|127\.0/);
   },
 
   async 'Diff Schemas opens the diff editor on a table'() {
@@ -66,7 +89,22 @@ const TESTS = {
   },
 };
 
+async function activationTime(id) {
+  const start = performance.now();
+  await vscode.extensions.getExtension(id).activate();
+  return performance.now() - start;
+}
+
 export async function run() {
+  if (HOST_ACTIVATION) {
+    // The editor's own start-up has the cores at first.
+    await new Promise((resolve) => setTimeout(resolve, 5000));
+    const times = {
+      peer: await activationTime('vscode.emmet'),
+      ours: await activationTime('replica-lens.replica-lens'),
+    };
+    return writeFileSync(HOST_RESULT, JSON.stringify(times));
+  }
   const mocha = new Mocha({ timeout: 90_000, failZero: true });
   for (const [name, body] of Object.entries(TESTS)) mocha.suite.addTest(new Mocha.Test(name, body));
   const failures = [];

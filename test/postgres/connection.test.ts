@@ -11,7 +11,7 @@ import { clientTool, Database, PASSWORD, run, startCluster } from '../support/se
 let cluster, file, closed;
 
 beforeAll(async () => {
-  [cluster, closed] = [await startCluster(), await freePort()];
+  [cluster, closed] = [await startCluster(undefined, { listen_addresses: '127.0.0.1, ::1' }), await freePort()];
   file = (name) => join(cluster.directory, name);
   for (const name of ['own', 'other']) {
     execFileSync(
@@ -36,6 +36,21 @@ beforeAll(async () => {
   await new Database(cluster, 'postgres').sql(
     `ALTER SYSTEM SET ssl = on; ALTER SYSTEM SET ssl_key_file = '${key}'; ALTER SYSTEM SET ssl_cert_file = '${file('own.crt')}'`,
   );
+  await new Database(cluster, 'postgres').sql(
+    `ALTER SYSTEM SET ssl_ca_file = '${file('other.crt')}'; CREATE ROLE localhost LOGIN`,
+  );
+  const rules = join(cluster.data, 'pg_hba.conf');
+  writeFileSync(rules, `hostssl all localhost all cert\n${readFileSync(rules, 'utf8')}`);
+  execFileSync('openssl', [
+    'pkey',
+    '-in',
+    file('other.key'),
+    '-aes256',
+    '-passout',
+    'pass:phrase',
+    '-out',
+    file('locked.key'),
+  ]);
   await cluster.stop();
   await cluster.start();
   writeFileSync(file('pgpass'), `# comment\r\nelsewhere:*:*:*:no\r\n*:${cluster.port}:*:postgres:${PASSWORD}\r\n`, {
@@ -68,6 +83,20 @@ test('connects where psql does, and refuses where it refuses', async () => {
     ],
     [`host=127.0.0.1 port=${cluster.port} user=postgres passfile=${file('pgpass')}`],
     [`host=127.0.0.1 port=${cluster.port} user=postgres`],
+    [`postgresql://postgres:${PASSWORD}@[::1]:${cluster.port}/postgres`],
+    ...[
+      `sslcert=${file('other.crt')} sslkey=${file('other.key')}`,
+      `sslcert=${file('other.crt')} sslkey=${file('locked.key')} sslpassword=phrase`,
+      `sslcert=${file('other.crt')} sslkey=${file('locked.key')} sslpassword=wrong`,
+      `sslcert=${file('own.crt')} sslkey=${file('own.key')}`,
+      '',
+    ].map((files) => [`host=127.0.0.1 port=${cluster.port} user=localhost dbname=postgres sslmode=require ${files}`]),
+    ...(cluster.version >= 16
+      ? ['own', 'other'].map((root) => [
+          `${base} host=localhost hostaddr=127.0.0.1 sslrootcert=system`,
+          { SSL_CERT_FILE: file(`${root}.crt`) },
+        ])
+      : []),
     ['service=mine', { PGSERVICEFILE: file('services') }],
     ['service=none', { PGSERVICEFILE: file('services') }],
     [
@@ -87,6 +116,19 @@ test('connects where psql does, and refuses where it refuses', async () => {
   }
   expect(new Set(outcomes)).toEqual(new Set([0, 2]));
 });
+
+test.each(['require_auth=scram-sha-256', 'gssencmode=require', 'requirepeer=postgres', 'sslcertmode=require'])(
+  '%s is refused, not ignored',
+  async (option) => {
+    const { code, stderr } = await run(process.execPath, [
+      'dist/cli.js',
+      'status',
+      '--publisher',
+      `${cluster.uri('postgres')}?${option}`,
+    ]);
+    expect([code, stderr]).toEqual([2, expect.stringContaining('not supported')]);
+  },
+);
 
 test('encrypts by default, as libpq does', async () => {
   const encrypted = closing(Session.open(new Database(cluster, 'postgres').endpoint()), (session) =>

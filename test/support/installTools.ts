@@ -1,6 +1,6 @@
 import { buildSync } from 'esbuild';
 import { findChromium, findCodeServer } from '../../scripts/tools/editor';
-import { findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
+import { findPgBouncer, findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
 
 /** Installs once, before the test files run side by side. A test that needs what could not be had says so itself. */
 export default function installTools() {
@@ -14,7 +14,7 @@ export default function installTools() {
   });
   for (const version of ['17', '12', '14', '18']) findPostgresVersion(version);
   findPostgres();
-  for (const find of [findCodeServer, findChromium]) {
+  for (const find of [findCodeServer, findChromium, findPgBouncer]) {
     try {
       find();
     } catch (error) {

@@ -67,15 +67,16 @@ export async function planReverse(
   if (publisher.subscriptions.some((each) => each.name === name)) return { checks: [], steps: [] };
   const source = given ?? addressOf(sessions.subscriber);
   const statements = (connection: string): string[] => [
-    `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${quoteIdent(name)} WITH (copy_data = false, create_slot = false, slot_name = '${slot}')`,
+    `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${quoteIdent(slot)} WITH (copy_data = false, create_slot = false, slot_name = '${slot}')`,
   ];
   const tables = subscribedTables(subscription).map((table) => `ONLY ${qualify(table)}`);
   const viaRoot = subscriber.server.version >= 13 ? ' WITH (publish_via_partition_root = true)' : '';
   const steps: Step<ReverseOperation>[] = [];
-  if (!subscriber.publications.some((each) => each.name === name))
+  // The publication takes the slot's plain name, since a worker cannot pass on every name that a subscription can have.
+  if (!subscriber.publications.some((each) => each.name === slot))
     steps.push(
       subscriberStep('Publish the tables back', [
-        `CREATE PUBLICATION ${quoteIdent(name)} FOR TABLE ${tables.join(', ')}${viaRoot}`,
+        `CREATE PUBLICATION ${quoteIdent(slot)} FOR TABLE ${tables.join(', ')}${viaRoot}`,
       ]),
     );
   if (!subscriber.slots.some((each) => each.name === slot))

@@ -1,3 +1,4 @@
+import { LensError } from '../../../core/error';
 import type { Lsn } from '../../../core/lsn';
 import { qualify } from '../../../core/names';
 import { poll } from '../../../core/task';
@@ -29,6 +30,11 @@ export class WriteWatch {
   ) {}
 
   static async start(publisher: Session, view: LinkView, from?: Lsn): Promise<WriteWatch> {
+    if (view.publisher.server.inRecovery)
+      throw new LensError(
+        'refused',
+        'The publisher is a standby, where writes that are open or not yet replayed cannot be seen; promote it first.',
+      );
     await holdCopy(publisher, view.subscription);
     const { now } = await publisher.row<{ now: string }>('SELECT clock_timestamp() AS now');
     return new WriteWatch(publisher, view, from ?? (await flushedLsn(publisher)), now);

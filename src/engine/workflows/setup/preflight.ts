@@ -121,6 +121,11 @@ export async function preflight(
   const refusal = 'The replica cannot be set up';
   refuseProblems(refusal, [
     isSameDatabase(publisher, subscriber) && 'The publisher and the subscriber are the same database.',
+    publisher.server.inRecovery &&
+      (publish ?? publisher.server.version < 16) &&
+      `The publisher is a standby, which ${publish ? 'cannot create a publication; create it on the primary' : 'can feed a subscription only from version 16; use the primary'}.`,
+    subject.entry.publication.includes('\\') &&
+      "PostgreSQL's workers cannot pass on a publication name with a backslash; rename it.",
     subscriber.server.inRecovery && 'The subscriber is a standby, and cannot be written to.',
   ]);
   const copies = unsubscribed.length > 0;
