@@ -54,7 +54,7 @@ const ACTIONS = {
   async schema(replica, { pick, below }, round) {
     if (below(2)) await replica.succeeds('pause', '--yes');
     const columns = await replica.pub.sql(
-      "SELECT attname FROM pg_attribute WHERE attrelid = 'pgbench_tellers'::regclass AND attname ~ '^c'",
+      "SELECT attname FROM pg_attribute WHERE attrelid = 'pgbench_tellers'::regclass AND attname ~ '^c[0-9]'",
     );
     const add = `ADD c${round} int ${pick(['', 'DEFAULT 7', 'NOT NULL DEFAULT random() * 1000'])}`;
     const old = columns && pick(columns.split('\n'));

@@ -57,12 +57,13 @@ async function demo(): Promise<void> {
 
   const passfile = join(directory, 'pgpass');
   writeFileSync(passfile, `127.0.0.1:*:*:postgres:${password}\n`, { mode: 0o600 });
-  const connection = ({ port }: Cluster): string =>
-    formatConninfo({ host: '127.0.0.1', port: String(port), dbname: 'shop', user: 'postgres', passfile });
+  const connection = ({ port }: Cluster, dbname = 'shop'): string =>
+    formatConninfo({ host: '127.0.0.1', port: String(port), dbname, user: 'postgres', passfile });
   const settings = {
     'replicaLens.connections': [
       { name: 'shop', connection: connection(publisher) },
       { name: 'replica', connection: connection(subscriber) },
+      { name: 'empty', connection: connection(subscriber, 'postgres') },
     ],
   };
   const code = onPath('code');
@@ -71,9 +72,11 @@ async function demo(): Promise<void> {
   console.log(`
 Publisher:   ${connection(publisher)}
 Subscriber:  ${connection(subscriber)}
+Password:    ${password}
 ${editor.url ? `Editor:      ${editor.url}\n` : ''}
 Open Replica Lens in the activity bar. One subscription is stuck, one table is not subscribed, a column rounds
-its values, and three customers are damaged. Ctrl-C removes everything.`);
+its values, and three customers are damaged. Connection "empty" is there to set up a replica in.
+Ctrl-C removes everything.`);
   await Promise.race([stopped, editor.exited]);
 }
 

@@ -14,6 +14,7 @@ const QUIET_SETTINGS = {
   'workbench.startupEditor': 'none',
   'workbench.colorTheme': 'Dark Modern',
   'workbench.tips.enabled': false,
+  'workbench.welcomePage.walkthroughs.openOnInstall': false,
   'workbench.enableExperiments': false,
   'workbench.secondarySideBar.defaultVisibility': 'hidden',
   'chat.disableAIFeatures': true,
@@ -24,6 +25,8 @@ const QUIET_SETTINGS = {
   'git.enabled': false,
   'diffEditor.useInlineViewWhenSpaceIsLimited': false,
 };
+
+const RESTRICTED_MODE = { 'security.workspace.trust.enabled': true, 'security.workspace.trust.startupPrompt': 'never' };
 
 export function findCodeServer(): string {
   const bin = (): string | undefined =>
@@ -77,11 +80,11 @@ export function supervise(child: ChildProcess): RunningEditor {
 
 export async function startCodeServer(
   directory: string,
-  { settings = {}, install = true, env = {} } = {},
+  { settings = {}, install = true, env = {}, trust = false } = {},
 ): Promise<RunningEditor & { url: string }> {
   const program = findCodeServer();
   const config = join(directory, 'code-server.yaml');
-  const flags = ['--config', config, ...makeProfile(directory, settings)];
+  const flags = ['--config', config, ...makeProfile(directory, { ...settings, ...(trust && RESTRICTED_MODE) })];
   writeFileSync(config, 'auth: none\n');
   const environment = {
     ...process.env,
@@ -96,9 +99,13 @@ export async function startCodeServer(
   };
   if (install) await promisify(execFile)(program, [...flags, '--install-extension', VSIX], { env: environment });
   const address = `127.0.0.1:${await freePort()}`;
-  const switches = ['telemetry', 'update-check', 'workspace-trust', 'getting-started-override', 'proxy'].map(
-    (name) => `--disable-${name}`,
-  );
+  const switches = [
+    'telemetry',
+    'update-check',
+    ...(trust ? [] : ['workspace-trust']),
+    'getting-started-override',
+    'proxy',
+  ].map((name) => `--disable-${name}`);
   const child = spawn(program, [...flags, ...switches, '--ignore-last-opened', '--bind-addr', address], {
     env: environment,
     detached: true,

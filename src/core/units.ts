@@ -30,3 +30,9 @@ export function oneLine(text: string): string {
     character === '\n' ? '\\n' : `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );
 }
+
+/** Lays cells out in columns. One that is wider than 60 characters pushes its own row only. */
+export function alignColumns(rows: readonly (readonly string[])[]): string[] {
+  const width = (column: number): number => Math.min(60, Math.max(...rows.map((row) => row[column]?.length ?? 0)));
+  return rows.map((row) => row.map((cell, i) => (i < row.length - 1 ? cell.padEnd(width(i)) : cell)).join('  '));
+}

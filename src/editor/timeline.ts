@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import * as vscode from 'vscode';
 import { hasCode, messageOf } from '../core/error';
-import { bytesBetween, formatLsn, lsnText, parseLsn } from '../core/lsn';
+import { bytesBetween, lsnText, parseLsn } from '../core/lsn';
 import { oneLine } from '../core/units';
 import { isProblem } from '../engine/diagnose/finding';
 import type { Backlog } from '../engine/stepping/backlog';

@@ -293,7 +293,8 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.inline(ui.row('replica'), 'Edit Connection...');
     await ui.pick('Edit replica', 'Mark read-only');
     await ui.row('replica', 'read-only').waitFor();
-    await ui.menu(ui.row('sales_copy', 'from shop'), 'Disable Subscription');
+    await ui.command('Disable Subscription');
+    await ui.pick('Disable', 'sales_copy');
     await ui.toast('is marked read-only').waitFor();
     expect(await sales.property('subenabled')).toBe('t');
     await ui.menu(ui.row('replica'), 'Remove Connection');

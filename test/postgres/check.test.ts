@@ -67,6 +67,23 @@ describe('workers', () => {
     expect(await found(replica, 'copy-failing')).toMatchObject({ tables: ['public.u'], remedy: 'resync' });
   });
 
+  test('a copy that fails only after longer than anyone watches', async () => {
+    const replica = await servers.replica({ schema });
+    const gate = await openSession(
+      replica.sub,
+      `CREATE SEQUENCE tries; CREATE TABLE u (id int PRIMARY KEY); SELECT pg_advisory_lock(7);
+       CREATE FUNCTION late() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+         IF nextval('public.tries') = 3 THEN RAISE 'late'; END IF;
+         WHILE currval('public.tries') > 3 AND NOT pg_try_advisory_xact_lock_shared(7) LOOP PERFORM pg_sleep(0.05); END LOOP; RETURN NEW; END$$;
+       CREATE TRIGGER late BEFORE INSERT ON u FOR EACH ROW EXECUTE FUNCTION late(); ALTER TABLE u ENABLE ALWAYS TRIGGER late`,
+    );
+    await replica.pub.sql('CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1), (2), (3)');
+    await replica.failing(() => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} REFRESH PUBLICATION`));
+    await until('the retry shows', async () => (await codes(replica)).includes('copy-retried')).finally(() =>
+      gate.end(),
+    );
+  });
+
   test('disabled by an error', async ({ skip }) => {
     skip(servers.subscriber.version < 15);
     const replica = await servers.replica({ schema, options: 'disable_on_error' });
@@ -155,6 +172,9 @@ describe('publications and schemas', () => {
     await replica.pub.sql('DROP PUBLICATION p; INSERT INTO t VALUES (1); CREATE PUBLICATION p FOR ALL TABLES');
     if (servers.publisher.version < 18) await replica.failing(() => replica.enable());
     expect((await found(replica, 'publication-newer-than-slot')).object).toBe('publication p');
+    if (servers.publisher.version < 18) return;
+    await replica.enable();
+    expect(await replica.differing('t')).toEqual(['t']);
   });
 
   test('no replica identity, and then FULL without an index', async () => {

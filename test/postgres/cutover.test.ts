@@ -55,8 +55,8 @@ test('the way back carries new writes to the old publisher, however often the sw
   const replica = await servers.replica({ schema, rows });
   const request = { reverse: true, quietSeconds: 0.1 };
   let kills = 0;
-  for (const step of [2, 3, 3, 3, 3]) if (await killAfterStep('cutover', replica.link, request, step)) kills++;
-  expect([kills, (await replica.cli('status')).stdout]).toEqual([5, expect.stringContaining('Cutover not finished')]);
+  for (const step of [3, 3, 4, 4]) if (await killAfterStep('cutover', replica.link, request, step)) kills++;
+  expect([kills, (await replica.cli('status')).stdout]).toEqual([4, expect.stringContaining('Cutover not finished')]);
   expect((await replica.cli('resume', '--yes')).stderr).toContain('round again');
   await replica.succeeds('cutover', '--yes');
   await replica.sub.sql(`${INSERTS}; DELETE FROM a WHERE id = 2`);
@@ -79,6 +79,36 @@ test('a write that comes after the switch is not dropped with the slot', async (
   expect(await replica.differing('a')).toEqual([]);
 });
 
+test('a cutover that was interrupted before its way back says what that has missed, and can be taken back', async () => {
+  const replica = await servers.replica({ schema, rows });
+  const interrupt = () => killAfterStep('cutover', replica.link, { reverse: true, quietSeconds: 0.1 }, 3);
+  await interrupt();
+  await replica.pub.sql('INSERT INTO a DEFAULT VALUES');
+  expect((await replica.cli('cutover', '--yes')).stderr).toContain('resume the subscription');
+  await replica.succeeds('resume', '--yes');
+  expect([await replica.differing('a'), await replica.sub.sql('SELECT count(*) FROM pg_publication')]).toEqual([
+    [],
+    '0',
+  ]);
+  await interrupt();
+  await replica.sub.sql('INSERT INTO a DEFAULT VALUES');
+  const back = servers.adopt(new Replica(replica.sub, replica.pub, `${replica.name}_reverse`));
+  expect((await replica.cli('cutover', '--yes')).stderr).toContain('the old publisher differs in public.a');
+  await back.succeeds('repair', '--yes');
+  expect(await back.differing('a')).toEqual([]);
+});
+
+test('a subscription that was enabled by hand after its cutover goes through the checklist again', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.succeeds('cutover', '--yes', ...QUICK);
+  await replica.enable();
+  await replica.pub.sql(INSERTS.split(';')[0]);
+  await replica.caughtUp();
+  await replica.succeeds('check');
+  await replica.disable();
+  expect((await replica.cli('cutover', '--yes', '--drop', ...QUICK)).stderr).toContain('the subscription is disabled');
+});
+
 test('a way back that could not work is refused before the switch', async () => {
   const replica = await servers.replica({ schema, rows });
   const { code, stderr } = await replica.cli(
@@ -98,6 +128,9 @@ test('a way back that could not work is refused before the switch', async () => 
 
 test('drops a subscription with its slot, and one whose publisher is gone by naming the slot', async () => {
   const replica = await servers.replica({ schema });
+  expect((await replica.cli('drop', '--yes', '--publisher', servers.publisher.uri('postgres'))).stderr).toContain(
+    'connect to that one',
+  );
   await replica.succeeds('drop', '--yes');
   expect([await replica.property('1'), await slots(replica.pub)]).toEqual(['', '0']);
   const gone = await startCluster(servers.publisher.version === 19 ? 19 : undefined);

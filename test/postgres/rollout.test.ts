@@ -3,12 +3,17 @@ import { check } from '../../src/engine/workflows/check';
 import { previewRollout, runNextStage } from '../../src/engine/workflows/rollout/run';
 import { dumpDifferences } from '../support/dump';
 import { Replica, startWriter, useServers } from '../support/replica';
-import { clientTool, Database } from '../support/servers';
+import { clientTool, Database, PASSWORD } from '../support/servers';
 
 const servers = useServers();
 const table = (columns, more = '') => `CREATE TABLE t (id int PRIMARY KEY, ${columns}); ${more}`;
 const write = (column, value) =>
   `INSERT INTO t (id, ${column}) VALUES (1000 + $n * 10 + $phase, ${value}); UPDATE t SET ${column} = ${value} WHERE id = 1 + $n % 20`;
+
+const BUMP = (
+  column,
+) => `CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.${column} := OLD.${column} + 1; RETURN NEW; END';
+  CREATE TRIGGER set_revision BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION bump()`;
 
 // `writes` is the application at first, and then after each time that a stage asks it to change.
 const CASES = [
@@ -43,6 +48,14 @@ const CASES = [
     renames: ['t.a=amount'],
     writes: [write('a', '$n'), write('amount', '$n')],
     holds: 'SELECT bool_and(amount = id) FROM t WHERE id BETWEEN 21 AND 999',
+  },
+  {
+    name: "a rename of a column with a default, which the table's own trigger writes",
+    from: table('a int, rev int NOT NULL DEFAULT 1', `${BUMP('rev')}`),
+    to: table('a int, revision int NOT NULL DEFAULT 1', `${BUMP('revision')}`),
+    renames: ['t.rev=revision'],
+    writes: [write('a', '$n')],
+    holds: 'SELECT max(revision) > 2 FROM t',
   },
   {
     name: 'an incompatible type',
@@ -144,6 +157,35 @@ test('a column goes from every publisher first, from the subscriber only after t
   await other.enable();
   expect(await replica.succeeds('rollout', ...flags, '--yes', '--drop')).toContain('finished');
   expect(await replica.sub.sql('TABLE t')).toBe('1');
+});
+
+test("a new table passes the guard, and a subscriber's own index stays", async () => {
+  const replica = await servers.replica({ schema: table('a int') });
+  await replica.sub.sql('CREATE INDEX reporting ON t (a)');
+  await replica.succeeds('guard', '--yes');
+  const wanted = await Database.create(servers.publisher, table('a int', 'CREATE TABLE u (id int PRIMARY KEY)'));
+  await replica.succeeds('rollout', '--wanted', wanted.uri, '--yes');
+  expect(await replica.succeeds('rollout', '--wanted', wanted.uri, '--yes')).toContain('finished');
+  expect(await replica.sub.sql("SELECT to_regclass('reporting'), to_regclass('u')")).toBe('reporting|u');
+});
+
+test('a rename never drops a column whose values have not been carried over', async () => {
+  const secured = `CREATE ROLE keeper LOGIN PASSWORD '${PASSWORD}'; ALTER TABLE t OWNER TO keeper, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+    DO $$BEGIN EXECUTE format('GRANT CREATE ON DATABASE %I TO keeper', current_database()); END$$`;
+  const replica = await servers.replica({
+    schema: table('a text'),
+    rows: `INSERT INTO t VALUES (1, 'keep'); ${secured}`,
+  });
+  const wanted = await Database.create(servers.publisher, table('b text'));
+  const rollout = (...more) =>
+    replica.cli('rollout', '--wanted', wanted.uri, '--rename', 't.a=b', '--drop', '--yes', ...more);
+  await rollout();
+  expect((await rollout('--publisher', servers.publisher.uri(replica.pub.name, 'keeper'))).stderr).toContain(
+    'row-level security',
+  );
+  await replica.pub.sql('DROP SCHEMA replica_lens CASCADE; COMMENT ON COLUMN t.b IS NULL');
+  expect((await rollout()).stderr).toContain('is not kept in step');
+  expect(await replica.pub.sql('SELECT a FROM t')).toBe('keep');
 });
 
 test.for([

@@ -5,7 +5,7 @@ import { killAfterStep, openSession, Replica, startWriter, useServers } from '..
 import { clientTool, Database, PASSWORD, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
-const servers = useServers();
+const servers = useServers(undefined, { log_statement: 'ddl' });
 const SHOP = `
   CREATE TYPE mood AS ENUM ('new');
   CREATE TABLE parent (id serial PRIMARY KEY, name text NOT NULL UNIQUE, old int NOT NULL DEFAULT 0, m mood);
@@ -71,6 +71,31 @@ test('publishes chosen tables in the same cluster, and later adds newly publishe
   const args = ['-s', '-t', 'child'];
   expect(dumpDifferences(await replica.sub.dump(args), await pub.dump(args))).toEqual([]);
   expect(await replica.sub.sql("SELECT to_regclass('private'), to_regclass('own_index')")).toBe('|own_index');
+});
+
+test('an address that leads to another server is named as the cause, and can be corrected', async () => {
+  const replica = await blank();
+  const other = await Database.create(servers.publisher, 'CREATE PUBLICATION p');
+  expect((await replica.cli('setup', ...SETUP, '--source', other.uri)).stderr).toContain('with the right --source');
+  await replica.succeeds('setup', ...SETUP, '--source', replica.pub.uri);
+  await expectReplica(replica);
+});
+
+test('rows that only the subscriber has are reported, not deleted', async () => {
+  const replica = await blank();
+  const { steps } = await previewSetup(replica.link, { publication: 'p', subscription: replica.name });
+  await killAfterStep(
+    'setup',
+    replica.link,
+    { publication: 'p', subscription: replica.name },
+    steps.findIndex(({ title }) => title?.startsWith('Verify')),
+  );
+  await replica.sub.sql("INSERT INTO parent VALUES (9999, 'local')");
+  expect(await replica.cli('setup', ...SETUP)).toMatchObject({
+    code: 1,
+    stdout: expect.stringContaining('public.parent: 1 extra'),
+  });
+  expect(await replica.sub.sql('SELECT name FROM parent WHERE id = 9999')).toBe('local');
 });
 
 describe('the preflight refuses, with nothing changed,', () => {

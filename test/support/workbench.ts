@@ -85,6 +85,12 @@ export class Workbench {
     await this.page.keyboard.press('Enter');
   }
 
+  /** Takes the answer that an input box suggests. */
+  async accept(prompt) {
+    await this.prompt(prompt);
+    await this.input.press('Enter');
+  }
+
   prompt(text) {
     return this.page.locator('.quick-input-widget .quick-input-message', { hasText: text }).waitFor();
   }

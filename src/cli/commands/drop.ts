@@ -1,6 +1,5 @@
-import { hazardsOf } from '../../engine/plan/plan';
 import { runPlan } from '../../engine/plan/run';
-import { planDrop } from '../../engine/topology/drop';
+import { planDrop, slotsLeft } from '../../engine/topology/drop';
 import { readLinkView, readSubscription } from '../../engine/workflows/status';
 import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
 
@@ -17,7 +16,7 @@ export const drop: CliCommand<{ publisherGone?: boolean }> = {
     const plan = planDrop(view);
     if (!options.yes) return dryRun(plan, task);
     await runPlan(plan, sidesOf(options), task);
-    const slots = hazardsOf(plan).filter(({ kind }) => kind === 'holds-wal');
-    return ran(plan, [`Dropped subscription ${view.subscription.name}.`, ...slots.map(({ message }) => message)]);
+
+    return ran(plan, [`Dropped subscription ${view.subscription.name}.`, ...slotsLeft(plan)]);
   },
 };

@@ -1,6 +1,7 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { runPlan } from '../../engine/plan/run';
+import { slotsLeft } from '../../engine/topology/drop';
 import { planAbandon } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
 import { readLinkView } from '../../engine/workflows/status';
@@ -38,7 +39,7 @@ export const setup: CliCommand<Options> = {
       const plan = planAbandon(await readLinkView(link, task), options.drop ?? false);
       if (!options.yes) return dryRun(plan, task);
       await runPlan(plan, link, task);
-      return ran(plan, ['The set-up is abandoned.', ...plan.notes]);
+      return ran(plan, ['The set-up is abandoned.', ...plan.notes, ...slotsLeft(plan)]);
     }
     const { subscription, publication, all, privileges, drop } = options;
     if (subscription === undefined) throw new LensError('input', 'The subscription needs a name; give --subscription.');

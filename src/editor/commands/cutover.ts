@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
-import { planDrop } from '../../engine/topology/drop';
-import { hazardsOf } from '../../engine/plan/plan';
+import { planDrop, slotsLeft } from '../../engine/topology/drop';
+
 import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
 import { checkCutover, type CutoverRequest, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
 import { readLinkView, readSubscription } from '../../engine/workflows/status';
@@ -95,9 +95,14 @@ export const cutoverCommands: Record<string, Command> = {
       );
     }
     const plan = planDrop(await (link ? readLinkView(link) : readSubscription(subscriber, name)));
-    const slots = hazardsOf(plan).flatMap(({ kind, message }) => (kind === 'holds-wal' ? message : []));
+
     await plans.propose(
-      plans.ofSql(plan, link ?? { subscriber }, 'Drop', [`Dropped subscription ${name}.`, ...slots].join(' ')),
+      plans.ofSql(
+        plan,
+        link ?? { subscriber },
+        'Drop',
+        [`Dropped subscription ${name}.`, ...slotsLeft(plan)].join(' '),
+      ),
     );
   },
 };

@@ -19,15 +19,16 @@ function sync(title: string, follow: boolean): Command {
     const request: SyncRequest = { margin: marginSetting() };
     const preview = (): Thenable<Awaited<ReturnType<typeof previewSync>>> =>
       feedback.progress('Reading the sequences', (task) => previewSync(link, request, task));
-    let { plan, drifts } = await preview();
-    const cycling = drifts.sequences.filter(({ state }) => state === 'cycling').map(({ name }) => name);
+    let previewed = await preview();
+    const cycling = previewed.drifts.sequences.filter(({ state }) => state === 'cycling').map(({ name }) => name);
     if (cycling.length) {
       request.cycling = await choose(`${listSome(cycling)} wraps around. Copy it too?`, [
         { label: 'Leave it', value: false },
         { label: "Copy the publisher's value", description: 'even if that moves it back', value: true },
       ]);
-      ({ plan, drifts } = await preview());
+      previewed = await preview();
     }
+    const { plan } = previewed;
     if (!plan.steps.length && !follow)
       return feedback.tell(['No sequence can or needs to move.', ...plan.notes.slice(1, 4)].join(' '), {
         warn: plan.left.length > 0,

@@ -53,8 +53,13 @@ async function askSetup({ targets, monitor }: Services, given: Target): Promise<
   }));
   const target = await sole<Target>(TITLE, [...resumed, { label: 'A new replica', value: given }], '');
   if (target.subscription !== undefined && target.publication === undefined) {
-    const link = await targets.link(TITLE, target);
-    return { pair: link, request: { subscription: link.subscription } };
+    const watched = await targets.subscription(TITLE, target);
+    const link = await targets.linkOf(watched);
+    const { journal, relations } = watched.view.subscription;
+    // Until a copy has begun, nothing shows that its address is right.
+    const unproven = journal.setup && !journal.setup.tables && relations.every(({ state }) => state === 'i');
+    const source = unproven ? await askSource(TITLE, link.publisher, link.connection) : undefined;
+    return { pair: link, request: { subscription: link.subscription, source } };
   }
   const source = await targets.connection(`${TITLE}: the publisher`, target.connection);
   const publisher = targets.endpoint(source);

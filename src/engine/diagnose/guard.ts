@@ -3,6 +3,9 @@ import { makePlan, type Plan, publisherStep } from '../plan/plan';
 import { OWN_SCHEMA } from '../schema/fragments';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 
+/** Set to off, it lets a session past the guard. */
+export const GUARD_SETTING = `${OWN_SCHEMA}.guard`;
+
 const FUNCTION = `${OWN_SCHEMA}.guard_identity`;
 const EVENTS = ['ddl_command_start', 'ddl_command_end'];
 const triggerFor = (event: string): string => `${OWN_SCHEMA}_guard_${event.slice(12)}`;
@@ -26,6 +29,9 @@ DECLARE
   tables oid[] := ARRAY(${unidentifiedTables(version)});
   added text;
 BEGIN
+  IF current_setting('${GUARD_SETTING}', true) = 'off' THEN
+    RETURN;
+  END IF;
   IF tg_event = 'ddl_command_start' THEN
     PERFORM set_config('${OWN_SCHEMA}.unidentified', tables::text, false);
     RETURN;
@@ -47,8 +53,7 @@ export function planInstallGuard(version: number): Plan {
     ...dropTriggers,
     ...EVENTS.map((event) => `CREATE EVENT TRIGGER ${triggerFor(event)} ON ${event} EXECUTE FUNCTION ${FUNCTION}()`),
   ];
-  const message =
-    'Under FOR ALL TABLES, a CREATE TABLE without its key then fails, as pg_restore and some migration tools write it.';
+  const message = `Under FOR ALL TABLES, a CREATE TABLE without its key then fails, as pg_restore and some migration tools write it. SET ${GUARD_SETTING} = off lets a session past.`;
   const step = publisherStep('Reject DDL that leaves a published table without a replica identity', statements, {
     hazards: [{ kind: 'may-fail', message }],
     precondition: OWN_SCHEMA_IS_TRUSTED,

@@ -4,6 +4,7 @@ import { capitalise, count } from '../../core/units';
 import { type Difference, type Risk, type Verdict, VERDICTS } from '../schema/difference';
 import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
 import type { LinkView } from '../topology/link';
+import { youngPublications } from '../topology/publications';
 import type { CopyObstacle, GarblingSetting } from '../topology/source';
 import { finding, fix, type Found, type Severity } from './finding';
 
@@ -181,6 +182,18 @@ export function inspectionFindings(inspection: Inspection, view: LinkView): Foun
         `Publication ${lateBorn} did not exist when the pending changes were written, so ${view.publisher.server.version >= 18 ? 'they are skipped without an error' : 'decoding fails on them for good'}; make the slot anew, then resync every table.`,
         { object: `publication ${lateBorn}` },
       ),
+    ...(view.publisher.server.version >= 18 && lateBorn === undefined
+      ? youngPublications(view.subscription, view.publisher)
+      : []
+    ).map(({ name }) =>
+      finding(
+        'publication-changed',
+        'note',
+        'Publication was just made or altered',
+        `If publication ${name} was dropped and made again, the changes in between were skipped without an error; in that case verify the tables.`,
+        { object: `publication ${name}`, remedy: 'verify' },
+      ),
+    ),
     ...faults.map(faultFinding),
     ...scanned.map((table) =>
       finding(

@@ -88,6 +88,11 @@ function applyFinding(view: SubscriptionView, { state, blockedBy }: Health): Fou
 }
 
 function copyFindings({ subscription }: SubscriptionView, { stuckCopies, blockedCopies }: Health): Found[] {
+  // A copy that fails only near its end looks sound for as long as anyone watches. A resync's own DELETE leaves dead rows too.
+  const mayHaveFailed = (subscription.errors?.sync ?? 1) > 0 && !subscription.journal.resync;
+  const retried = subscription.relations
+    .filter(({ oid, rolledBack }) => mayHaveFailed && rolledBack && !stuckCopies.has(oid))
+    .map(qualify);
   const stuck = subscription.relations.filter(({ oid }) => stuckCopies.has(oid)).map(qualify);
   return [
     stuck.length > 0 &&
@@ -97,6 +102,14 @@ function copyFindings({ subscription }: SubscriptionView, { stuckCopies, blocked
         'Copy is failing',
         `The copy of ${listSome(stuck)} fails or gets no worker, so its rows do not arrive. Rows that were already there are the usual cause; resync empties the table first.`,
         { tables: stuck, remedy: 'resync' },
+      ),
+    retried.length > 0 &&
+      finding(
+        'copy-retried',
+        'warning',
+        'Copy has started again',
+        `An earlier copy of ${listSome(retried)} was rolled back, so it may be failing in a loop and never get ready; the subscriber's log has the cause. Resync empties the table first.`,
+        { tables: retried, remedy: 'resync' },
       ),
     ...subscription.relations
       .filter(({ oid }) => blockedCopies.has(oid))

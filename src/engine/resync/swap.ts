@@ -2,6 +2,7 @@ import { dollarQuote, listSome, qualify, quoteIdent, quoteIdents, quoteLiteral }
 import { type Hazard, type Step, subscriberStep } from '../plan/plan';
 import { alterSubscription, workersStopped } from '../topology/control';
 import { type ResyncEntry, writeJournal } from '../topology/journal';
+import { ordinaryTriggers } from '../topology/localTable';
 import type { LinkView } from '../topology/link';
 import type { LocalTable } from '../topology/localTable';
 import type { ReferencingKey } from './foreignKeys';
@@ -53,8 +54,7 @@ function deleteSource(table: SwapTable): string {
   return `DO ${dollarQuote(`
     DECLARE target text; targets text[] := ARRAY(
       SELECT replace(format('ALTER TABLE ONLY %s', tgrelid::regclass), '%', '%%') || ' %s TRIGGER ' || replace(quote_ident(tgname), '%', '%%')
-      FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid WHERE tgenabled = 'O' AND NOT tgisinternal AND relkind = 'r'
-        AND (tgrelid = ${table.oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree(${table.oid}))));
+      ${ordinaryTriggers(table.oid)});
     BEGIN
       ${alter('DISABLE')}
       EXECUTE ${quoteLiteral(`DELETE FROM ${table.partitioned ? '' : 'ONLY '}${qualify(table)} WHERE ${table.where}`)};

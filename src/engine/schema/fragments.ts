@@ -7,6 +7,9 @@ import type { SchemaObject } from './model';
 
 export const OWN_SCHEMA = 'replica_lens';
 
+/** Triggers fire in the order of their names, and ours must see what the table's own have written. */
+export const OWN_TRIGGERS = `zz_${OWN_SCHEMA}_`;
+
 const FOREIGN_SCHEMAS = `SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(temp|toast)' OR nspname = '${OWN_SCHEMA}'`;
 
 /** Neither built in, temporary, ours, nor an extension's. */
@@ -159,4 +162,8 @@ const FIRING: Record<string, string> = { O: 'ENABLE', D: 'DISABLE', R: 'ENABLE R
 
 export function firing(code: string): string {
   return FIRING[code] ?? 'ENABLE';
+}
+
+export function rewrites(relation: string | undefined): Hazard {
+  return { kind: 'rewrite', message: `Rewrites ${relation}, and blocks apply and readers meanwhile.` };
 }

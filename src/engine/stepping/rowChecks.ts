@@ -3,6 +3,7 @@ import { quoteIdent } from '../../core/names';
 import type { Session } from '../connection/session';
 import { UNCHANGED } from '../pgoutput/messages';
 import type { LocalTable } from '../topology/localTable';
+import { asText } from '../verify/hashing';
 import { type Change, identityOf, type Row } from './changes';
 import { findsRow, incomingRows, readingRows, rowsAsJson } from './rowLookup';
 
@@ -159,9 +160,7 @@ export class RowChecks {
       if (!changes.length) continue;
       const keyed = (from: string, more: string): string =>
         `(SELECT ${keys.map((key, i) => `${key} AS k${i}`).join(', ')}, ${more} FROM ${from} WHERE ${predicate ?? 'true'})`;
-      const values = names.map(
-        (column) => `CASE WHEN num_nonnulls(${quoteIdent(column)}) = 1 THEN format('%s', ${quoteIdent(column)}) END`,
-      );
+      const values = names.map((column) => asText(quoteIdent(column)));
       const conflicts = await this.query<{ n: number; values: (string | null)[]; place: string }>(
         `SELECT incoming."#"::int AS n, own.values, own.place FROM ${keyed(incomingRows(local, this.columns, 'sent'), '"#"')} incoming
          JOIN ${keyed(local.only, `to_json(ARRAY[${values.join(', ')}]) AS values, format('tableoid = %s AND ctid = %L AND xmin = %L', tableoid, ctid, xmin) AS place`)} own

@@ -2,11 +2,11 @@ import { LensError, required } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import { quoteIdent } from '../../core/names';
 import type { Task } from '../../core/task';
-import { count, oneLine } from '../../core/units';
+import { alignColumns, count, oneLine } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { alterSubscription, planPause, planResume, workersStopped } from '../topology/control';
+import { alterSubscription, pausedJournal, planPause, planResume, workersStopped } from '../topology/control';
 import { findSubscription } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
 import { observe } from '../topology/observe';
@@ -48,13 +48,7 @@ export function describeBlocker({ transaction, cause }: Blocker): string[] {
       change?.new?.has(name) ? showValue(change.new.get(name) ?? null, 60) : '-',
     ].map(oneLine),
   );
-  const table = [['', 'local row', 'incoming row'], ...cells];
-  const width = (column: number): number => Math.max(...table.map((row) => row[column]?.length ?? 0));
-  return [
-    ...lines.map(oneLine),
-    '',
-    ...table.map(([name = '', own = '', sent = '']) => `${name.padEnd(width(0))}  ${own.padEnd(width(1))}  ${sent}`),
-  ];
+  return [...lines.map(oneLine), '', ...alignColumns([['', 'local row', 'incoming row'], ...cells])];
 }
 
 /** The row is found by its place and version, so one that has changed since the preview is left alone. */
@@ -149,13 +143,7 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
         },
       },
     );
-    const paused = {
-      ...subscription,
-      journal: {
-        ...subscription.journal,
-        stepping: { parallel: subscription.streaming === 'parallel', ...subscription.journal.stepping },
-      },
-    };
+    const paused = { ...subscription, journal: pausedJournal(subscription) };
     const steps = advances
       ? [...planPause(subscription).steps, advance, ...(enabled ? planResume(paused).steps : [])]
       : [

@@ -1,7 +1,7 @@
 import { LensError } from '../../core/error';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import { makePlan, type Plan, type Precondition, subscriberStep } from '../plan/plan';
-import { writeJournal } from './journal';
+import { type Journal, writeJournal } from './journal';
 import { refreshDelta, type SubscriptionView } from './link';
 import type { Subscription } from './snapshot';
 
@@ -53,17 +53,22 @@ export function planDisable({ name }: Subscription): Plan {
   return makePlan(`Disable subscription ${name}`, [step], { subscription: name });
 }
 
+/** The record of a subscription once it is paused. */
+export function pausedJournal({ journal, streaming }: Subscription): Journal & Required<Pick<Journal, 'stepping'>> {
+  const parallel = streaming === 'parallel' || (journal.stepping?.parallel ?? false);
+  return { ...journal, stepping: { ...journal.stepping, parallel } };
+}
+
 /** Disables the subscription, and records that we did, with what `planResume` must put back. */
 export function planPause(subscription: Subscription): Plan {
   refuseDuringResync(subscription);
-  const { name, journal, streaming } = subscription;
+  const { name, streaming } = subscription;
   // A parallel worker takes its locks out of commit order, which defeats the gates.
   const parallel = streaming === 'parallel';
-  const stepping = { ...journal.stepping, parallel: parallel || (journal.stepping?.parallel ?? false) };
   const statements = [
     alterSubscription(name, 'DISABLE'),
     ...(parallel ? [alterSubscription(name, 'SET (streaming = off)')] : []),
-    writeJournal(name, { ...journal, stepping }),
+    writeJournal(name, pausedJournal(subscription)),
   ];
   const steps = [
     subscriberStep('Pause the subscription', statements, { hazards: [HOLDS_WAL] }),

@@ -1,14 +1,26 @@
+import { LensError } from '../../core/error';
 import { quoteIdent, quoteLiteral, textArray } from '../../core/names';
-import { makePlan, type Plan, publisherStep, subscriberStep } from '../plan/plan';
+import { hazardsOf, makePlan, type Plan, publisherStep, subscriberStep } from '../plan/plan';
 import { alterSubscription, refuseDuringResync, workersStopped } from './control';
 import type { SubscriptionView } from './link';
 import { systemOfSlots } from './slots';
 import { slotOf } from './snapshot';
 
+export function slotsLeft(plan: Plan): string[] {
+  return hazardsOf(plan).flatMap(({ kind, message }) => (kind === 'holds-wal' ? message : []));
+}
+
 /** Without a publisher in the view, it is taken to be gone, and the slot stays wherever it is. */
 export function planDrop({ subscription, subscriber, publisher }: SubscriptionView): Plan {
   refuseDuringResync(subscription);
   const { name, oid, slotName = '', journal } = subscription;
+  const elsewhere =
+    !slotOf(subscription, publisher) && publisher?.slots.find((slot) => slot.name === slotName)?.database;
+  if (elsewhere)
+    throw new LensError(
+      'refused',
+      `Slot ${slotName} is in the publisher's database "${elsewhere}"; connect to that one.`,
+    );
   const syncing = subscription.relations.filter(({ state }) => state !== 'r' && state !== 'i');
   const syncSlots = syncing.map((table) => `pg_${oid}_sync_${table.oid}_${systemOfSlots(subscriber.server)}`);
   const drop = `DROP SUBSCRIPTION ${quoteIdent(name)}`;
@@ -45,13 +57,16 @@ export function planDrop({ subscription, subscriber, publisher }: SubscriptionVi
   const staying = [slotName, ...(subscriber.server.version >= 14 ? syncSlots : [])].filter(Boolean);
   const left = staying.map((slot) => ({
     kind: 'holds-wal' as const,
-    message: `Slot ${slot} stays on the publisher and keeps its WAL. If that server comes back, run SELECT pg_drop_replication_slot(${quoteLiteral(slot)}) there.`,
+    message: `Slot ${slot} is not dropped, and keeps WAL wherever it still exists; run SELECT pg_drop_replication_slot(${quoteLiteral(slot)}) there.`,
   }));
   const last = subscriberStep(
     'Drop it without asking the publisher',
     [alterSubscription(name, 'SET (slot_name = NONE)'), drop],
     {
-      hazards: [...hazards, ...(publisher ? [] : left)],
+      hazards: [
+        ...hazards,
+        ...(slotOf(subscription, publisher) || (ours && !subscription.relations.length) ? [] : left),
+      ],
     },
   );
   return makePlan(title, [...stop, ...(ours ? [dropSlots] : []), last], { subscription: name });

@@ -67,7 +67,6 @@ const Entries = v.object({
 });
 
 export type CatchUpEntry = v.InferOutput<typeof CatchUp>;
-export type SteppingEntry = v.InferOutput<typeof Stepping>;
 export type ResyncEntry = v.InferOutput<typeof Resync>;
 
 export type SetupEntry = v.InferOutput<typeof Setup>;

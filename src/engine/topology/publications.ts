@@ -1,5 +1,12 @@
 import { append, compareText, groupBy } from '../../core/collections';
-import type { Operation, Publication, PublishedTable } from './snapshot';
+import {
+  type Operation,
+  type Publication,
+  type PublishedTable,
+  slotOf,
+  type Snapshot,
+  type Subscription,
+} from './snapshot';
 
 // pg_publication_tables waits behind table locks from version 15 on, so membership is worked out from the catalogs.
 
@@ -112,6 +119,12 @@ export function toPublications([publications = [], members = [], tableRows = []]
     age: row.age,
     tables: publishedTables(row, byPublication.get(row.oid) ?? [], tables),
   }));
+}
+
+/** Those of a subscription's publications that were made or altered since the oldest catalog state that its slot needs. */
+export function youngPublications(subscription: Subscription, publisher: Snapshot): Publication[] {
+  const horizon = slotOf(subscription, publisher)?.xminAge ?? 0;
+  return publisher.publications.filter(({ name, age }) => subscription.publications.includes(name) && age <= horizon);
 }
 
 /** What CREATE PUBLICATION would make of the chosen tables, or without a choice of all. */

@@ -143,6 +143,8 @@ export interface SubscribedRelation extends QualifiedName {
   state: keyof typeof RELATION_STATES;
   /** Progress of a running copy, from version 14. */
   rowsCopied?: number;
+  /** It is being copied and has dead rows, as an earlier attempt leaves them. */
+  rolledBack: boolean;
   /** The phase of an index build that is running on it. */
   indexing?: string;
 }

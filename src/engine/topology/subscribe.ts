@@ -61,12 +61,15 @@ export interface WithSource {
 export const shown = ({ source, statements }: WithSource): string[] =>
   statements(quoteLiteral(formatConninfo(masked(source))));
 
+export const LOGGED_PASSWORD =
+  'A server that logs DDL or failed statements will log the password in the connection string; only a superuser can prevent that.';
+
 export async function runWithSource(session: Session, work: WithSource, end: 'COMMIT' | 'ROLLBACK'): Promise<void> {
   await session.rollingBack(async () => {
     await session.query("BEGIN; SET LOCAL statement_timeout = '30s'");
-    // A statement that fails goes into the server's log, password and all. Only a superuser can prevent that.
-    await session.query(`SELECT pg_catalog.set_config('log_min_error_statement', 'panic', true)
-      WHERE pg_catalog.current_setting('is_superuser')::bool`);
+    await session.query(`SELECT pg_catalog.set_config(name, quiet, true) FROM pg_catalog.pg_settings JOIN (VALUES
+      ('log_min_error_statement', 'panic'), ('log_statement', 'none'), ('log_min_duration_statement', '-1'), ('log_min_duration_sample', '-1')
+      ) logging (name, quiet) USING (name) WHERE pg_catalog.current_setting('is_superuser')::bool`);
     for (const sql of work.statements(quoteLiteral(formatConninfo(work.source)))) await session.query(sql);
     await session.query(end);
   });

@@ -68,7 +68,8 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
             CASE WHEN pid IN (SELECT pid FROM pg_locks WHERE NOT granted) THEN ${blockers} ELSE '{}' END AS "blockedBy"
      FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
     `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
-            relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing
+            relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing,
+       CASE WHEN srsubstate = 'd' THEN pg_stat_get_dead_tuples(srrelid) > 0 ELSE false END AS "rolledBack"
      FROM pg_subscription_rel JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace
        LEFT JOIN (SELECT relid, min(phase) AS indexing FROM pg_stat_progress_create_index
          WHERE datname = current_database() GROUP BY 1) building ON relid = srrelid
@@ -87,8 +88,18 @@ function toWorker(row: WorkerRow): Worker {
   };
 }
 
-function toRelation({ oid, schema, name, state, sequence, rowsCopied, indexing }: RelationRow): SubscribedRelation {
-  return { oid, schema, name, state, sequence, rowsCopied: rowsCopied ?? undefined, indexing: indexing ?? undefined };
+function toRelation(row: RelationRow): SubscribedRelation {
+  const { oid, schema, name, state, sequence, rolledBack, rowsCopied, indexing } = row;
+  return {
+    oid,
+    schema,
+    name,
+    state,
+    sequence,
+    rolledBack,
+    rowsCopied: rowsCopied ?? undefined,
+    indexing: indexing ?? undefined,
+  };
 }
 
 export function toSubscriptions([subscriptions = [], workerRows = [], relationRows = []]: unknown[][]): Subscription[] {
@@ -116,7 +127,10 @@ export function toSubscriptions([subscriptions = [], workerRows = [], relationRo
     relations: (relations.get(row.oid) ?? []).map(toRelation),
     journal: parseJournal(comment),
   }));
-  for (const { name, journal } of all) {
+  for (const { name, journal, enabled, originLsn = 0n } of all) {
+    // One that was enabled by hand after its cutover has not been cut over.
+    if (journal.cutover && (enabled || originLsn > (optionalLsn(journal.cutover.lsn) ?? 0n)))
+      journal.cutover = undefined;
     const { phase = 'copying', tables = [], paused = [] } = journal.resync ?? {};
     for (const other of phase === 'copying' ? [] : all.filter((each) => each.name !== name)) {
       const shares = other.relations.some(({ oid }) => tables.some((table) => table.oid === oid));

@@ -1,6 +1,7 @@
 import { hasCode, LensError } from '../../core/error';
 import { quoteIdent, quoteIdents } from '../../core/names';
 import type { Session } from '../connection/session';
+import { ordinaryTriggers } from '../topology/localTable';
 import type { DifferenceKind } from './rows';
 import type { TablePair } from './tablePair';
 
@@ -26,8 +27,7 @@ async function silenceTriggers(subscriber: Session, pair: TablePair): Promise<{ 
   }
   const { oid } = pair.tables.subscriber;
   const triggers = await subscriber.query<{ table: string; name: string }>(
-    `SELECT tgrelid::regclass::text AS table, tgname AS name FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
-     WHERE tgenabled = 'O' AND NOT tgisinternal AND relkind = 'r' AND (tgrelid = ${oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree(${oid})))`,
+    `SELECT tgrelid::regclass::text AS table, tgname AS name ${ordinaryTriggers(oid)}`,
   );
   const alter = (verb: string): string[] =>
     triggers.map(({ table, name }) => `ALTER TABLE ONLY ${table} ${verb} TRIGGER ${quoteIdent(name)}`);

@@ -8,6 +8,7 @@ import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { refuseReadOnly, runSteps } from '../plan/run';
 import { refuseDuringResync } from '../topology/control';
 import { type LinkView, readLink } from '../topology/link';
+import { readLocalTable } from '../topology/localTable';
 import { refuseWriteBack } from '../topology/republishing';
 import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
@@ -28,6 +29,8 @@ import {
 export interface RepairTable {
   table: string;
   predicate?: string;
+  /** Leave the rows that only the subscriber has. */
+  keepsExtra?: boolean;
   /** Only update these columns; insert and delete nothing. */
   columns?: readonly string[];
 }
@@ -61,6 +64,15 @@ export function previewRepair(link: LinkRequest, request: VerifyRequest, task: T
     const steps = verification
       .filter(({ state }) => state === 'different' || state === 'changing')
       .map((result) => repairStep(result, predicates.get(result.table)));
+    for (const table of steps.length
+      ? chooseTables(
+          view,
+          steps.map(({ operation }) => operation?.table ?? ''),
+        )
+      : []) {
+      const local = await readLocalTable(sessions.subscriber, table);
+      if (local) refuseWriteBack(view, local);
+    }
     const notes = verification.filter(({ state }) => state !== 'equal').flatMap(describeVerification);
     return {
       subscription: name,
@@ -74,7 +86,7 @@ export function previewRepair(link: LinkRequest, request: VerifyRequest, task: T
 export async function repairTable(
   sessions: Sessions,
   view: LinkView,
-  { table, predicate, columns }: RepairTable,
+  { table, predicate, columns, keepsExtra }: RepairTable,
   task: Task,
 ): Promise<Mended> {
   refuseReadOnly(sessions.publisher.endpoint);
@@ -92,7 +104,7 @@ export async function repairTable(
   const expected = expectedKinds(pair);
   const kinds = new Set(
     (columns ? (['changed'] as const) : (['missing', 'extra', 'changed'] as const)).filter(
-      (kind) => !expected.has(kind),
+      (kind) => !expected.has(kind) && !(keepsExtra && kind === 'extra'),
     ),
   );
   const narrow = {

@@ -11,8 +11,7 @@ import { findBlocker } from '../stepping/blocker';
 import { readPending } from '../stepping/pending';
 import type { Health } from '../topology/health';
 import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
-import type { ReceivedTable } from '../topology/publications';
-import { slotOf } from '../topology/snapshot';
+import { type ReceivedTable, youngPublications } from '../topology/publications';
 import { copyObstacles, garblingSettings, replicationRole } from '../topology/source';
 
 /** From 16, apply can search an index that is not partial and starts with a column; from 17 a hash index too. */
@@ -47,10 +46,7 @@ async function lateBornPublication(
   sessions: Sessions,
   { subscription, publisher }: LinkView,
 ): Promise<string | undefined> {
-  const horizon = slotOf(subscription, publisher)?.xminAge ?? 0;
-  const young = publisher.publications.filter(
-    ({ name, age }) => subscription.publications.includes(name) && age <= horizon,
-  );
+  const young = youngPublications(subscription, publisher);
   if (!young.length) return undefined;
   const messages: string[] = [];
   const stopListening = sessions.publisher.onNotice((message) => messages.push(message));

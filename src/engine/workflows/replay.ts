@@ -11,7 +11,7 @@ import { markerStatement, type MarkerStatement } from '../stepping/markerStateme
 import { MARKERS_INSTALLED } from '../stepping/markerTrigger';
 import { readPending } from '../stepping/pending';
 import { withStepper } from '../stepping/stepper';
-import { planPause } from '../topology/control';
+import { pausedJournal, planPause } from '../topology/control';
 import { writeJournal } from '../topology/journal';
 import type { LinkView } from '../topology/link';
 
@@ -75,7 +75,7 @@ export function planReplay({ view, markers }: PendingMarkers, chosen?: readonly 
   }
 
   const replayed = [...(journal.stepping?.replayed ?? [])];
-  const parallel = subscription.streaming === 'parallel' || (journal.stepping?.parallel ?? false);
+  const { parallel } = pausedJournal(subscription).stepping;
   const steps = placed
     .sort((a, b) => Number(a.at - b.at))
     .map(({ at, marker, statements, statement }): Step<Lsn> => {

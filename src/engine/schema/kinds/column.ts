@@ -1,7 +1,7 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { convert, isRelabelling, isSameFamily, usingExpression } from '../conversion';
-import { alterForeignOptions, alterOptions, collationName, foreignOptions, words } from '../fragments';
+import { alterForeignOptions, alterOptions, collationName, foreignOptions, words, rewrites } from '../fragments';
 import { type Context, defineKind, type Statement, type Statements } from '../kind';
 import { memberKey, relationKey, type Schema, type SchemaObject } from '../model';
 import {
@@ -66,8 +66,7 @@ function alterSettings(from: Partial<ColumnProps>, column: Column): Statements {
 function addColumn(column: Column, { target }: Context): Statements {
   const { relation, props, facts } = column;
   const add = `ALTER TABLE ${relation} ADD COLUMN ${columnDefinition(column)}`;
-  const rewrite: Hazard = { kind: 'rewrite', message: `Rewrites ${relation}, and blocks apply and readers meanwhile.` };
-  if (props.generated) return [{ sql: add, hazards: props.generated === 'STORED' ? [rewrite] : [] }];
+  if (props.generated) return [{ sql: add, hazards: props.generated === 'STORED' ? [rewrites(relation)] : [] }];
   const value = partOf<Default>(target, column, 'default');
   // A volatile default would make up values that only look right, so those rows stay NULL.
   const guess =
@@ -97,7 +96,7 @@ function retype(from: Column, to: Column, replaced: boolean): Statement {
       : before !== after && usingExpression(name, before, after);
   const hazards: Hazard[] = [];
   if (replaced || !isRelabelling(before, after)) {
-    hazards.push({ kind: 'rewrite', message: `Rewrites ${to.relation}, and blocks apply and readers meanwhile.` });
+    hazards.push(rewrites(to.relation));
   }
   if (replaced || convert(before, after).rejects) {
     hazards.push({ kind: 'may-fail', message: `Fails, changing nothing, if a value does not fit ${to.props.type}.` });
@@ -223,7 +222,7 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
         to.props.generated &&
         from.props.expression !== to.props.expression && {
           sql: `${prefix} SET EXPRESSION AS (${to.props.expression})`,
-          hazards: [{ kind: 'rewrite', message: `Rewrites ${to.relation}, and blocks apply and readers meanwhile.` }],
+          hazards: [rewrites(to.relation)],
         },
       // A new type brings its own storage and compression.
       ...alterSettings(retyped ? { ...from.props, storage: null, compression: null } : from.props, to),

@@ -115,9 +115,7 @@ export const table = defineKind<TableProps, TableProps>({
   ],
   alterable,
   alter: ({ props: from }, { name, target, props: to }) => {
-    const hazards: Hazard[] = [
-      { kind: 'rewrite', message: `Rewrites ${name}, and blocks apply and readers meanwhile.` },
-    ];
+    const hazards: Hazard[] = [rewrites(name)];
     return [
       from.unlogged !== to.unlogged && { sql: `ALTER ${target} SET ${to.unlogged ? 'UNLOGGED' : 'LOGGED'}`, hazards },
       from.accessMethod !== to.accessMethod && {

@@ -1,5 +1,5 @@
 import { quoteIdent } from '../../../core/names';
-import { firing, OWN_SCHEMA } from '../fragments';
+import { firing, OWN_TRIGGERS } from '../fragments';
 import { defineKind } from '../kind';
 import { childLinks, isPartitioned, keysOf, type Trigger } from '../tables';
 
@@ -13,7 +13,7 @@ export const trigger = defineKind<Trigger['props'] & Trigger['facts'], Trigger['
     catalog: 'pg_trigger',
     from: 'pg_trigger t',
     // The copies on partitions are the server's: internal before 15, and marked by a parent from 13.
-    where: `NOT tgisinternal AND NOT starts_with(tgname, '${OWN_SCHEMA}_') ${version >= 13 ? 'AND tgparentid = 0' : ''}`,
+    where: `NOT tgisinternal AND NOT starts_with(tgname, '${OWN_TRIGGERS}') ${version >= 13 ? 'AND tgparentid = 0' : ''}`,
     oid: 't.oid',
     relation: 'tgrelid',
     deparsed: { sql: 'pg_get_triggerdef(t.oid)' },

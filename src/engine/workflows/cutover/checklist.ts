@@ -96,7 +96,15 @@ export class Checklist {
         const drifts = await readDrifts(sessions, view, finalSync(request));
         const { left, moves } = planSync(drifts, view.subscription, finalSync(request));
         const problems = left.map(({ sequence, reason }) => `${sequence} (${reason})`);
-        return outcome(problems, 'mend that first', `${summariseDrifts(drifts)}; the switch moves ${moves.length}.`);
+        const cycling = drifts.sequences.filter(({ state }) => state === 'cycling').map(({ name }) => name);
+        const wraps = cycling.length
+          ? ` ${listSome(cycling)} wraps around, and takes the publisher's value even if that is lower.`
+          : '';
+        return outcome(
+          problems,
+          'mend that first',
+          `${summariseDrifts(drifts)}; the switch moves ${moves.length}.${wraps}`,
+        );
       },
     };
     const ids = Object.keys(checks) as Item['id'][];

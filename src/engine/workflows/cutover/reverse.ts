@@ -54,17 +54,29 @@ async function requireReversible(sessions: Sessions, view: LinkView, name: strin
   ]);
 }
 
+export interface Reverse extends Record<'checks' | 'steps', Step<ReverseOperation>[]> {
+  /** Commits with the switch, so that only the slot is left to make before the application comes. */
+  publish: string[];
+}
+
+export const NO_REVERSE: Reverse = { checks: [], publish: [], steps: [] };
+
+/** Takes back what a way back has made on the subscriber. */
+export function undoReverse(subscription: string): string[] {
+  const slot = slotNameFor(reverseName(subscription));
+  return [
+    `SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = '${slot}' AND database = current_database()`,
+    `DROP PUBLICATION IF EXISTS ${quoteIdent(slot)}`,
+  ];
+}
+
 /** Makes the old publisher a subscriber of the new one, without a copy. What an interrupted run made is kept. */
-export async function planReverse(
-  sessions: Sessions,
-  view: LinkView,
-  given: Conninfo | undefined,
-): Promise<Record<'checks' | 'steps', Step<ReverseOperation>[]>> {
+export async function planReverse(sessions: Sessions, view: LinkView, given: Conninfo | undefined): Promise<Reverse> {
   const { publisher, subscriber, subscription } = view;
   const name = reverseName(subscription.name);
   const slot = slotNameFor(name);
   if (!subscription.journal.cutover?.reverse) await requireReversible(sessions, view, name);
-  if (publisher.subscriptions.some((each) => each.name === name)) return { checks: [], steps: [] };
+  if (publisher.subscriptions.some((each) => each.name === name)) return NO_REVERSE;
   const source = given ?? addressOf(sessions.subscriber);
   const statements = (connection: string): string[] => [
     `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${quoteIdent(slot)} WITH (copy_data = false, create_slot = false, slot_name = '${slot}')`,
@@ -73,12 +85,7 @@ export async function planReverse(
   const viaRoot = subscriber.server.version >= 13 ? ' WITH (publish_via_partition_root = true)' : '';
   const steps: Step<ReverseOperation>[] = [];
   // The publication takes the slot's plain name, since a worker cannot pass on every name that a subscription can have.
-  if (!subscriber.publications.some((each) => each.name === slot))
-    steps.push(
-      subscriberStep('Publish the tables back', [
-        `CREATE PUBLICATION ${quoteIdent(slot)} FOR TABLE ${tables.join(', ')}${viaRoot}`,
-      ]),
-    );
+  const publish = [`CREATE PUBLICATION ${quoteIdent(slot)} FOR TABLE ${tables.join(', ')}${viaRoot}`];
   if (!subscriber.slots.some((each) => each.name === slot))
     steps.push(subscriberStep('Create the slot for the way back', createSlot(slot), { transactional: false }));
   const operation = { kind: 'subscribe', source, statements } as const;
@@ -86,6 +93,7 @@ export async function planReverse(
   const probe = { kind: 'probe', source } as const;
   return {
     checks: [publisherStep('Check that the publisher can log in to the subscriber', [], { operation: probe })],
+    publish,
     steps,
   };
 }

@@ -17,8 +17,9 @@ import { writeJournal } from '../../topology/journal';
 import { type LinkView, readLink, requireSlot } from '../../topology/link';
 import { slotOf } from '../../topology/snapshot';
 import { probeSource, runWithSource } from '../../topology/subscribe';
+import { verifyOnSessions } from '../../verify/verify';
 import { CHECKS, type Checklist, type CheckRequest, describeWrites, finalSync } from './checklist';
-import { planReverse, reverseName, type ReverseOperation } from './reverse';
+import { NO_REVERSE, planReverse, reverseName, type ReverseOperation, undoReverse } from './reverse';
 import { hasWrites, WriteWatch } from './writes';
 
 export interface CutoverRequest extends CheckRequest {
@@ -32,7 +33,8 @@ export interface CutoverRequest extends CheckRequest {
   waitSeconds?: number;
 }
 
-type Operation = ReverseOperation | { kind: 'sequences' | 'switch' | 'late writes' };
+type Operation =
+  ReverseOperation | { kind: 'sequences' | 'late writes' | 'verify back' } | { kind: 'switch'; publish: string[] };
 
 export interface CutoverPlan extends Plan<Operation> {
   /** What to tell the user once it has run. */
@@ -50,16 +52,16 @@ async function planCutover(sessions: Sessions, view: LinkView, request: CutoverR
     const message = `Subscription "${name}" was cut over without a way back, which would now miss the writes since; set one up as a new replica.`;
     throw new LensError('refused', message);
   }
-  const back = reverse ? await planReverse(sessions, view, request.source) : { checks: [], steps: [] };
+  const back = reverse ? await planReverse(sessions, view, request.source) : NO_REVERSE;
   const switching: Step<Operation>[] = [
-    step("Move the sequences past the publisher's, and past every row", [], { operation: { kind: 'sequences' } }),
     step('Switch, if there has still been no write', [], {
-      operation: { kind: 'switch' },
-      shows: [alterSubscription(name, 'DISABLE')],
+      operation: { kind: 'switch', publish: back.publish },
+      shows: [alterSubscription(name, 'DISABLE'), ...back.publish],
     }),
   ];
   const steps = [
     ...back.checks,
+    step("Move the sequences past the publisher's, and past every row", [], { operation: { kind: 'sequences' } }),
     ...(switched ? [] : switching),
     step('Check that no write came after the switch', [], {
       precondition: workersStopped(view.subscription),
@@ -67,6 +69,8 @@ async function planCutover(sessions: Sessions, view: LinkView, request: CutoverR
     }),
     ...back.steps,
     ...(drop ? planDrop(view).steps.slice(2) : []),
+    // The application may have come while the cutover stood interrupted, and before there was a slot.
+    ...(switched && reverse ? [step('Verify the way back', [], { operation: { kind: 'verify back' } })] : []),
   ];
   // The checks have shown that nothing is left to apply.
   for (const each of steps) each.hazards = each.hazards.filter(({ kind }) => kind !== 'data-loss');
@@ -146,7 +150,10 @@ async function perform(attempt: Attempt, operation: Operation, request: CutoverR
     case 'subscribe':
       return runWithSource(sessions.publisher, operation, 'COMMIT');
     case 'sequences': {
-      const { left } = (await syncOnSessions(sessions, view, finalSync(request), {})).plan;
+      // After the switch the subscriber's own values are the newer ones.
+      const { left } = (await syncOnSessions(sessions, view, { ...finalSync(request), cycling: !journal.cutover }, {}))
+        .plan;
+      if (journal.cutover) return;
       if (left.length)
         throw new LensError('refused', `${listSome(left.map(({ sequence }) => sequence))} could not be moved.`);
       return;
@@ -160,22 +167,39 @@ async function perform(attempt: Attempt, operation: Operation, request: CutoverR
       const cutover = { lsn: formatLsn(watch.position), drop: reverse || (request.drop ?? false), reverse };
       return void (await sessions.subscriber.batch([
         alterSubscription(name, 'DISABLE'),
+        ...operation.publish,
         writeJournal(name, { ...journal, cutover }),
       ]));
+    }
+    case 'verify back': {
+      const swapped = { publisher: sessions.subscriber, subscriber: sessions.publisher };
+      const results = await verifyOnSessions(swapped, await readLink(swapped, reverseName(name)), { tables: [] }, {});
+      const unequal = results
+        .filter(({ state }) => state !== 'equal' && state !== 'changing')
+        .map(({ table }) => table);
+      if (!unequal.length) return;
+      throw new LensError(
+        'refused',
+        `The cutover is done, but the old publisher differs in ${listSome(unequal)}; repair subscription ${reverseName(name)}.`,
+      );
     }
     case 'late writes': {
       // An interrupted drop has passed this check already.
       if (!slotOf(view.subscription, view.publisher)) return;
       const writes = await (attempt.watch ?? (await attempt.startWatch())).writes();
       if (!hasWrites(writes) || view.publisher.subscriptions.some((each) => each.name === reverseName(name))) return;
+      const { subscription } = await readLink(sessions, name);
+      const record = subscription.journal.cutover;
+      const undone = { ...subscription.journal, cutover: record && { ...record, drop: false, reverse: false } };
+      await sessions.subscriber.batch([...(record?.reverse ? undoReverse(name) : []), writeJournal(name, undone)]);
       if (journal.cutover) {
         const tables = listSome(writes.tables.length ? writes.tables : writes.writers);
         throw new LensError(
           'refused',
-          `The publisher has taken writes since the cutover (${tables}), which the subscriber lacks; enable the subscription to apply them.`,
+          `The publisher has taken writes since the cutover (${tables}), which the subscriber lacks; resume the subscription to apply them, then cut over again.`,
         );
       }
-      await runSteps(planResume((await readLink(sessions, name)).subscription), sessions, {});
+      await runSteps(planResume({ ...subscription, journal: undone }), sessions, {});
       throw new LensError('refused', `${describeWrites(writes)} The subscription is running again.`);
     }
   }

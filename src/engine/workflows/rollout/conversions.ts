@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
-import { dollarQuote, quoteIdent } from '../../../core/names';
+import { dollarQuote, quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Session } from '../../connection/session';
 import { publisherStep, type Step } from '../../plan/plan';
 import { usingExpression } from '../../schema/conversion';
-import { OWN_SCHEMA } from '../../schema/fragments';
+import { OWN_SCHEMA, OWN_TRIGGERS } from '../../schema/fragments';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../../schema/ownSchema';
 import type { Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
@@ -13,7 +13,7 @@ import type { Column } from '../../schema/tables';
 /** A new column's comment until its old rows have their values. It is how a later plan knows that they do not. */
 export const NOT_FILLED = 'replica-lens: old rows are not filled yet';
 
-const PREFIX = `${OWN_SCHEMA}_convert_`;
+const PREFIX = `${OWN_TRIGGERS}convert_`;
 const BATCH_ROWS = 1000;
 
 const nameOf = ({ table, from, to }: Rename): string =>
@@ -25,11 +25,8 @@ const nameOf = ({ table, from, to }: Rename): string =>
 
 /** Those that an earlier stage has set up. */
 export function readConversions(session: Session): Promise<Rename[]> {
-  const column = (i: number): string =>
-    `(SELECT attname FROM pg_attribute WHERE attrelid = tgrelid AND attnum = tgattr[${i}])`;
-  return session.read<Rename>(`SELECT tgrelid::regclass::text AS table, ${column(0)} AS from, ${column(1)} AS to
-    FROM pg_trigger t WHERE starts_with(tgname, '${PREFIX}') AND NOT EXISTS (
-      SELECT FROM pg_inherits JOIN pg_trigger parent ON parent.tgrelid = inhparent AND parent.tgname = t.tgname WHERE inhrelid = t.tgrelid)`);
+  return session.read<Rename>(`SELECT tgrelid::regclass::text AS table, note::json ->> 'from' AS from, note::json ->> 'to' AS to
+    FROM pg_trigger t, obj_description(t.oid, 'pg_trigger') note WHERE starts_with(tgname, '${PREFIX}') AND note IS NOT NULL`);
 }
 
 /** Keeps the two columns in step, whichever of them the application writes. */
@@ -53,22 +50,41 @@ END`;
     CREATE_OWN_SCHEMA,
     `CREATE OR REPLACE FUNCTION ${OWN_SCHEMA}.${name}() RETURNS trigger LANGUAGE plpgsql AS ${dollarQuote(body)}`,
     `DROP TRIGGER IF EXISTS ${name} ON ${rename.table}`,
-    `CREATE TRIGGER ${name} BEFORE INSERT OR UPDATE OF ${old}, ${next} ON ${rename.table} FOR EACH ROW EXECUTE FUNCTION ${OWN_SCHEMA}.${name}()`,
+    // The condition is always true. It keeps either column from being dropped under the function.
+    `CREATE TRIGGER ${name} BEFORE INSERT OR UPDATE ON ${rename.table} FOR EACH ROW WHEN (num_nulls(NEW.${old}, NEW.${next}) >= 0) EXECUTE FUNCTION ${OWN_SCHEMA}.${name}()`,
+    `COMMENT ON TRIGGER ${name} ON ${rename.table} IS ${quoteLiteral(JSON.stringify({ from: rename.from, to: rename.to }))}`,
   ];
   const message = `From here on, writing a value to ${from.name} fails unless it converts to ${to.props.type}.`;
   return publisherStep(`Keep ${from.name} and ${next} in step`, statements, {
     precondition: OWN_SCHEMA_IS_TRUSTED,
-    hazards: from.props.type === to.props.type ? [] : [{ kind: 'may-fail', message }],
+    hazards: [
+      ...(from.props.type === to.props.type ? [] : [{ kind: 'may-fail', message } as const]),
+      {
+        kind: 'order',
+        message: `Until ${from.name} is dropped, an INSERT that gives ${next} a NULL gets the old column's default, if it has one.`,
+      },
+    ],
   });
 }
 
-export function endConversion(rename: Rename): Step {
-  const name = nameOf(rename);
-  return publisherStep(`Stop converting ${rename.table}.${quoteIdent(rename.from)}`, [
+/** The trigger goes in one transaction with the old column, since until then rows need it for their defaults. */
+export function endConversion(steps: readonly Step[], rename: Rename): Step[] {
+  const [old, next, name] = [quoteIdent(rename.from), quoteIdent(rename.to), nameOf(rename)];
+  const drops = ['', 'ONLY '].map((only) => `ALTER TABLE ${only}${rename.table} DROP COLUMN ${old}`);
+  const ending = [
     `DROP TRIGGER IF EXISTS ${name} ON ${rename.table}`,
     `DROP FUNCTION IF EXISTS ${OWN_SCHEMA}.${name}()`,
     DROP_OWN_SCHEMA,
-  ]);
+  ];
+  const precondition = {
+    sql: `SELECT NOT EXISTS (SELECT FROM ${rename.table} WHERE num_nulls(${next}) > num_nulls(${old}))`,
+    otherwise: `Some rows of ${rename.table} have a value in ${old} but none in ${next}, so it is not dropped; update them with SET ${old} = ${old}.`,
+  };
+  return steps.map((step) =>
+    step.statements.some((sql) => drops.includes(sql))
+      ? { ...step, statements: [...ending, ...step.statements], precondition }
+      : step,
+  );
 }
 
 /** Gives old rows their value, by the conversion from `source` or else by the default, in short transactions. */

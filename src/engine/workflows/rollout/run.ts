@@ -8,10 +8,11 @@ import { closeAll, openAll, Session } from '../../connection/session';
 import { hazardsOf, makePlan, type Plan, sidesOf } from '../../plan/plan';
 import { renderPlan } from '../../plan/render';
 import { refuseReadOnly, refuseStale, runPlan } from '../../plan/run';
+import { memberKey } from '../../schema/model';
 import { parseRename, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 import { barrier } from '../../topology/barrier';
-import { readConversions } from './conversions';
+import { NOT_FILLED, readConversions } from './conversions';
 import { type Member, readServers, type Server } from './servers';
 import { Rollout, type Stage } from './stages';
 
@@ -52,9 +53,11 @@ function withServers<T>(
 async function planOn(servers: Server[], request: RolloutRequest, unknown: string[]): Promise<RolloutPlan> {
   const roots = servers.filter(({ depth }) => !depth);
   const found: Rename[] = [];
-  for (const { session, diff } of roots) {
-    found.push(...(await readConversions(session)));
-    for (const text of request.renames ?? []) found.push(requireRename(text, diff.wanted, servers));
+  for (const root of roots) {
+    const running = await readConversions(root.session);
+    const asked = (request.renames ?? []).map((text) => requireRename(text, root.diff.wanted, servers));
+    for (const rename of asked) requireConvertible(rename, root, running);
+    found.push(...running, ...asked);
   }
   const renames = [
     ...new Map(found.map((rename) => [JSON.stringify([rename.table, rename.from, rename.to]), rename])).values(),
@@ -88,6 +91,16 @@ function requireRename(text: string, wanted: Server['schema'], servers: readonly
     'input',
     `For the rename ${text}, the publisher must have the old column, and the wanted schema only the new one.`,
   );
+}
+
+/** A column that was added as a new one has none of the old one's values, and may have its own by now. */
+function requireConvertible({ table, from, to }: Rename, { schema }: Server, running: readonly Rename[]): void {
+  const [old, next] = [from, to].map((name) => schema.get(memberKey('column', table, name)));
+  if (old && next && next.comment !== NOT_FILLED && !running.some((each) => each.table === table && each.to === to))
+    throw new LensError(
+      'refused',
+      `The publisher has column ${next.name} already, and it is not kept in step with ${from}; drop it there, then plan the rename again.`,
+    );
 }
 
 export function previewRollout(request: RolloutRequest, task: Task = {}): Promise<RolloutPlan> {

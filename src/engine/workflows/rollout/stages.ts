@@ -2,6 +2,7 @@ import { groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent, withSuffix } from '../../../core/names';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
+import { GUARD_SETTING } from '../../diagnose/guard';
 import { makePlan, type Plan, type Step } from '../../plan/plan';
 import { compare } from '../../schema/compare';
 import { VERDICTS } from '../../schema/difference';
@@ -30,6 +31,24 @@ export interface Stage {
 const AT_ONCE = 'As soon as the stage before it has run everywhere.';
 const AFTER_BARRIER =
   'Once each subscriber has passed the LSN at which the stage before it ended: take pg_current_wal_insert_lsn() on its publisher, and wait for pg_stat_subscription.latest_end_lsn to reach it. Replica Lens waits for that itself.';
+
+/** Rows that a policy hid would stay unfilled without a word. With this, the statement fails. */
+const SETTINGS = [...DDL_SETTINGS, 'row_security = off'];
+
+/** A publication of all tables has a new one at once, so the table must not commit without its replica identity. */
+function withKeys(steps: Step[]): Step[] {
+  const has = (pattern: RegExp) => (step: Step) => step.statements.some((sql) => pattern.test(sql));
+  const first = steps.findIndex(has(/^CREATE TABLE /));
+  const last = steps.findLastIndex(has(/^ALTER TABLE .* (PRIMARY KEY|REPLICA IDENTITY) /s));
+  const together = first < 0 ? [] : steps.slice(first, last + 1);
+  if (!together[0] || !together.every(({ transactional }) => transactional)) return steps;
+  const statements = [`SET LOCAL ${GUARD_SETTING} = off`, ...together.flatMap((step) => step.statements)];
+  return steps.toSpliced(first, together.length, {
+    ...together[0],
+    statements,
+    hazards: together.flatMap(({ hazards }) => hazards),
+  });
+}
 
 const columnOf = (schema: Schema, table: string, name: string): Column | undefined =>
   schema.get<Column>(memberKey('column', table, name));
@@ -126,10 +145,7 @@ export class Rollout {
       ...(leaving.length ? [`no longer uses ${listSome(leaving, 20)}`] : []),
       'keeps to the new constraints',
     ];
-    const finish = (root: Server): Step[] => [
-      ...switched.filter(({ table, from }) => columnOf(root.schema, table, from)).map(endConversion),
-      ...contract(root),
-    ];
+    const finish = (root: Server): Step[] => switched.reduce(endConversion, contract(root));
     this.add(
       `Finish ${publishers}`,
       `Once the application ${duties.join(', and ')}. Until then the schemas can stay mixed.`,
@@ -187,11 +203,12 @@ export class Rollout {
   }
 
   private moveTo(server: Server, target: Target): Step[] {
-    const steps = Object.values(migrate(server.schema, target.schema, server.snapshot.server.version)).flat();
+    const sections = migrate(server.schema, target.schema, server.snapshot.server.version);
+    const steps = [...withKeys(sections['pre-data']), ...sections['post-data']];
     server.schema = target.schema;
     this.notes.push(
       ...target.notes
-        .filter((note) => note.startsWith('Left out'))
+        .filter((note) => /^(Left out|Stays)/.test(note))
         .map((note) => `${describeEndpoint(server.endpoint)}: ${note}`),
     );
     // The order of the stages sees to what these warn of.
@@ -210,7 +227,7 @@ export class Rollout {
   ): void {
     const part = ({ endpoint, depth, feeds }: Server, steps: Step[]): Stage['parts'] => {
       const side = depth ? 'subscriber' : 'publisher';
-      const more = { settings: DDL_SETTINGS, subscription: feeds[0]?.view.subscription.name };
+      const more = { settings: SETTINGS, subscription: feeds[0]?.view.subscription.name };
       const plan = makePlan(
         `On ${describeEndpoint(endpoint)}`,
         steps.map((step): Step => ({ ...step, side })),

@@ -1,3 +1,4 @@
+import { closure } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { compare, type Comparison } from '../../schema/compare';
 import { convert, isSameFamily } from '../../schema/conversion';
@@ -12,6 +13,7 @@ import {
   type Default,
   identityOf,
   inheritedFrom,
+  keysOf,
   partOf,
   tableOf,
 } from '../../schema/tables';
@@ -36,10 +38,31 @@ function comparing(server: Server, wanted: Schema): Comparison {
   return { ...comparison, ...setAside(comparison.differences, server.ignored) };
 }
 
-/** The wanted schema in full, with all that it no longer has dropped. */
+/**
+ * The wanted schema in full. A subscriber keeps what does no harm, such as its own reporting index: once the publisher
+ * has dropped an object, nothing tells the subscriber's copy of it from one of those.
+ */
 export function finalTarget(server: Server, wanted: Schema): Target {
   const comparison = comparing(server, wanted);
-  return buildTarget(comparison, comparison.differences, true);
+  const { differences, current } = comparison;
+  const columns = differences.filter(({ change, kind }) => change === 'extra' && kind === 'column').map(({ id }) => id);
+  const following = closure(columns, (key) => keysOf(current.dependents(key)));
+  const stays = ({ id, change, verdict, kind }: Difference): boolean =>
+    server.depth > 0 &&
+    change === 'extra' &&
+    verdict === 'harmless' &&
+    !following.has(id) &&
+    !/^(default|not null|identity)$/.test(kind);
+  const { schema, notes } = buildTarget(
+    comparison,
+    differences.filter((difference) => !stays(difference)),
+    true,
+  );
+  const kept = differences.filter(stays).filter(({ id }) => schema.has(id));
+  return {
+    schema,
+    notes: [...notes, ...kept.map(({ id }) => `Stays, since it does no harm: ${id}. Diff Schemas can drop it.`)],
+  };
 }
 
 const ADDITIVE = /^(schema|extension|collation|enum|domain|composite type|range type|sequence|table|column)$/;

@@ -12,7 +12,14 @@ import { writeJournal } from '../../topology/journal';
 import { type LinkView, refreshDelta } from '../../topology/link';
 import { slotOf } from '../../topology/snapshot';
 import { replicationRole } from '../../topology/source';
-import { addressOf, createSlot, shown, type WithSource, withoutRowSecurity } from '../../topology/subscribe';
+import {
+  addressOf,
+  createSlot,
+  LOGGED_PASSWORD,
+  shown,
+  type WithSource,
+  withoutRowSecurity,
+} from '../../topology/subscribe';
 import { preflight } from './preflight';
 import { type IndexBuild, readSchemaWork, type SchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest, type Subject } from './subject';
@@ -118,6 +125,9 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
     }),
     step('Verify the rows, and fetch again any that DDL on the publisher has changed', [], {
       operation: { kind: 'verify' },
+      hazards: request.drop
+        ? [{ kind: 'data-loss', message: 'Deletes rows of the new tables that the publisher does not have.' }]
+        : [],
     }),
     ...under('Post-data: what needs all tables', work.afterCopy),
     step("Move the sequences up to the publisher's", [], { operation: { kind: 'sequences' } }),
@@ -132,6 +142,7 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
   // The verification sees to what these warn of.
   for (const each of steps)
     each.hazards = each.hazards.filter(({ kind }) => !['needs-resync', 'order', 'may-fail'].includes(kind));
+  if (source?.password && !subscriber.server.superuser) notes.push(LOGGED_PASSWORD);
   if (!entry.privileges) notes.push('Owners and grants are not brought across unless that is asked for.');
   const plan = makePlan(title, steps, { subscription: name, settings: DDL_SETTINGS, notes: [...notes, ...work.notes] });
   return { ...plan, subject, ddl: ddlOf(work), fingerprints };

@@ -1,4 +1,4 @@
-import { hasCode } from '../../../core/error';
+import { hasCode, LensError } from '../../../core/error';
 import { listSome, qualify } from '../../../core/names';
 import { poll, type Task } from '../../../core/task';
 import { count } from '../../../core/units';
@@ -53,7 +53,7 @@ class Run {
   ) {}
 
   async perform(plan: SetupPlan, operation: SetupOperation): Promise<void> {
-    const { sessions, request, task } = this;
+    const { sessions, request } = this;
     switch (operation.kind) {
       case 'probe':
         return probeSource(sessions.subscriber, operation.source);
@@ -99,6 +99,13 @@ class Run {
     const builder = new IndexBuilder(sessions.subscriber.endpoint, plan, indexes, task);
     const isBuilt = async (view: LinkView): Promise<boolean> => {
       if (Date.now() - this.checkedAt > FINGERPRINT_INTERVAL) await this.requireSameShapes(plan, view);
+      const subscribed = new Set(view.subscription.relations.map(qualify));
+      const absent = own.map(qualify).filter((table) => !subscribed.has(table));
+      if (absent.length) {
+        await this.requireSameShapes(plan, view);
+        const message = `At its address for the publisher, the subscriber does not find ${listSome(absent)}, so that is another server; run the set-up again with the right --source, or abandon it.`;
+        throw new LensError('input', message);
+      }
       return builder.advance(view.subscription);
     };
     try {
@@ -107,6 +114,18 @@ class Run {
     } finally {
       await builder.close();
     }
+  }
+
+  /** A row that only the subscriber has may be somebody's own, so deleting it must be asked for. */
+  private async settle(result: TableVerification, view: LinkView): Promise<TableVerification> {
+    const { sessions, task } = this;
+    const { table, state } = result;
+    if (state !== 'different' && state !== 'changing') return result;
+    await repairTable(sessions, view, { table, keepsExtra: !this.request.drop }, task);
+    const [again = result] =
+      state === 'different' ? await verifyOnSessions(sessions, view, { tables: [table] }, task) : [];
+    // Behind the fence, even a row that never holds still has been compared.
+    return again.state === 'changing' ? { ...again, state: 'equal', changing: [] } : again;
   }
 
   private async verify(plan: SetupPlan): Promise<void> {
@@ -119,10 +138,7 @@ class Run {
     );
     for (const first of tables.length ? await verifyOnSessions(sessions, view, { tables }, task) : []) {
       const { table } = first;
-      if (first.state === 'different') await repairTable(sessions, view, { table }, task);
-      const [result = first] =
-        first.state === 'different' ? await verifyOnSessions(sessions, view, { tables: [table] }, task) : [];
-      verified.set(table, { print: plan.fingerprints.get(table), result });
+      verified.set(table, { print: plan.fingerprints.get(table), result: await this.settle(first, view) });
     }
     await this.requireSameShapes(plan, await readLink(sessions, plan.subject.name));
     this.result.verification = own.flatMap((table) => verified.get(table)?.result ?? []);
@@ -175,9 +191,9 @@ export function runSetup(
 }
 
 export function setupProblems({ verification, differences, sequencesLeft }: SetupResult): string[] {
-  const unequal = verification.filter(({ state }) => state !== 'equal' && state !== 'changing');
+  const unequal = verification.filter(({ state }) => state !== 'equal');
   return [
-    ...unequal.map((table) => `${table.table}: ${table.note ?? summariseVerification(table)}`),
+    ...unequal.map((table) => `${table.table}: ${table.note ?? `${summariseVerification(table)}; repair it.`}`),
     ...(differences.length
       ? [`The schemas still differ: ${listSome(differences.map(({ change, id }) => `${change} ${id}`))}.`]
       : []),
@@ -188,11 +204,11 @@ export function setupProblems({ verification, differences, sequencesLeft }: Setu
 export function describeSetup(result: SetupResult): string {
   const { plan, verification } = result;
   if (!plan.steps.length) return plan.notes.join(' ');
-  const restless = verification.filter(({ state }) => state === 'changing').map(({ table }) => table);
+
   const equal = verification.filter(({ state }) => state === 'equal').length;
   return [
     `Subscription ${plan.subject.name} is running, with ${equal} of ${count(verification.length, 'table')} verified equal.`,
-    ...(restless.length ? [`Some rows of ${listSome(restless)} never held still, and are not verified.`] : []),
+
     ...setupProblems(result),
   ].join(' ');
 }

@@ -1,0 +1,182 @@
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { startCodeServer } from '../../scripts/tools/editor';
+import { dumpDifferences } from '../support/dump';
+import { startWriter } from '../support/replica';
+import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
+import { Replica } from '../support/subscribe';
+import { openBrowser, Workbench } from '../support/workbench';
+
+const directory = mkdtempSync(join(tmpdir(), 'replica-lens-editor-'));
+const SCHEMA = `CREATE TABLE customers (id serial PRIMARY KEY, name text NOT NULL);
+  CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers); CREATE INDEX ON orders (customer);
+  ${Array.from({ length: 30 }, (_, i) => `CREATE TABLE archive_${i} (id int PRIMARY KEY)`).join(';')}`;
+let clusters, editor, browser, page, ui: Workbench, old, fresh, stopWrites;
+
+beforeAll(async () => {
+  clusters = await Promise.all(
+    [14, 18].map((version) => startCluster(version, { max_sync_workers_per_subscription: 8 })),
+  );
+  old = await Database.create(clusters[0], `${SCHEMA}; INSERT INTO customers (name) VALUES ('first')`);
+  fresh = await Database.create(clusters[1]);
+  const wanted = await Database.create(clusters[0], `${SCHEMA}; ALTER TABLE orders ADD note text`);
+  const services = Object.entries({ old, new: fresh, wanted }).map(
+    ([name, database]) =>
+      `[${name}]\nhost=127.0.0.1\nport=${database.cluster.port}\ndbname=${database.name}\nuser=postgres\npassword=${PASSWORD}\n`,
+  );
+  writeFileSync(join(directory, 'services'), services.join(''));
+  const settings = { 'replicaLens.refreshSeconds': 1, 'files.simpleDialog.enable': true };
+  editor = await startCodeServer(directory, {
+    settings,
+    trust: true,
+    env: { PGSERVICEFILE: join(directory, 'services') },
+  });
+  ({ browser, page } = await openBrowser({ width: 1400, height: 1100 }));
+  ui = new Workbench(page);
+  await ui.open(editor.url);
+  stopWrites = startWriter(old, 'INSERT INTO orders (customer) VALUES (1)', 100);
+});
+
+afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\W+/g, ' ')}`));
+
+afterAll(async () => {
+  await browser?.close();
+  await stopWrites?.();
+  await Promise.all([editor?.stop(), ...(clusters ?? []).map((cluster) => cluster.remove())]);
+  rmSync(directory, { recursive: true, force: true, maxRetries: 5 });
+});
+
+const statusBar = (text) => page.locator('.statusbar-item', { hasText: `Replication: ${text}` }).waitFor();
+const applyShownPlan = () => page.locator('.editor-actions a[aria-label^="Apply Plan"]').click();
+const subscription = (state) => ui.row('all_tables_to_new', state);
+
+describe.sequential('moving a database from 14 to 18', () => {
+  test('an untrusted workspace cannot add a connection; a trusted one imports the service file', async () => {
+    await page.locator('.welcome-view', { hasText: 'cannot be added in Restricted Mode' }).waitFor();
+    await page.keyboard.press('F1');
+    await ui.input.fill('>Replica Lens: ');
+    await page.locator('.quick-input-widget .monaco-list-row', { hasText: 'Replica Lens: Show Log' }).waitFor();
+    expect(await page.locator('.quick-input-list').innerText()).not.toMatch(/Add Connection|Import|Resync/);
+    await page.keyboard.press('Escape');
+    await page.locator('.welcome-view').getByRole('button', { name: 'Manage Workspace Trust' }).click();
+    await page
+      .locator('.workspace-trust-editor')
+      .getByRole('button', { name: /^Trust/ })
+      .first()
+      .click();
+    await page.locator('.welcome-view', { hasText: 'Add Connection' }).waitFor();
+    await page.keyboard.press('Escape');
+    await ui.command('Import from pg_service.conf...');
+    await page.locator('.quick-input-widget').getByRole('button', { name: 'OK' }).click();
+    for (const [name, version] of [
+      ['old', 14],
+      ['new', 18],
+      ['wanted', 14],
+    ])
+      await ui.row(name, `PostgreSQL ${version}`).waitFor();
+  });
+
+  test('sets up the replica from a plan that can be saved as a script', async () => {
+    await ui.tidy();
+    await ui.command('Set Up Replica...');
+    await ui.pick('the publisher', 'old');
+    await ui.pick('what to replicate', 'All tables');
+    await ui.accept('A name for the new publication');
+    await ui.pick('the database to fill', 'new');
+    await ui.accept('A name for the subscription');
+    await ui.accept('as new reaches it');
+    await ui.type("That role's password", PASSWORD);
+    await ui.editorText('The preflight passed for 32 tables');
+    await ui.screenshot('setup plan');
+    await ui.command('Save Plan as Script...');
+    await page.locator('.quick-input-widget').getByRole('button', { name: 'OK' }).click();
+    const saved = join(directory, 'workspace', 'Set up replica all_tables_to_new.sql');
+    const script = await until('the script is saved', () => existsSync(saved) && readFileSync(saved, 'utf8'));
+    expect([script.includes('CREATE SUBSCRIPTION'), script.includes(PASSWORD)]).toEqual([true, false]);
+    await applyShownPlan();
+    await ui.confirm('Set Up');
+    await ui.row('Set-up is running').waitFor();
+    await ui.screenshot('setup running');
+    await ui.toast('32 of 32 tables verified equal').waitFor({ timeout: 120_000 });
+    await statusBar('streaming');
+  });
+
+  test('finds a table among many, and shows and syncs the sequences', async () => {
+    await ui.tidy();
+    await ui.command('Find in Replication...');
+    await page.locator('.quick-input-title', { hasText: 'Find in Replication' }).waitFor();
+    await ui.input.fill('archive_29');
+    await ui.pick('Find in Replication', 'new › all_tables_to_new');
+    await page.locator('.part.sidebar .monaco-list-row.selected', { hasText: 'public.archive_29' }).waitFor();
+    await page.keyboard.press('ArrowLeft');
+    await page.keyboard.press('ArrowLeft');
+    await old.sql("SELECT setval('customers_id_seq', 500)");
+    await ui.command('Refresh');
+    await ui.row('Sequences', 'at publisher LSN').click();
+    await ui.row('public.customers_id_seq', 'behind by 499').waitFor();
+    await ui.inline(ui.row('Sequences'), 'Sync Sequences');
+    await ui.confirm('Sync');
+    await ui.row('public.customers_id_seq', 'in step').waitFor();
+  });
+
+  test('a finding shows on its node, the badge and the status bar, and has a fix', async () => {
+    await old.sql('ALTER TABLE archive_3 REPLICA IDENTITY NOTHING');
+    await ui.command('Refresh');
+    await statusBar('1 problem');
+    await ui.row('With problems', '1 table').waitFor();
+    await page
+      .locator('.activitybar .action-item:has(a[aria-label^="Replica Lens"]) .badge-content', { hasText: '1' })
+      .waitFor();
+    await ui.screenshot('finding');
+    await ui.inline(ui.row('public.archive_3 has no replica identity'), 'Fix Finding...');
+    await ui.confirm('Apply');
+    await statusBar('streaming');
+    expect(await old.sql("SELECT relreplident FROM pg_class WHERE relname = 'archive_3'")).toBe('f');
+    await old.sql('ALTER TABLE archive_3 REPLICA IDENTITY DEFAULT');
+  });
+
+  test('rolls a new column out in stages', async () => {
+    await ui.tidy();
+    await ui.command('Plan Schema Rollout...');
+    for (const [left, stage] of [
+      [2, 'Let the subscribers take both shapes'],
+      [1, 'Add what is new to the publisher'],
+    ]) {
+      await ui.editorText(`Stage 1 of ${left}: ${stage}`);
+      await ui.screenshot(`rollout ${left}`);
+      await applyShownPlan();
+      await ui.confirm('Run Stage');
+    }
+    await ui.toast('The rollout is finished').waitFor();
+  });
+
+  test('a hidden tree polls nothing', async () => {
+    const sessions = () => fresh.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'replica-lens'");
+    expect(await sessions()).not.toBe('0');
+    await ui.palette('View: Show Explorer');
+    await until('its connections are closed', async () => (await sessions()) === '0');
+    await ui.showView();
+  });
+
+  test('cuts over once the writes stop, with a way back', async () => {
+    await ui.tidy();
+    await ui.menu(subscription('streaming'), 'Cut Over...');
+    await ui.pick('what becomes of the subscription', 'Reverse it');
+    await ui.accept('as old reaches it');
+    await ui.type("That role's password", PASSWORD);
+    await ui.editorText('still takes writes to public.orders');
+    await ui.screenshot('checklist');
+    await stopWrites();
+    await ui.confirm('Cut Over');
+    await ui.toast('point the application at the subscriber').waitFor();
+    await ui.row('all_tables_to_new_reverse', 'streaming, from new').waitFor();
+    await fresh.sql(
+      "INSERT INTO customers (name) VALUES ('second'); INSERT INTO orders (customer, note) VALUES (501, 'new')",
+    );
+    expect(await new Replica(fresh, old, 'all_tables_to_new_reverse').differing('customers', 'orders')).toEqual([]);
+    const tool = clientTool(clusters[1], 'pg_dump');
+    expect(dumpDifferences(await fresh.dump(undefined, tool), await old.dump(undefined, tool))).toEqual([]);
+  });
+});
