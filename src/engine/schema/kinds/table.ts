@@ -10,6 +10,7 @@ import {
   storageOptions,
   withClause,
   words,
+  rewrites,
 } from '../fragments';
 import { type Context, defineKind } from '../kind';
 import { relationKey } from '../model';
