@@ -76,7 +76,7 @@ export class Plans extends Owner {
   /** For a plan that must be read before it is agreed to. */
   async review(proposal: Proposal, name?: string): Promise<void> {
     const uri = await this.preview(proposal, name);
-    this.feedback.tell('Nothing has changed yet. Read the plan, then apply it.', {
+    this.feedback.tell('Read the plan. Nothing runs until you apply it.', {
       actions: { Apply: ['apply', uri] },
     });
   }

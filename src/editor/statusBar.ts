@@ -23,7 +23,9 @@ export class StatusBar extends Owner {
     const subscriptions = fleet.subscriptions();
     if (!problems.length && (!isWatching || !subscriptions.length)) return item.hide();
     const blocked = subscriptions.some(({ health }) => health.state === 'failing' || health.state === 'blocked');
-    const checked = subscriptions.every(({ health, inspection }) => health.state === 'streaming' && inspection);
+    const checked = subscriptions.every(
+      ({ health, inspection, view }) => health.state === 'streaming' && inspection && !view.subscription.journal.setup,
+    );
     const state = problems.length ? count(problems.length, 'problem') : checked ? 'streaming' : 'not fully checked';
     const icon = problems.length ? 'warning' : checked ? 'check' : 'question';
     item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;

@@ -1,3 +1,5 @@
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { expect, test, vi } from 'vitest';
 import { parseConninfo } from '../../src/engine/connection/conninfo';
 import { Poller } from '../../src/engine/topology/poller';
@@ -87,6 +89,21 @@ test('a silent server holds up no other, is given up, and comes back; a restart 
   fleet.rest();
   await until('every connection is closed', async () => (await ours(replica.pub)) + (await ours(replica.sub)) === '00');
   relay.close();
+});
+
+test('no reading outlives the next few', async () => {
+  setFlagsFromString('--expose-gc');
+  const replica = await servers.replica({ schema });
+  const { fleet } = fleetOf({ source: replica.pub.endpoint(), replica: replica.sub.endpoint() });
+  const readings = [];
+  for (let i = 0; i < 20; i++) {
+    await fleet.poll();
+    fleet.problems();
+    readings.push(...['source', 'replica'].map((name) => new WeakRef(fleet.server(name).snapshot)));
+  }
+  runInNewContext('gc')();
+  expect(readings.slice(0, 30).filter((reading) => reading.deref())).toHaveLength(0);
+  fleet.rest();
 });
 
 test('the diagnostic report has the findings, but no password, address or row value', async () => {

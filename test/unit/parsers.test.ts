@@ -22,6 +22,19 @@ function resultOrClearError(parse) {
 }
 
 describe('LSNs', () => {
+  test('any text gives the number that it spells, or a clear error', () =>
+    fc.assert(
+      fc.property(fc.string({ unit: fc.constantFrom(...'01fFg/ -\n') }), (text) =>
+        resultOrClearError(() =>
+          expect(formatLsn(parseLsn(text))).toBe(
+            text
+              .trim()
+              .toUpperCase()
+              .replace(/\b0+\B/g, ''),
+          ),
+        ),
+      ),
+    ));
   test('round-trip', () =>
     fc.assert(fc.property(fc.bigInt(0n, 2n ** 64n - 1n), (lsn) => parseLsn(formatLsn(lsn)) === lsn)));
   test.each([' 16/b374d848\r\n', "'16/B374D848'", '00000016/B374D848'])('%j', (text) =>
@@ -111,6 +124,30 @@ describe('connection strings', () => {
     (text) => expect(() => resolveAddresses(parseConninfo(text))).toThrow(LensError),
   );
 
+  test('any service or password file gives a result or a clear error', () => {
+    const text = fc.string({
+      unit: fc.constantFrom('[a]', '[', ']', '\n', '\r\n', '=', 'host', 'port', '#', ' ', ':', '*', '\\', '\0', '名'),
+      maxLength: 40,
+    });
+    fc.assert(
+      fc.property(text, (content) => {
+        resultOrClearError(() => resolveAddresses(serviceConninfo('a', parseServiceFile(content))));
+        resultOrClearError(() => findPassword(content, ['host', '1', 'a', 'a']));
+      }),
+    );
+  });
+  // A pattern that backtracks would not end on these at all.
+  test.each(["'", '\\', ' ', 'a=', '%', ',', '[', ':', '"', 'PGA=1 '])(
+    'a long run of %j ends in a result or a clear error',
+    (unit) => {
+      for (const start of ['', 'host=', 'postgresql://', 'psql '])
+        for (const size of [9000, 1e6])
+          resultOrClearError(() => parseConninfo(start + unit.repeat(size / unit.length)));
+      resultOrClearError(() => serviceConninfo('a', parseServiceFile(`[a]\n${unit.repeat(1e5)}`)));
+      resultOrClearError(() => findPassword(unit.repeat(1e5), ['a']));
+      resultOrClearError(() => parseLsn(unit.repeat(1e5)));
+    },
+  );
   test('service and password files, with CRLF', () => {
     expect(
       serviceConninfo('b', parseServiceFile('[a]\r\nbroken\r\n# note\r\n[b]\r\n host = h \r\npassword=x=y\r\n')),

@@ -2,7 +2,7 @@ import { lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { formatDuration } from '../../core/units';
 import type { Finding } from '../../engine/diagnose/finding';
-import { isAtRisk, isLost } from '../../engine/topology/slots';
+import { isAtRisk, isLost, slotsOfInterest, syncSlotOf } from '../../engine/topology/slots';
 import type { Publication, Slot, Snapshot } from '../../engine/topology/snapshot';
 import { describePublication, describePublishedTable, describeSlot } from '../../engine/topology/wording';
 import type { Fleet } from '../../engine/workflows/fleet';
@@ -45,13 +45,31 @@ function publicationNode(fleet: Fleet, connection: string, publication: Publicat
   };
 }
 
-function slotNode(connection: string, slot: Slot, { server }: Snapshot, findings: readonly Finding[]): Node {
+/** A copy's slot has only numbers in its name. */
+function copiedTable(fleet: Fleet, slot: Slot): string {
+  const owner = syncSlotOf(slot);
+  const subscriptions = owner
+    ? fleet.subscriptions().filter(({ view }) => view.subscription.oid === owner.subscription)
+    : [];
+  const table = subscriptions
+    .flatMap(({ view }) => view.subscription.relations)
+    .find(({ oid }) => oid === owner?.relation);
+  return table ? `copies ${qualify(table)}, ` : '';
+}
+
+function slotNode(
+  fleet: Fleet,
+  connection: string,
+  slot: Slot,
+  { server }: Snapshot,
+  findings: readonly Finding[],
+): Node {
   const lsn = lsnText(slot.confirmedFlushLsn ?? slot.restartLsn);
   const elsewhere = slot.database && slot.database !== server.database ? `, in database ${slot.database}` : '';
   return {
     key: slot.name,
     label: slot.name,
-    description: describeSlot(slot, server) + elsewhere,
+    description: copiedTable(fleet, slot) + describeSlot(slot, server) + elsewhere,
     tooltip: `restart_lsn: ${lsnText(slot.restartLsn) ?? 'none'}\nconfirmed_flush_lsn: ${lsnText(slot.confirmedFlushLsn) ?? 'none'}\nwal_status: ${slot.walStatus ?? 'not reported before version 13'}`,
     icon: 'bookmark',
     tone: isLost(slot)
@@ -89,7 +107,7 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
     if (subscriptions.length > 5)
       subscriptions.sort((a, b) => (RANKS[b.tone ?? 'good'] ?? 0) - (RANKS[a.tone ?? 'good'] ?? 0));
     // Our own copies come and go within moments.
-    const slots = snapshot.slots.filter((slot) => !slot.name.startsWith('replica_lens_peek_'));
+    const slots = slotsOfInterest(snapshot).filter((slot) => !slot.name.startsWith('replica_lens_peek_'));
     const groups = [
       ...folder('Subscriptions', subscriptions),
       ...folder(
@@ -98,7 +116,7 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
       ),
       ...folder(
         'Slots',
-        slots.map((slot) => slotNode(name, slot, snapshot, findings)),
+        slots.map((slot) => slotNode(fleet, name, slot, snapshot, findings)),
         slots.length <= 10,
       ),
     ];

@@ -19,6 +19,9 @@ export interface Node extends Target {
   children?: () => Node[];
 }
 
+/** Not "folder", which counts as no icon and pulls its neighbours out of line. */
+export const FOLDER = 'symbol-folder';
+
 const MOST_FINDINGS = 12;
 
 /** The findings must be worst first. */
@@ -26,7 +29,7 @@ export const toneOf = (findings: readonly Finding[] = []): Tone | undefined =>
   findings.map(({ severity }) => severity).find((severity) => severity !== 'note');
 
 export function folder(label: string, nodes: Node[], expanded = true): Node[] {
-  return nodes.length ? [{ key: label, label, icon: 'folder', expanded, children: () => nodes }] : [];
+  return nodes.length ? [{ key: label, label, icon: FOLDER, expanded, children: () => nodes }] : [];
 }
 
 export const findingKey = ({ code, object, title }: Finding): string =>

@@ -7,7 +7,7 @@ import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequenc
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/topology/snapshot';
 import { describeRelation } from '../../engine/topology/wording';
 import type { Watched } from '../../engine/workflows/fleet';
-import { findingNodes, type Node, toneOf } from './node';
+import { findingNodes, FOLDER, type Node, toneOf } from './node';
 
 /** Above this, a subscription's tables are grouped by state. */
 const MANY_TABLES = 30;
@@ -90,7 +90,7 @@ function tableNodes(shown: Shown): Node[] {
         key: state,
         label: capitalise(state),
         description,
-        icon: 'folder',
+        icon: FOLDER,
         tone: troubled ? 'warning' : undefined,
         expanded: troubled && members.length <= MANY_TABLES,
         children,

@@ -5,7 +5,7 @@ import { type Choice, choose } from '../feedback';
 import type { Monitor } from '../monitor';
 import { Owner } from '../owner';
 import { connectionNode } from './connectionNode';
-import type { Node, Tone } from './node';
+import { FOLDER, type Node, type Tone } from './node';
 
 const COLOURS: Record<Tone, string> = {
   good: 'testing.iconPassed',
@@ -86,7 +86,7 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
     await this.monitor.refresh();
     const choices = (node: Node, path: Node[]): Choice<Node[]>[] =>
       (node.children?.() ?? []).flatMap((child) => {
-        const where = path.filter(({ icon }) => icon !== 'folder').map(({ label }) => label);
+        const where = path.filter(({ icon }) => icon !== FOLDER).map(({ label }) => label);
         const own = {
           label: child.label,
           description: [where.join(' › '), child.description].filter(Boolean).join(': '),

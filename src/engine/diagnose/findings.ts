@@ -1,6 +1,7 @@
 import { quoteIdent } from '../../core/names';
 import type { Health } from '../topology/health';
 import { type SubscriptionView, walLevelProblem } from '../topology/link';
+import { slotsOfInterest } from '../topology/slots';
 import type { Snapshot } from '../topology/snapshot';
 import { type Finding, finding, fix, type Found, gather } from './finding';
 import { type Inspection, inspectionFindings } from './inspection';
@@ -63,12 +64,12 @@ function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {
 export function serverFindings(snapshot: Snapshot, readers: readonly SubscriptionView[]): Finding[] {
   const publishes = snapshot.publications.length > 0 || readers.length > 0;
   const walLevel = publishes && walLevelProblem(snapshot);
-  const slots = snapshot.slots.filter(({ database }) => publishes || database === snapshot.server.database);
+
   return gather(`database ${snapshot.server.database}`, [
     walLevel
       ? finding('wal-level', 'error', 'wal_level is too low', walLevel, { object: 'setting wal_level' })
       : undefined,
-    ...otherSlotFindings({ ...snapshot, slots }, readers),
+    ...otherSlotFindings({ ...snapshot, slots: slotsOfInterest(snapshot) }, readers),
     ...privilegeFindings(snapshot),
   ]);
 }

@@ -22,7 +22,9 @@ export function renderPlan(plan: AnyPlan): string {
   const blocks = [
     [plan.title, ...plan.notes].map(sqlComment).join('\n'),
     hasSql && plan.settings.map((setting) => `SET ${setting};`).join('\n'),
-    ...plan.steps.map((step) => renderStep(step, showSide)),
+    ...plan.steps.map((step, i) =>
+      renderStep(step, showSide && (step.title !== undefined || step.side !== plan.steps[i - 1]?.side)),
+    ),
     !plan.steps.length && sqlComment('Nothing to do.'),
   ];
   return `${blocks.filter(Boolean).join('\n\n')}\n`;

@@ -1,5 +1,5 @@
 import { bytesBetween, type Lsn, optionalLsn } from '../../core/lsn';
-import type { Server, Slot } from './snapshot';
+import type { Server, Slot, Snapshot } from './snapshot';
 
 type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
   Partial<Record<'restartLsn' | 'confirmedFlushLsn' | 'sentLsn', string>>;
@@ -33,6 +33,11 @@ export function syncSlotOf({ name }: Slot): { subscription: number; relation: nu
 /** The system identifier as a copy's slot spells it: without a sign. */
 export function systemOfSlots({ systemIdentifier }: Server): string {
   return String(BigInt.asUintN(64, BigInt(systemIdentifier || 0)));
+}
+
+/** Slots belong to the cluster, but those of its other databases matter only to one that publishes. */
+export function slotsOfInterest({ slots, publications, server }: Snapshot): Slot[] {
+  return slots.filter(({ database }) => publications.length > 0 || database === server.database);
 }
 
 export function isLost(slot: Slot): boolean {

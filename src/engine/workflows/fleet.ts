@@ -35,6 +35,20 @@ export interface Watched {
 
 const keyOf = (connection: string, { oid }: Subscription): string => `${oid} ${connection}`;
 
+/**
+ * Works the findings out when first asked, since most readings are overtaken before anything is shown. It stands apart
+ * from `digest`, where its closure would keep the reading before it alive, and so every one before that.
+ */
+function withFindings<T extends Omit<Watched, 'findings'>>(watched: T): T & Watched {
+  let findings: Finding[] | undefined;
+  return {
+    ...watched,
+    get findings(): Finding[] {
+      return (findings ??= findingsFor(watched.view, watched.health, watched.inspection));
+    },
+  };
+}
+
 /** All of the user's connections, and the subscriptions between them. Each is read on its own, so a slow one holds up no other. */
 export class Fleet {
   private members = new Map<string, Member & { poller: Poller }>();
@@ -197,15 +211,10 @@ export class Fleet {
         if (isNew && appliedLsn !== undefined && lagBytes !== undefined)
           history.add({ time: subscriber.takenAt, appliedLsn, lagBytes });
         const inspection = view.publisher && this.inspector.get(keyOf(connection, subscription));
-        let findings: Finding[] | undefined;
-        const watched = {
-          ...{ connection, view, pairing, health, history, tracker, inspection },
-          // Each server's answer comes through here, and most are overtaken before anything is shown.
-          get findings(): Finding[] {
-            return (findings ??= findingsFor(view, health, inspection));
-          },
-        };
-        return [subscription.oid, watched] as const;
+        return [
+          subscription.oid,
+          withFindings({ connection, view, pairing, health, history, tracker, inspection }),
+        ] as const;
       });
       this.watched.set(connection, new Map(entries));
     }

@@ -110,7 +110,7 @@ export class Checklist {
     const ids = Object.keys(checks) as Item['id'][];
     if (!this.items.length) this.items = ids.map((id) => ({ id, state: 'not checked', detail: '' }));
     for (const id of ids) {
-      task.progress?.(`Checking: ${CHECKS[id].toLowerCase()}`);
+      task.progress?.(`Checking that ${CHECKS[id].toLowerCase()}`);
       const result = await checks[id]().catch((error: unknown): Outcome => {
         if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'timeout')) throw error;
         return { state: 'failed', detail: error.message };
@@ -179,7 +179,7 @@ const MARKS = { ok: '[x]', failed: '[!]', 'not checked': '[ ]' };
 
 export function reportChecklist(items: readonly Item[]): string[] {
   return items.flatMap(({ id, state, detail }) => [
-    `${MARKS[state]} ${CHECKS[id]}: ${state}`,
+    `${MARKS[state]} ${CHECKS[id]}${{ ok: '', failed: ': not yet', 'not checked': ': not checked' }[state]}`,
     ...(detail ? [`    ${detail}`] : []),
   ]);
 }
