@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
-import { count, oneLine } from '../core/units';
+import { count } from '../core/units';
+import { inert } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
 
@@ -30,7 +31,7 @@ export class StatusBar extends Owner {
     const icon = problems.length ? 'warning' : checked ? 'check' : 'question';
     item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;
     item.tooltip = [
-      ...problems.slice(0, 10).map(oneLine),
+      ...problems.slice(0, 10).map(inert),
       isWatching ? 'Rows are only compared by Verify Rows.' : 'The servers are read only while the tree is visible.',
     ].join('\n');
     item.backgroundColor = blocked && isWatching ? new vscode.ThemeColor('statusBarItem.errorBackground') : undefined;

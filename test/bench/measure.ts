@@ -18,13 +18,14 @@ export async function race(runs, sides) {
 
 const REPORT_MEMORY = `data:text/javascript,process.on('exit',()=>console.error('peak',process.resourceUsage().maxRSS))`;
 
-/** The whole command-line process, without extra root certificates, which Node would load at start-up. Gives its output and its peak memory in MB. */
+/** The whole command-line process. Gives its output and its peak memory in MB. */
 export async function cli(expectedCode, ...args) {
-  const { code, stdout, stderr } = await run(
-    process.execPath,
-    ['--import', REPORT_MEMORY, resolve('dist/cli.js'), ...args],
-    { env: { NODE_EXTRA_CA_CERTS: undefined } },
-  );
+  const { code, stdout, stderr } = await run(process.execPath, [
+    '--import',
+    REPORT_MEMORY,
+    resolve('dist/cli.js'),
+    ...args,
+  ]);
   if (code !== expectedCode) throw new Error(`Exit ${code} from ${args[0]}: ${stdout}${stderr}`);
   return { stdout, megabytes: Math.round(/peak (\d+)/.exec(stderr)[1] / 1024) };
 }

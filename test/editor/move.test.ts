@@ -4,16 +4,19 @@ import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { startCodeServer } from '../../scripts/tools/editor';
 import { dumpDifferences } from '../support/dump';
+import { startPgBouncer } from '../support/pgbouncer';
 import { startWriter } from '../support/replica';
 import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
 import { Replica } from '../support/subscribe';
 import { openBrowser, Workbench } from '../support/workbench';
 
 const directory = mkdtempSync(join(tmpdir(), 'replica-lens-editor-'));
+const HOSTILE = '"$(zap) <b>名</b> [x](y)"';
 const SCHEMA = `CREATE TABLE customers (id serial PRIMARY KEY, name text NOT NULL);
   CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers); CREATE INDEX ON orders (customer);
-  ${Array.from({ length: 30 }, (_, i) => `CREATE TABLE archive_${i} (id int PRIMARY KEY)`).join(';')}`;
-let clusters, editor, browser, page, ui: Workbench, old, fresh, stopWrites;
+  ${Array.from({ length: 29 }, (_, i) => `CREATE TABLE archive_${i + 1} (id int PRIMARY KEY)`).join(';')};
+  CREATE TABLE ${HOSTILE} (id int PRIMARY KEY)`;
+let clusters, editor, browser, page, ui: Workbench, old, fresh, stopWrites, pooler;
 
 beforeAll(async () => {
   clusters = await Promise.all(
@@ -33,6 +36,10 @@ beforeAll(async () => {
     trust: true,
     env: { PGSERVICEFILE: join(directory, 'services') },
   });
+  writeFileSync(
+    join(directory, 'user', 'User', 'keybindings.json'),
+    '[{ "key": "ctrl+alt+d", "command": "replicaLens.disable" }]',
+  );
   ({ browser, page } = await openBrowser({ width: 1400, height: 1100 }));
   ui = new Workbench(page);
   await ui.open(editor.url);
@@ -44,11 +51,14 @@ afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\
 afterAll(async () => {
   await browser?.close();
   await stopWrites?.();
+  await pooler?.stop();
   await Promise.all([editor?.stop(), ...(clusters ?? []).map((cluster) => cluster.remove())]);
   rmSync(directory, { recursive: true, force: true, maxRetries: 5 });
 });
 
 const statusBar = (text) => page.locator('.statusbar-item', { hasText: `Replication: ${text}` }).waitFor();
+const storedSettings = () =>
+  ['User', 'Machine'].map((folder) => readFileSync(join(directory, 'user', folder, 'settings.json'), 'utf8')).join();
 const applyShownPlan = () => page.locator('.editor-actions a[aria-label^="Apply Plan"]').click();
 const subscription = (state) => ui.row('all_tables_to_new', state);
 
@@ -107,9 +117,14 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.tidy();
     await ui.command('Find in Replication...');
     await page.locator('.quick-input-title', { hasText: 'Find in Replication' }).waitFor();
-    await ui.input.fill('archive_29');
+    await ui.input.fill('zap');
+    const hit = page.locator('.quick-input-widget .monaco-list-row', { hasText: '<b>名</b>' }).first();
+    expect([(await hit.innerText()).replaceAll('\u200b', ''), await hit.locator('.codicon-zap, b').count()]).toEqual([
+      expect.stringContaining(HOSTILE),
+      0,
+    ]);
     await ui.pick('Find in Replication', 'new › all_tables_to_new');
-    await page.locator('.part.sidebar .monaco-list-row.selected', { hasText: 'public.archive_29' }).waitFor();
+    await page.locator('.part.sidebar .monaco-list-row.selected', { hasText: `public.${HOSTILE}` }).waitFor();
     await page.keyboard.press('ArrowLeft');
     await page.keyboard.press('ArrowLeft');
     await old.sql("SELECT setval('customers_id_seq', 500)");
@@ -152,8 +167,26 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.toast('The rollout is finished').waitFor();
   });
 
+  test('a pooled connection with a password command is asked once for its direct address', async () => {
+    pooler = await startPgBouncer(fresh);
+    const address = (port) => `host=127.0.0.1 port=${port} dbname=${fresh.name} user=postgres`;
+    await ui.tidy();
+    await ui.inline(ui.row('new'), 'Edit Connection...');
+    await ui.pick('Edit new', 'from a command');
+    await ui.type('A command that prints', `echo ${PASSWORD}`);
+    await until('it is saved', () => storedSettings().includes('passwordCommand'));
+    await ui.inline(ui.row('new'), 'Edit Connection...');
+    await ui.pick('Edit new', 'Change the address');
+    await ui.type('Paste a URI', address(pooler.port));
+    await until('it is saved', () => storedSettings().includes(`port=${pooler.port}`));
+    await ui.menu(subscription('streaming'), 'Verify Rows');
+    await ui.confirm('Give Direct Address');
+    await ui.type('Paste a URI', address(fresh.cluster.port));
+    await ui.toast('The rows are equal').waitFor();
+  });
+
   test('a hidden tree polls nothing', async () => {
-    const sessions = () => fresh.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'replica-lens'");
+    const sessions = () => old.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'replica-lens'");
     expect(await sessions()).not.toBe('0');
     await ui.palette('View: Show Explorer');
     await until('its connections are closed', async () => (await sessions()) === '0');
@@ -178,5 +211,27 @@ describe.sequential('moving a database from 14 to 18', () => {
     expect(await new Replica(fresh, old, 'all_tables_to_new_reverse').differing('customers', 'orders')).toEqual([]);
     const tool = clientTool(clusters[1], 'pg_dump');
     expect(dumpDifferences(await fresh.dump(undefined, tool), await old.dump(undefined, tool))).toEqual([]);
+  });
+
+  test('once trust is withdrawn, a command that is called all the same changes no server', async () => {
+    await ui.tidy();
+    await ui.palette('Workspaces: Manage Workspace Trust');
+    await page
+      .locator('.workspace-trust-editor')
+      .getByRole('button', { name: /^Don't Trust/ })
+      .first()
+      .click();
+    await page.locator('.statusbar-item', { hasText: 'Restricted Mode' }).waitFor();
+    await until('the key is refused', async () => {
+      await page.keyboard.press('Control+Alt+d');
+      return ui
+        .toast('cannot be changed in an untrusted workspace')
+        .waitFor({ timeout: 5000 })
+        .then(
+          () => true,
+          () => false,
+        );
+    });
+    expect(await old.sql('SELECT subenabled FROM pg_subscription')).toBe('t');
   });
 });

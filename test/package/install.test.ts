@@ -11,7 +11,7 @@ const directory = mkdtempSync(join(tmpdir(), 'replica-lens-package-'));
 afterAll(() => rmSync(directory, { recursive: true, force: true }));
 
 async function must(program, args) {
-  const { code, stdout, stderr } = await run(program, args);
+  const { code, stdout, stderr } = await run(program, args, { env: process.env });
   expect(code, stdout + stderr).toBe(0);
   return stdout.trim();
 }

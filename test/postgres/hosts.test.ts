@@ -1,16 +1,15 @@
-import { execFileSync, spawn } from 'node:child_process';
-import { once } from 'node:events';
+import { execFileSync } from 'node:child_process';
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { Cluster, freePort } from '../../scripts/tools/cluster';
-import { findPgBouncer } from '../../scripts/tools/postgres';
 import { parseConninfo } from '../../src/engine/connection/conninfo';
 import { runPasswordCommand } from '../../src/engine/connection/passwordCommand';
 import { verify } from '../../src/engine/verify/verify';
 import { readServer } from '../../src/engine/workflows/status';
+import { startPgBouncer } from '../support/pgbouncer';
 import { Replica, startWriter, useServers } from '../support/replica';
-import { Database, PASSWORD, until } from '../support/servers';
+import { Database, PASSWORD } from '../support/servers';
 import { cli } from '../support/subscribe';
 
 const servers = useServers();
@@ -18,20 +17,10 @@ const schema = 'CREATE TABLE t (id serial PRIMARY KEY)';
 
 test('behind PgBouncer looking works, and what needs a session asks for a direct address', async () => {
   const replica = await servers.replica({ schema, rows: 'INSERT INTO t DEFAULT VALUES' });
-  const { publisher } = servers;
-  const port = await freePort();
-  const users = publisher.writeFile('users.txt', `"postgres" "${PASSWORD}"\n`);
-  const target = ({ cluster, name }) => `${name} = host=127.0.0.1 port=${cluster.port}`;
-  const settings = publisher.writeFile(
-    'pgbouncer.ini',
-    `[databases]\n${target(replica.pub)}\n${target(replica.sub)}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = ${port}\nunix_socket_dir =\n` +
-      `auth_type = scram-sha-256\nauth_file = ${users}\npool_mode = transaction\n`,
-  );
-  const pooler = spawn(findPgBouncer(), [settings], { ...publisher.user, stdio: 'ignore' });
+  const pooler = await startPgBouncer(replica.pub, replica.sub);
   try {
-    const [pub, sub] = [replica.pub, replica.sub].map(({ uri, cluster }) => uri.replace(cluster.port, port));
+    const [pub, sub] = pooler.uris;
     const pooled = (...args) => cli(...args, '--publisher', pub, '--subscriber', sub);
-    await until('PgBouncer answers', async () => (await pooled('status')).code === 0);
     for (const [command, code] of Object.entries({ check: 0, diff: 0, ddl: 0, sequences: 1 }))
       expect(await pooled(command)).toMatchObject({ code });
     for (const args of [
@@ -51,8 +40,7 @@ test('behind PgBouncer looking works, and what needs a session asks for a direct
       await verify({ publisher: both(pub, replica.pub), subscriber: both(sub, replica.sub) }, { tables: [] }),
     ).toMatchObject([{ state: 'equal' }]);
   } finally {
-    pooler.kill('SIGKILL');
-    await once(pooler, 'exit');
+    await pooler.stop();
   }
 });
 

@@ -105,7 +105,7 @@ test('a running copy shows its progress, and is no problem', async ({ skip }) =>
   );
   expect(await replica.cli('status')).toMatchObject({
     code: 0,
-    stdout: expect.stringContaining('public.u: copying, 50 rows so far'),
+    stdout: expect.stringMatching(/note: Copy waits for a lock[^]*public.u: copying, 50 rows so far/),
   });
   await holder.end();
 });

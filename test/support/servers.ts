@@ -31,9 +31,10 @@ export function clientTool(cluster, name) {
   return existsSync(own) ? own : join(findPostgresVersion('18'), name);
 }
 
+/** Node would load any extra root certificates at each start, which takes longer than most commands. */
 export function run(program, args, { input = '', env = {} } = {}) {
   return new Promise<{ code; stdout: string; stderr: string }>((resolve) => {
-    const options = { maxBuffer: 1 << 30, env: { ...process.env, ...env } };
+    const options = { maxBuffer: 1 << 30, env: { ...process.env, NODE_EXTRA_CA_CERTS: undefined, ...env } };
     const child = execFile(program, args, options, (error, stdout, stderr) =>
       resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
     );
@@ -104,10 +105,10 @@ export class Database {
 
 export async function until(what, probe, timeout = 45_000) {
   const deadline = Date.now() + timeout;
-  for (;;) {
+  for (let pause = 10; ; pause = Math.min(150, pause * 1.5)) {
     const value = await probe();
     if (value) return value;
     if (Date.now() > deadline) throw new Error(`Timed out waiting until ${what}`);
-    await new Promise((resolve) => setTimeout(resolve, 25));
+    await new Promise((resolve) => setTimeout(resolve, pause));
   }
 }

@@ -116,7 +116,7 @@ function copyFindings({ subscription }: SubscriptionView, { stuckCopies, blocked
       .map((table) =>
         finding(
           'copy-blocked',
-          'warning',
+          'note',
           'Copy waits for a lock',
           `The copy of ${qualify(table)} waits for ${listSome(blockedCopies.get(table.oid) ?? [])} on the subscriber; let that finish, or end it.`,
           { object: `table ${qualify(table)}` },

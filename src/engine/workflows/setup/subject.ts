@@ -1,5 +1,5 @@
 import { LensError } from '../../../core/error';
-import { findNamed, findTable, listSome, nameOf, qualify } from '../../../core/names';
+import { findNamed, findTable, listSome, nameOf, type QualifiedName, qualify } from '../../../core/names';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
 import type { Ignored } from '../../schema/diff';
@@ -78,8 +78,10 @@ async function choosePublication(
       `Publication "${publication}" exists with other tables; choose another name, or leave the tables out.`,
     );
   }
-  const clause = chosen
-    ? `FOR TABLE ${[...new Set(chosen)].map((table) => `ONLY ${qualify(table)}`).join(', ')}`
+  // Version 12 can publish a partitioned table only as its partitions.
+  const listed: readonly QualifiedName[] | undefined = chosen && (publisher.server.version < 13 ? received : chosen);
+  const clause = listed
+    ? `FOR TABLE ${[...new Set(listed)].map((table) => `ONLY ${qualify(table)}`).join(', ')}`
     : 'FOR ALL TABLES';
   return { publication, received, publish: { clause, oids: chosen?.map(({ oid }) => oid) ?? [] } };
 }
