@@ -1,27 +1,13 @@
-import { connect, createServer } from 'node:net';
-import { freePort } from '../../scripts/tools/cluster';
+import { startRelay } from '../support/relay';
 import { clientTool, Database, run } from '../support/servers';
 import { cli, must, race, report, seconds } from './measure';
 
 /** Counts the times that the client speaks and then has to wait, the login included. */
 async function roundTrips(database, work) {
-  let trips = 0;
-  const proxy = createServer((client) => {
-    const server = connect(database.cluster.port, '127.0.0.1');
-    let asked = false;
-    client
-      .on('data', () => (asked = true))
-      .on('error', () => undefined)
-      .pipe(server);
-    server
-      .on('data', () => ([trips, asked] = [trips + +asked, false]))
-      .on('error', () => undefined)
-      .pipe(client);
-  }).listen(await freePort(), '127.0.0.1');
-  await new Promise((resolve) => proxy.once('listening', resolve));
-  await work(database.uri.replace(database.cluster.port, proxy.address().port));
-  proxy.close();
-  return trips;
+  const relay = await startRelay(database.cluster.port);
+  await work(database.uri.replace(`:${database.cluster.port}/`, `:${relay.port}/`));
+  relay.close();
+  return relay.roundTrips;
 }
 
 export async function diff(publisher, subscriber, sizes = [1000, 10_000]) {

@@ -216,11 +216,9 @@ describe.sequential('moving a database from 14 to 18', () => {
   test('once trust is withdrawn, a command that is called all the same changes no server', async () => {
     await ui.tidy();
     await ui.palette('Workspaces: Manage Workspace Trust');
-    await page
-      .locator('.workspace-trust-editor')
-      .getByRole('button', { name: /^Don't Trust/ })
-      .first()
-      .click();
+    // A remote folder has no "Don't Trust" button; it is taken off the list of trusted folders.
+    await ui.screenshot('trust');
+    await ui.inline(page.locator('.workspace-trust-editor .monaco-list-row').first(), 'Delete Path');
     await page.locator('.statusbar-item', { hasText: 'Restricted Mode' }).waitFor();
     await until('the key is refused', async () => {
       await page.keyboard.press('Control+Alt+d');
