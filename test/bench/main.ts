@@ -1,5 +1,5 @@
 // Usage: npm run bench -- [NAME[=SIZE]...]
-import { startPair } from '../support/servers';
+import { startPair, startPlainCluster } from '../support/servers';
 import { activation } from './activation';
 import { data } from './data';
 import { diff } from './diff';
@@ -19,13 +19,14 @@ async function main() {
     if (!BENCHMARKS[name])
       throw new Error(`There is no benchmark ${name}; choose from ${Object.keys(BENCHMARKS).join(', ')}.`);
     // The server's own defaults, but for the lock table, which pg_dump needs at 10,000 tables.
-    const clusters = await startPair({
-      wal_retrieve_retry_interval: '5s',
-      wal_receiver_status_interval: '10s',
-      max_locks_per_transaction: 512,
-      max_wal_size: '8GB',
-      ...(name === 'tree' && Object.fromEntries(ROOM.map((setting) => [setting, 70]))),
-    });
+    const clusters = await startPair(
+      {
+        max_locks_per_transaction: 512,
+        max_wal_size: '8GB',
+        ...(name === 'tree' && Object.fromEntries(ROOM.map((setting) => [setting, 70]))),
+      },
+      startPlainCluster,
+    );
     try {
       await BENCHMARKS[name](...clusters, size && [Number(size)]);
     } finally {

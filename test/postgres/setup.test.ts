@@ -178,7 +178,7 @@ describe('the preflight refuses, with nothing changed,', () => {
 test('killed after any step, it goes on from where the servers stand', async () => {
   const replica = await blank(SHOP);
   const request = { publication: 'p', subscription: replica.name, tables: 'all' };
-  const stop = startWriter(replica.pub, WRITE, 20);
+  const stop = startWriter(replica.pub, WRITE, 50);
   const { steps } = await previewSetup(replica.link, request);
   let kills = 0;
   // Each run gets one step further than the one before it: into the plan that is left, which is shorter.
@@ -241,7 +241,7 @@ test.for([
     { drop: true },
     async (_plan, statements) => void asked.push(...statements),
   );
-  const stop = startWriter(replica.pub, WRITE, 20);
+  const stop = startWriter(replica.pub, WRITE, 50);
   await replica.pub.sql(ddl);
   await until('consent is asked', () => asked.length);
   expect(

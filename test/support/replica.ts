@@ -41,7 +41,7 @@ export function useServers(versions?, settings = {}) {
 }
 
 /** Runs `sql` over and over, with $n counting up, until it is stopped. It reconnects if the server goes away. */
-export function startWriter(database, sql, pause = 3) {
+export function startWriter(database, sql, pause = 15) {
   let running = true;
   let commits = 0;
   const done = (async () => {

@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { createHash, createHmac, pbkdf2Sync } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cluster, freePort } from '../../scripts/tools/cluster';
@@ -8,21 +9,44 @@ import { asVersion18 } from './relay';
 
 export const PASSWORD = 'pw-Zq7-secret';
 
-/** A server of the given major version; without one, of the version that the matrix or the machine gives. */
-export async function startCluster(version?, settings = {}) {
+/** The password as SCRAM stores it, with one iteration for 4,096: logins took a tenth of the tests' time. */
+function quickVerifier() {
+  const salt = Buffer.from('replica-lens');
+  const key = (name) =>
+    createHmac('sha256', pbkdf2Sync(PASSWORD, salt, 1, 32, 'sha256'))
+      .update(name)
+      .digest();
+  const stored = createHash('sha256').update(key('Client Key')).digest('base64');
+  return `SCRAM-SHA-256$1:${salt.toString('base64')}$${stored}:${key('Server Key').toString('base64')}`;
+}
+
+/** A server with PostgreSQL's own defaults. Without a version, it is of the one that the matrix or the machine gives. */
+export async function startPlainCluster(version?, settings = {}) {
   const bin = version ? findPostgresVersion(String(version)) : findPostgres();
   if (!bin)
     throw new Error(
       `PostgreSQL ${version} could not be installed; install micromamba, or set REPLICA_LENS_PG${version}_BIN.`,
     );
   const cluster = new Cluster(bin, await freePort(), PASSWORD);
-  await cluster.create({ wal_retrieve_retry_interval: '200ms', wal_receiver_status_interval: '1s', ...settings });
+  await cluster.create(settings);
   return cluster;
 }
 
-export async function startPair(settings = {}) {
+/** The same, made to react quickly and to spend little. */
+export async function startCluster(version?, settings = {}) {
+  const cluster = await startPlainCluster(version, {
+    wal_retrieve_retry_interval: '200ms',
+    wal_receiver_status_interval: '1s',
+    autovacuum: 'off',
+    ...settings,
+  });
+  await new Database(cluster, 'postgres').sql(`ALTER ROLE postgres PASSWORD '${quickVerifier()}'`);
+  return cluster;
+}
+
+export async function startPair(settings = {}, start = startCluster) {
   const { REPLICA_LENS_PUBLISHER: publisher, REPLICA_LENS_SUBSCRIBER: subscriber } = process.env;
-  return Promise.all([startCluster(publisher, settings), startCluster(subscriber, settings)]);
+  return Promise.all([start(publisher, settings), start(subscriber, settings)]);
 }
 
 /** A client program of the cluster's version, or the newest if its build has none. */
@@ -53,7 +77,9 @@ export class Database {
 
   static async create(cluster, sql = '', options = '') {
     const database = new Database(cluster, `db${++databases}`);
-    await new Database(cluster, 'postgres').sql(`CREATE DATABASE ${database.name} ${options}`);
+    // The default writes the whole template to WAL, which every walsender then reads.
+    const strategy = cluster.version >= 15 ? 'STRATEGY file_copy' : '';
+    await new Database(cluster, 'postgres').sql(`CREATE DATABASE ${database.name} ${options} ${strategy}`);
     if (sql) await database.sql(sql);
     return database;
   }

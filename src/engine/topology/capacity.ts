@@ -46,6 +46,10 @@ export function shortages({ publisher, subscriber, subscription }: Sides, purpos
   const own = subscription ? (slots ?? []) : [];
   const workers = subscription?.workers.length ?? 0;
   const copying = subscription?.relations.filter(({ state }) => state === 'd' || state === 'f').length ?? 0;
+  // A copy's walsender does not keep its slot active, and a worker that has no slot yet may have been refused one.
+  const senders = own.filter(
+    (slot) => slot.active || subscription?.workers.some(({ relation }) => relation === syncSlotOf(slot)?.relation),
+  );
   const check = (side: Side, limit: Capacity['slots'] | undefined, held: number): Shortage[] => {
     const needed = (limit?.used ?? 0) - held + wanted;
     return limit && needed > limit.max ? [{ side, setting: limit.setting, max: limit.max, needed }] : [];
@@ -53,8 +57,7 @@ export function shortages({ publisher, subscriber, subscription }: Sides, purpos
   const [there, here] = [publisher?.server.capacity, subscriber.server.capacity];
   return [
     ...check('publisher', there?.slots, own.length),
-    // A copy's walsender does not keep its slot active.
-    ...check('publisher', there?.senders, Math.max(workers, own.filter(({ active }) => active).length)),
+    ...check('publisher', there?.senders, senders.length),
     ...check('subscriber', here.workers, workers),
     ...check('subscriber', here.processes, workers),
     ...check('subscriber', here.origins, subscription ? 1 + (subscriber.server.version >= 14 ? copying : 0) : 0),

@@ -1,4 +1,5 @@
 import { type Lsn, bytesBetween, maxLsn } from '../../core/lsn';
+import { CopyTracker } from './copies';
 import type { SubscriptionView } from './link';
 import { applyWorker, slotOf, type Subscription, type Worker } from './snapshot';
 
@@ -55,7 +56,8 @@ export class HealthTracker {
   private lastProgress?: number;
   private workerChanges = 0;
   private lastPid?: number;
-  private copies = new Map<number, { since: number; pids: Set<number> }>();
+  private workerSince = 0;
+  private readonly copies = new CopyTracker();
 
   observe(view: SubscriptionView): Health {
     const { subscription, subscriber, publisher } = view;
@@ -70,7 +72,7 @@ export class HealthTracker {
       : subscription.journal.stepping
         ? 'paused'
         : 'disabled';
-    const { stuck, doubtful } = this.judgeCopies(subscription, subscriber.takenAt, patience);
+    const { stuck, doubtful } = this.copies.observe(subscription, subscriber.takenAt, patience);
     const earlier = this.previous?.subscription.workers ?? [];
     const waiting = subscription.workers.filter(
       ({ type, blockedBy }) => type === 'synchronization' && blockedBy.length,
@@ -126,12 +128,13 @@ export class HealthTracker {
       return 'streaming';
     }
     const erred = (subscription.errors?.apply ?? 0) > (earlier?.errors?.apply ?? Infinity);
-    if (!survived) this.streaming = false;
+    if (!survived) [this.streaming, this.workerSince] = [false, subscriber.takenAt];
     this.failing ||= erred || this.workerChanges > 2 || (!worker && idleFor > patience);
     if (survived && earlier && applyBlockers(subscription).length && applyBlockers(earlier).length) return 'blocked';
     if (this.failing) return 'failing';
     if (!worker) return 'starting';
-    if (idleFor > patience) return 'stalled';
+    // The time that a worker took to start is not held against it.
+    if (Math.min(idleFor, subscriber.takenAt - this.workerSince) > patience) return 'stalled';
     return this.streaming ? 'streaming' : 'checking';
   }
 
@@ -148,31 +151,5 @@ export class HealthTracker {
     // A worker whose last message was a keepalive has done all that it was sent.
     const isIdle = worker?.latestEndLsn === worker?.receivedLsn;
     return goal === undefined ? isIdle : this.applied >= goal || (isIdle && endsInsideRecord(this.applied, goal));
-  }
-
-  private judgeCopies(
-    subscription: Subscription,
-    now: number,
-    patience: number,
-  ): { stuck: Set<number>; doubtful: boolean } {
-    const stuck = new Set<number>();
-    const started = subscription.relations.filter(({ state }) => state === 'd' || state === 'f');
-    const syncing = subscription.workers.filter(({ type }) => type === 'synchronization');
-    // Tables may queue for long behind other tables' copies, but not behind nothing.
-    const queued = syncing.length || started.length ? [] : subscription.relations.filter(({ state }) => state === 'i');
-    const watched = new Map<number, { since: number; pids: Set<number> }>();
-    let doubtful = false;
-    for (const { oid } of [...started, ...queued]) {
-      const copy = this.copies.get(oid) ?? { since: now, pids: new Set() };
-      const pid = syncing.find(({ relation }) => relation === oid)?.pid;
-      const survived = pid !== undefined && copy.pids.has(pid);
-      if (pid !== undefined && copy.pids.size < 3) copy.pids.add(pid);
-      if (survived) copy.since = now;
-      if (copy.pids.size > 2 || now - copy.since > patience) stuck.add(oid);
-      else doubtful ||= !survived;
-      watched.set(oid, copy);
-    }
-    this.copies = watched;
-    return { stuck, doubtful };
   }
 }
