@@ -1,7 +1,8 @@
-// Usage: npm run conformance -- CORPUS [NAME_PART]
+// Usage: npm run conformance -- [--forward] CORPUS [NAME_PART]
 // CORPUS holds pairs/NAME/{a,b}.sql, schemas/NAME.sql and optionally roles.sql.
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { parseArgs } from 'node:util';
 import { findPostgresVersion } from '../scripts/tools/postgres';
 import { converge } from './support/converge';
 import { dumpDifferences } from './support/dump';
@@ -10,7 +11,8 @@ import { Database, startCluster } from './support/servers';
 /** The share of non-trivial pairs that must converge from a to b. */
 const REQUIRED = 272 / 275;
 
-const [corpus, only = ''] = process.argv.slice(2);
+const { values, positionals } = parseArgs({ options: { forward: { type: 'boolean' } }, allowPositionals: true });
+const [corpus, only = ''] = positionals;
 const read = (...path) => readFileSync(join(corpus, ...path), 'utf8');
 const list = (folder) =>
   existsSync(join(corpus, folder)) ? readdirSync(join(corpus, folder)).filter((name) => name.includes(only)) : [];
@@ -21,7 +23,6 @@ async function main() {
   const cluster = await startCluster(version, {
     wal_level: 'minimal',
     max_wal_senders: 0,
-    autovacuum: 'off',
     full_page_writes: 'off',
   });
   const scores = { 'a to b': [0, 0], 'b to a': [0, 0], 'schemas from empty': [0, 0], 'schemas to empty': [0, 0] };
@@ -40,7 +41,9 @@ async function main() {
   const both = async (name, sqlA, sqlB, forward, backward) => {
     const [a, b] = [await Database.create(cluster, sqlA), await Database.create(cluster, sqlB)];
     const [dumpA, dumpB] = await Promise.all([a.dump(), b.dump()]);
-    if (dumpDifferences(dumpA, dumpB).length) {
+    const differs = dumpDifferences(dumpA, dumpB).length > 0;
+    if (differs && values.forward) await record(forward, name, b, a, dumpB);
+    else if (differs) {
       const copy = await Database.create(cluster, '', `TEMPLATE ${a.name}`);
       await record(forward, name, b, copy, dumpB);
       await record(backward, name, a, b, dumpA);
@@ -65,7 +68,8 @@ async function main() {
   } finally {
     await cluster.remove();
   }
-  for (const [name, [passed, total]] of Object.entries(scores)) console.log(`${name}: ${passed} of ${total}`);
+  for (const [name, [passed, total]] of Object.entries(scores))
+    if (total) console.log(`${name}: ${passed} of ${total}`);
   const { 'a to b': pairs, 'schemas from empty': schemas } = scores;
   if (pairs[0] < pairs[1] * REQUIRED - 1e-9 || schemas[0] < schemas[1] || !(pairs[1] + schemas[1]))
     process.exitCode = 1;

@@ -11,7 +11,12 @@ const results = (given.some(isRow) ? given.filter(isRow) : ALL).map((row) => {
   const [publisher, subscriber = publisher] = row.split(':');
   const missing = [publisher, subscriber].find((version) => !findPostgresVersion(version));
   if (missing) return `${row}: not run; set REPLICA_LENS_PG${missing}_BIN`;
-  const env = { ...process.env, REPLICA_LENS_PUBLISHER: publisher, REPLICA_LENS_SUBSCRIBER: subscriber };
+  const env = {
+    ...process.env,
+    REPLICA_LENS_PUBLISHER: publisher,
+    REPLICA_LENS_SUBSCRIBER: subscriber,
+    REPLICA_LENS_EXHAUSTIVE: '1',
+  };
   const { status } = spawnSync('npx', ['vitest', 'run', ...(filters.length ? filters : ['test/postgres'])], {
     env,
     stdio: 'inherit',

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { dumpDifferences } from '../support/dump';
 import { Replica, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD, until } from '../support/servers';
-import { cli } from '../support/subscribe';
+import { spawnCli } from '../support/subscribe';
 
 const servers = useServers();
 const quote = (name) => `"${name.replaceAll('"', '""')}"`;
@@ -23,7 +23,7 @@ test('hostile names and values go through every command as text, and no password
   );
   const { pub, sub } = replica;
   const run = async (expected, ...args) => {
-    const { code, stdout, stderr } = await cli(...args, '--publisher', pub.uri, '--subscriber', sub.uri);
+    const { code, stdout, stderr } = await spawnCli(...args, '--publisher', pub.uri, '--subscriber', sub.uri);
     expect(code, `${args[0]}: ${stdout}${stderr}`).toBe(expected);
     expect(stdout + stderr).not.toContain(PASSWORD);
     // A script for psql must hold the names as they are.
@@ -76,5 +76,5 @@ test('hostile names and values go through every command as text, and no password
     'pg_dump',
   );
   expect(dumpDifferences(await sub.dump(undefined, tool), await wanted.dump(undefined, tool))).toEqual([]);
-  expect((await cli('drop', '--yes', ...new Replica(sub, pub).flags.slice(0, 4))).code).toBe(0);
+  expect((await spawnCli('drop', '--yes', ...new Replica(sub, pub).flags.slice(0, 4))).code).toBe(0);
 });

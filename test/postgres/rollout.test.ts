@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { check } from '../../src/engine/workflows/check';
 import { previewRollout, runNextStage } from '../../src/engine/workflows/rollout/run';
 import { dumpDifferences } from '../support/dump';
-import { Replica, startWriter, useServers } from '../support/replica';
+import { exhaustive, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD } from '../support/servers';
 
 const servers = useServers();
@@ -75,7 +75,8 @@ const CASES = [
 
 test.for(CASES)(
   '$name reaches a publisher, its subscriber and theirs under writes, with no apply error',
-  async (scenario) => {
+  async (scenario, { skip }) => {
+    skip(!exhaustive && !/^(new columns|a dropped column|a rename$)/.test(scenario.name));
     const { from, to, renames, writes, holds = 'SELECT true', seed = 'a', tables = ['t'] } = scenario;
     const first = await servers.replica({
       schema: from,

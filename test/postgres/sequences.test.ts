@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { startRelay } from '../support/relay';
-import { interruptCli, openSession, useServers } from '../support/replica';
+import { exhaustive, interruptCli, openSession, useServers } from '../support/replica';
 import { PASSWORD, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
@@ -147,7 +147,7 @@ test('follows until it is stopped, and writes only what changed', async () => {
   expect((await interruptCli(replica, ['sequences', '--yes', '--follow', '1'], follow, 'SIGINT')).code).toBe(0);
 });
 
-test('syncs 5,000 sequences in at most 100 round trips', async () => {
+test.runIf(exhaustive)('syncs 5,000 sequences in at most 100 round trips', async () => {
   const schema = `SELECT format('CREATE SEQUENCE q%s', n) FROM generate_series(1, 5000) n \\gexec\nSELECT`;
   const replica = await servers.replica({
     schema,

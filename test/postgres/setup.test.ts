@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { previewSetup, runSetup } from '../../src/engine/workflows/setup/run';
 import { dumpDifferences } from '../support/dump';
-import { killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
+import { exhaustive, killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
@@ -175,27 +175,31 @@ describe('the preflight refuses, with nothing changed,', () => {
   });
 });
 
-test('killed after any step, it goes on from where the servers stand', async () => {
-  const replica = await blank(SHOP);
-  const request = { publication: 'p', subscription: replica.name, tables: 'all' };
-  const stop = startWriter(replica.pub, WRITE, 50);
-  const { steps } = await previewSetup(replica.link, request);
-  let kills = 0;
-  // Each run gets one step further than the one before it: into the plan that is left, which is shorter.
-  for (let step = 2; kills < 3 * steps.length; kills++) {
-    const left = (await previewSetup(replica.link, request)).steps.length;
-    if (!(await killAfterStep('setup', replica.link, request, step))) break;
-    await until(
-      'its sessions have gone',
-      async () => (await replica.sub.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")) === '0',
-    );
-    if (await replica.property('1')) expect((await replica.cli('status')).stdout).toContain('Set-up not finished');
-    if ((await previewSetup(replica.link, request)).steps.length >= left) step++;
-  }
-  await stop();
-  expect(kills).toBeGreaterThan(8);
-  await expectReplica(replica);
-}, 400_000);
+test.runIf(exhaustive)(
+  'killed after any step, it goes on from where the servers stand',
+  async () => {
+    const replica = await blank(SHOP);
+    const request = { publication: 'p', subscription: replica.name, tables: 'all' };
+    const stop = startWriter(replica.pub, WRITE, 50);
+    const { steps } = await previewSetup(replica.link, request);
+    let kills = 0;
+    // Each run gets one step further than the one before it: into the plan that is left, which is shorter.
+    for (let step = 2; kills < 3 * steps.length; kills++) {
+      const left = (await previewSetup(replica.link, request)).steps.length;
+      if (!(await killAfterStep('setup', replica.link, request, step))) break;
+      await until(
+        'its sessions have gone',
+        async () => (await replica.sub.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")) === '0',
+      );
+      if (await replica.property('1')) expect((await replica.cli('status')).stdout).toContain('Set-up not finished');
+      if ((await previewSetup(replica.link, request)).steps.length >= left) step++;
+    }
+    await stop();
+    expect(kills).toBeGreaterThan(8);
+    await expectReplica(replica);
+  },
+  400_000,
+);
 
 const SLOW = 'CREATE TABLE slow (id int PRIMARY KEY)';
 // A trigger that waits stands in for a long copy. It holds no lock that a reader would meet.

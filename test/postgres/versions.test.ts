@@ -2,17 +2,14 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { diffSchemas } from '../../src/engine/schema/diff';
 import { ddlFor, pairOf } from '../support/converge';
-import { useServers } from '../support/replica';
+import { exhaustive, useServers } from '../support/replica';
 import { Database } from '../support/servers';
 
 const SINK = readFileSync('test/support/kitchenSink.sql', 'utf8');
 const ALL = { all: true };
 const ids = async (a, b) => (await diffSchemas(pairOf(a, b), ALL)).differences.map(({ id }) => id);
 
-describe.each([
-  [12, 18],
-  [14, 17],
-])('between %i and %i', (older, newer) => {
+describe.each([[12, 18], ...(exhaustive ? [[14, 17]] : [])])('between %i and %i', (older, newer) => {
   const servers = useServers([older, newer]);
 
   test('the same DDL shows no difference, and a real change to a view does', async () => {

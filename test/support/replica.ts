@@ -8,6 +8,9 @@ import { Database, run, startCluster, startPair } from './servers';
 
 export { Replica };
 
+/** Long variants of what other tests cover run in the version matrix only, so that `npm test` stays short. */
+export const exhaustive = Boolean(process.env.REPLICA_LENS_EXHAUSTIVE);
+
 /** Two servers for a test file, and a way to make subscriptions on them that are removed after each test. */
 export function useServers(versions?, settings = {}) {
   const made: Replica[] = [];

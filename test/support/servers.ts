@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { createHash, createHmac, pbkdf2Sync } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import pg from 'pg';
 import { Cluster, freePort } from '../../scripts/tools/cluster';
 import { findPostgres, findPostgresVersion } from '../../scripts/tools/postgres';
 import { parseConninfo } from '../../src/engine/connection/conninfo';
@@ -79,7 +80,7 @@ export class Database {
     const database = new Database(cluster, `db${++databases}`);
     // The default writes the whole template to WAL, which every walsender then reads.
     const strategy = cluster.version >= 15 ? 'STRATEGY file_copy' : '';
-    await new Database(cluster, 'postgres').sql(`CREATE DATABASE ${database.name} ${options} ${strategy}`);
+    await new Database(cluster, 'postgres').query(`CREATE DATABASE ${database.name} ${options} ${strategy}`);
     if (sql) await database.sql(sql);
     return database;
   }
@@ -108,6 +109,21 @@ export class Database {
     return stdout.trim();
   }
 
+  /** One plain statement, or several in one transaction. It costs a third of psql's start, for set-up and for waiting. */
+  async query(sql, user = 'postgres') {
+    const client = new pg.Client({
+      connectionString: this.cluster.uri(this.name, user),
+      types: { getTypeParser: () => String },
+    });
+    try {
+      await client.on('error', () => undefined).connect();
+      const results = [await client.query({ text: sql, rowMode: 'array' })].flat();
+      return results.flatMap(({ rows }) => rows.map((row) => row.join('|'))).join('\n');
+    } finally {
+      await client.end();
+    }
+  }
+
   async dump(args = ['-s', '-O', '-x'], tool = clientTool(this.cluster, 'pg_dump')) {
     const dump = (uri) => run(tool, [...args, '--no-publications', '--no-subscriptions', uri]);
     const isOwn = existsSync(join(this.cluster.bin, 'pg_dump'));
@@ -125,7 +141,7 @@ export class Database {
   }
 
   async drop() {
-    await new Database(this.cluster, 'postgres').sql(`DROP DATABASE ${this.name}`);
+    await new Database(this.cluster, 'postgres').query(`DROP DATABASE ${this.name}`);
   }
 }
 

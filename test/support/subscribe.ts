@@ -1,7 +1,16 @@
 import { resolve } from 'node:path';
+import { runProgram } from '../../src/cli/program';
 import { Database, run, until } from './servers';
 
-export const cli = (...args) => run(process.execPath, [resolve('dist/cli.js'), ...args]);
+/** The built command line, as a process. */
+export const spawnCli = (...args) => run(process.execPath, [resolve('dist/cli.js'), ...args]);
+
+/** The same without a process of its own, whose start takes longer than most commands. */
+export async function cli(...args) {
+  const printed = { stdout: '', stderr: '' };
+  const terminal = { out: (text) => (printed.stdout += text), err: (text) => (printed.stderr += text), isTty: false };
+  return { code: await runProgram(args.map(String), terminal), ...printed };
+}
 
 let subscriptions = 0;
 
@@ -35,7 +44,7 @@ export class Replica {
   }
 
   async subscribe(options = '', publication = 'p', user = 'postgres') {
-    await this.sub.sql(
+    await this.sub.query(
       `CREATE SUBSCRIPTION ${this.name} CONNECTION '${this.pub.uri}' PUBLICATION ${publication} ${options && `WITH (${options})`}`,
       user,
     );
@@ -69,38 +78,39 @@ export class Replica {
   ready() {
     return until(
       'all tables are ready',
-      async () => (await this.sub.sql("SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'")) === '0',
+      async () => (await this.sub.query("SELECT count(*) FROM pg_subscription_rel WHERE srsubstate <> 'r'")) === '0',
     );
   }
 
   /** One or more columns of the subscription's catalog row. */
   property(columns) {
-    return this.sub.sql(`SELECT ${columns} FROM pg_subscription WHERE subname = '${this.name}'`);
+    return this.sub.query(`SELECT ${columns} FROM pg_subscription WHERE subname = '${this.name}'`);
   }
 
   async disable() {
-    await this.sub.sql(`ALTER SUBSCRIPTION ${this.name} DISABLE`);
+    await this.sub.query(`ALTER SUBSCRIPTION ${this.name} DISABLE`);
     await until(
       'the slot is idle',
       async () =>
-        (await this.pub.sql(
+        (await this.pub.query(
           `SELECT count(*) FROM pg_replication_slots WHERE slot_name = '${this.name}' AND active`,
         )) === '0',
     );
   }
 
   enable() {
-    return this.sub.sql(`ALTER SUBSCRIPTION ${this.name} ENABLE`);
+    return this.sub.query(`ALTER SUBSCRIPTION ${this.name} ENABLE`);
   }
 
   /** An LSN past everything committed so far. */
   async mark() {
-    return (await this.pub.sql('SELECT pg_current_wal_insert_lsn(); SELECT txid_current()')).split('\n')[0];
+    // The commit of a transaction that has an xid flushes the WAL before it.
+    return (await this.pub.query('SELECT pg_current_wal_insert_lsn(), txid_current()')).split('|')[0];
   }
 
   async hasPassed(lsn) {
     return (
-      (await this.sub.sql(
+      (await this.sub.query(
         `SELECT bool_or(latest_end_lsn >= '${lsn}') FROM pg_stat_subscription WHERE subname = '${this.name}' AND relid IS NULL`,
       )) === 't'
     );
@@ -129,17 +139,17 @@ export class Replica {
 
   async remove() {
     for (const name of (
-      await this.sub.sql(
+      await this.sub.query(
         "SELECT string_agg(quote_ident(subname), '|') FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname = current_database()",
       )
     )
       .split('|')
       .filter(Boolean)) {
-      await this.sub.sql(`ALTER SUBSCRIPTION ${name} DISABLE`);
+      await this.sub.query(`ALTER SUBSCRIPTION ${name} DISABLE`);
       await until('the subscription is dropped', () =>
-        this.sub.sql(`DROP SUBSCRIPTION ${name}`).then(
+        this.sub.query(`DROP SUBSCRIPTION ${name}`).then(
           () => true,
-          () => this.sub.sql(`ALTER SUBSCRIPTION ${name} SET (slot_name = NONE)`).then(() => false),
+          () => this.sub.query(`ALTER SUBSCRIPTION ${name} SET (slot_name = NONE)`).then(() => false),
         ),
       );
     }

@@ -1,0 +1,126 @@
+import { Command, CommanderError } from 'commander';
+import { version } from '../../package.json';
+import { LensError, messageOf } from '../core/error';
+import { formatLsn } from '../core/lsn';
+import { oneLine } from '../core/units';
+import type { CliCommand, CommonOptions, Outcome } from './command';
+import { catchUp } from './commands/catchUp';
+import { check } from './commands/check';
+import { cutover } from './commands/cutover';
+import { ddl } from './commands/ddl';
+import { diff } from './commands/diff';
+import { drop } from './commands/drop';
+import { guard } from './commands/guard';
+import { markers } from './commands/markers';
+import { pause, resume } from './commands/pause';
+import { pending } from './commands/pending';
+import { repair } from './commands/repair';
+import { resync } from './commands/resync';
+import { rollout } from './commands/rollout';
+import { sequences } from './commands/sequences';
+import { setup } from './commands/setup';
+import { skip } from './commands/skip';
+import { status } from './commands/status';
+import { step } from './commands/step';
+import { verify } from './commands/verify';
+import { why } from './commands/why';
+
+const COMMANDS: CliCommand[] = [
+  status,
+  check,
+  diff,
+  ddl,
+  pending,
+  step,
+  pause,
+  resume,
+  catchUp,
+  why,
+  skip,
+  markers,
+  verify,
+  repair,
+  resync,
+  sequences,
+  setup,
+  rollout,
+  cutover,
+  drop,
+  guard,
+];
+const JSON_VERSION = 1;
+
+export interface Terminal {
+  out: (text: string) => void;
+  err: (text: string) => void;
+  isTty: boolean;
+  /** Aborts when the user interrupts. */
+  signal?: AbortSignal;
+}
+
+function json(body: Record<string, unknown>): string {
+  const lsnAsText = (_key: string, value: unknown): unknown => (typeof value === 'bigint' ? formatLsn(value) : value);
+  return `${JSON.stringify({ version: JSON_VERSION, ...body }, lsnAsText, 2)}\n`;
+}
+
+function plain({ text }: Outcome, isTty: boolean): string {
+  // A script for psql must arrive as it is; only a terminal needs protecting from the names in it.
+  if (!Array.isArray(text) && !isTty) return text.script;
+  const lines = Array.isArray(text) ? text : text.script.trimEnd().split('\n');
+  return lines.map((line) => `${oneLine(line)}\n`).join('');
+}
+
+async function execute(command: CliCommand, parser: Command, terminal: Terminal): Promise<number> {
+  const options = parser.opts<CommonOptions>();
+  let latest = '';
+  const progress = (message: string): void => {
+    if (message !== latest) terminal.err(`${oneLine((latest = message))}\n`);
+  };
+  const outcome = await command.run(options, { signal: terminal.signal, progress }, parser.args);
+  terminal.out(options.json ? json({ command: command.name, ...outcome.json }) : plain(outcome, terminal.isTty));
+  return outcome.problems ? 1 : 0;
+}
+
+function fail(error: unknown, args: string[], terminal: Terminal): number {
+  if (error instanceof CommanderError && !error.exitCode) return 0;
+  if (error instanceof CommanderError && error.code === 'commander.help') return 2;
+  // An unknown option or a stray argument may be part of a connection string.
+  const message = messageOf(error)
+    .replace(/^error: /, '')
+    .replace(/\n/g, error instanceof CommanderError ? ' ' : '\n')
+    .replace(/(password\s*=\s*|:\/\/[^:/@\s]*:)[^\s@']+/gi, '$1***');
+  terminal.err(`replica-lens: ${oneLine(message)}\n`);
+  const code = error instanceof LensError ? error.code : error instanceof CommanderError ? 'input' : 'internal';
+  if (args.includes('--json')) terminal.out(json({ error: { code, message } }));
+  return 2;
+}
+
+/** Runs one command line, and gives its exit code. */
+export async function runProgram(args: string[], terminal: Terminal): Promise<number> {
+  let exitCode = 0;
+  const program = new Command('replica-lens')
+    .description(
+      'Inspect and mend PostgreSQL logical replication.\nExit 0: done, nothing wrong. 1: differences or problems found. 2: could not do it.',
+    )
+    .version(version)
+    .exitOverride()
+    .configureOutput({ writeOut: terminal.out, writeErr: terminal.err, outputError: () => undefined });
+  for (const command of COMMANDS) {
+    const parser = program
+      .command(command.name)
+      .description(command.summary)
+      .option('--publisher <conn>', 'a URI or keyword=value string, as for psql')
+      .option('--subscriber <conn>', 'likewise')
+      .option('--subscription <name>', 'needed only where there are several')
+      .option('--json', 'print the result as JSON');
+    if (command.changes) parser.option('--yes', 'run the plan; without this it is only printed');
+    command.configure?.(parser);
+    parser.action(async () => {
+      exitCode = await execute(command, parser, terminal);
+    });
+  }
+  return program.parseAsync(args, { from: 'user' }).then(
+    () => exitCode,
+    (error) => fail(error, args, terminal),
+  );
+}
