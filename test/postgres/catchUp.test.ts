@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { runCatchUp } from '../../src/engine/workflows/catchUp/run';
 import { dumpDifferences } from '../support/dump';
-import { useServers } from '../support/replica';
+import { exhaustive, useServers } from '../support/replica';
 import { clientTool } from '../support/servers';
 
 const servers = useServers();
@@ -94,26 +94,29 @@ const CASES = [
   },
 ];
 
-describe.each(['paused', 'running or failing'])('catching up a %s subscription ends equal, with', (state) => {
-  test.each(CASES)('$name', async ({ early = '', backlog, flags = ['--drop'], tables }) => {
-    const replica = await servers.replica({ schema, rows });
-    if (state === 'paused') await replica.disable();
-    await replica.sub.sql(early);
-    const before = servers.subscriber.log.length;
-    await replica.pub.sql(backlog);
-    const lsn = await replica.mark();
-    if (state !== 'paused')
-      await expect
-        .poll(async () => /ERROR/.test(servers.subscriber.log.slice(before)) || replica.hasPassed(lsn), {
-          timeout: 30_000,
-        })
-        .toBe(true);
-    const { code, stdout, stderr } = await replica.cli('catch-up', '--yes', ...flags);
-    expect(code, stdout + stderr).toBe(0);
-    await expectEqual(replica, tables);
-    if (state === 'paused') expect(servers.subscriber.log.slice(before)).not.toContain('ERROR');
-  });
-});
+describe.each([...(exhaustive ? ['paused'] : []), 'running or failing'])(
+  'catching up a %s subscription ends equal, with',
+  (state) => {
+    test.each(CASES)('$name', async ({ early = '', backlog, flags = ['--drop'], tables }) => {
+      const replica = await servers.replica({ schema, rows });
+      if (state === 'paused') await replica.disable();
+      await replica.sub.sql(early);
+      const before = servers.subscriber.log.length;
+      await replica.pub.sql(backlog);
+      const lsn = await replica.mark();
+      if (state !== 'paused')
+        await expect
+          .poll(async () => /ERROR/.test(servers.subscriber.log.slice(before)) || replica.hasPassed(lsn), {
+            timeout: 30_000,
+          })
+          .toBe(true);
+      const { code, stdout, stderr } = await replica.cli('catch-up', '--yes', ...flags);
+      expect(code, stdout + stderr).toBe(0);
+      await expectEqual(replica, tables);
+      if (state === 'paused') expect(servers.subscriber.log.slice(before)).not.toContain('ERROR');
+    });
+  },
+);
 
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {
   const replica = await servers.replica({ schema, rows });

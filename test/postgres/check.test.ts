@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { check } from '../../src/engine/workflows/check';
 import { runPlan } from '../../src/engine/plan/run';
-import { openSession, Replica, startWriter, useServers } from '../support/replica';
+import { exhaustive, openSession, Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
@@ -259,7 +259,7 @@ test.for([
   ['subscriber', 'origins', 1],
 ])('a copy that waits because the %s has too low a %s', async ([side, name, value], { skip }) => {
   const { version } = servers[side];
-  skip(name === 'origins' && version < 14);
+  skip((name === 'origins' && version < 14) || (!exhaustive && !/senders|origins/.test(name)));
   const setting =
     name !== 'origins' ? name : version >= 18 ? 'max_active_replication_origins' : 'max_replication_slots';
   const small = await startCluster(version, { [setting]: value });

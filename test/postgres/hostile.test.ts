@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { dumpDifferences } from '../support/dump';
-import { Replica, useServers } from '../support/replica';
+import { exhaustive, Replica, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD, until } from '../support/servers';
-import { spawnCli } from '../support/subscribe';
+import { cli, spawnCli } from '../support/subscribe';
 
 const servers = useServers();
 const quote = (name) => `"${name.replaceAll('"', '""')}"`;
@@ -23,7 +23,13 @@ test('hostile names and values go through every command as text, and no password
   );
   const { pub, sub } = replica;
   const run = async (expected, ...args) => {
-    const { code, stdout, stderr } = await spawnCli(...args, '--publisher', pub.uri, '--subscriber', sub.uri);
+    const { code, stdout, stderr } = await (exhaustive ? spawnCli : cli)(
+      ...args,
+      '--publisher',
+      pub.uri,
+      '--subscriber',
+      sub.uri,
+    );
     expect(code, `${args[0]}: ${stdout}${stderr}`).toBe(expected);
     expect(stdout + stderr).not.toContain(PASSWORD);
     // A script for psql must hold the names as they are.

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { previewResync, runResync } from '../../src/engine/resync/run';
 import { Fleet } from '../../src/engine/workflows/fleet';
-import { interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
+import { exhaustive, interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';
 
@@ -286,7 +286,7 @@ describe('interruptions, under writes', () => {
     });
     const stop = startWriter(replica.pub, CHURN);
     const { steps } = await previewResync(replica.link, { tables: ['t'], method });
-    for (let step = 1; step < steps.length; step++) {
+    for (let step = 1; step < steps.length; step += exhaustive ? 1 : 3) {
       await replica.sub.sql(DAMAGE);
       expect(await killAfterStep('resync', replica.link, { tables: ['t'], method }, step)).toBe(true);
       // The swap's first step only looks.

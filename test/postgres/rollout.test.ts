@@ -76,7 +76,7 @@ const CASES = [
 test.for(CASES)(
   '$name reaches a publisher, its subscriber and theirs under writes, with no apply error',
   async (scenario, { skip }) => {
-    skip(!exhaustive && !/^(new columns|a dropped column|a rename$)/.test(scenario.name));
+    skip(!exhaustive && !/^(a dropped column|a rename)$/.test(scenario.name));
     const { from, to, renames, writes, holds = 'SELECT true', seed = 'a', tables = ['t'] } = scenario;
     const first = await servers.replica({
       schema: from,

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { parseLsn } from '../../src/core/lsn';
 import { runStep } from '../../src/engine/stepping/step';
 import { withStepper } from '../../src/engine/stepping/stepper';
-import { interruptCli, openSession, useServers } from '../support/replica';
+import { exhaustive, interruptCli, openSession, useServers } from '../support/replica';
 import { cli, Replica } from '../support/subscribe';
 import { clientTool, Database, run, until } from '../support/servers';
 
@@ -158,26 +158,30 @@ test('a transaction that changes no row counts as one step, across runs of the c
   await endsEqual(replica, 't');
 });
 
-test('huge transactions under binary and parallel streaming, with the setting and the comment put back', async () => {
-  const oldest = Math.min(servers.publisher.version, servers.subscriber.version);
-  const options = oldest >= 16 ? 'binary, streaming = parallel' : oldest >= 14 ? 'binary, streaming' : '';
-  const replica = await paused({ schema: 'CREATE TABLE t (id int PRIMARY KEY, v text)', options });
-  if (oldest >= 14) await replica.pub.sql(`ALTER DATABASE ${replica.pub.name} SET logical_decoding_work_mem = '64kB'`);
-  await replica.sub.sql(`COMMENT ON SUBSCRIPTION ${replica.name} IS E'mine\\nand more'`);
-  const state = `${oldest >= 14 ? 'substream,' : ''} obj_description(oid, 'pg_subscription')`;
-  const before = await replica.property(state);
-  await commitEach(
-    replica,
-    times(3, (n) => `INSERT INTO t SELECT ${n}00000 + g, md5(g::text) FROM generate_series(1, 40000) g`),
-  );
-  for (const rows of ['40000', '80000']) {
-    expect((await replica.cli('step', '--yes')).code).toBe(0);
-    expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe(rows);
-  }
-  expect((await replica.json('status')).subscriptions[0].state).toBe('paused');
-  await endsEqual(replica, 't');
-  expect(await replica.property(state)).toBe(before);
-});
+test.runIf(exhaustive)(
+  'huge transactions under binary and parallel streaming, with the setting and the comment put back',
+  async () => {
+    const oldest = Math.min(servers.publisher.version, servers.subscriber.version);
+    const options = oldest >= 16 ? 'binary, streaming = parallel' : oldest >= 14 ? 'binary, streaming' : '';
+    const replica = await paused({ schema: 'CREATE TABLE t (id int PRIMARY KEY, v text)', options });
+    if (oldest >= 14)
+      await replica.pub.sql(`ALTER DATABASE ${replica.pub.name} SET logical_decoding_work_mem = '64kB'`);
+    await replica.sub.sql(`COMMENT ON SUBSCRIPTION ${replica.name} IS E'mine\\nand more'`);
+    const state = `${oldest >= 14 ? 'substream,' : ''} obj_description(oid, 'pg_subscription')`;
+    const before = await replica.property(state);
+    await commitEach(
+      replica,
+      times(3, (n) => `INSERT INTO t SELECT ${n}00000 + g, md5(g::text) FROM generate_series(1, 40000) g`),
+    );
+    for (const rows of ['40000', '80000']) {
+      expect((await replica.cli('step', '--yes')).code).toBe(0);
+      expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe(rows);
+    }
+    expect((await replica.json('status')).subscriptions[0].state).toBe('paused');
+    await endsEqual(replica, 't');
+    expect(await replica.property(state)).toBe(before);
+  },
+);
 
 test('stops before a transaction that fails, and says so', async () => {
   const replica = await paused({ schema: TABLE });
