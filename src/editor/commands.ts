@@ -1,11 +1,14 @@
 import * as vscode from 'vscode';
 import { PoolerError } from '../engine/connection/failures';
+import { catchUpCommands } from './commands/catchUp';
 import { askDirectAddress, connectionCommands } from './commands/connections';
 import { controlCommands } from './commands/control';
 import { cutoverCommands } from './commands/cutover';
 import { dataCommands } from './commands/data';
 import { diagnosisCommands } from './commands/diagnosis';
-import { recoveryCommands } from './commands/recovery';
+import { eventTriggerCommands } from './commands/eventTriggers';
+import { planCommands } from './commands/plans';
+import { stuckCommands } from './commands/stuck';
 import { rolloutCommands } from './commands/rollout';
 import { schemaCommands } from './commands/schema';
 import { sequenceCommands } from './commands/sequences';
@@ -19,7 +22,10 @@ const COMMANDS = {
   ...controlCommands,
   ...schemaCommands,
   ...steppingCommands,
-  ...recoveryCommands,
+  ...planCommands,
+  ...stuckCommands,
+  ...catchUpCommands,
+  ...eventTriggerCommands,
   ...dataCommands,
   ...diagnosisCommands,
   ...sequenceCommands,

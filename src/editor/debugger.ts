@@ -5,7 +5,7 @@ import { CatchUpAdapter } from '../debug/adapter';
 import { describeEndpoint } from '../engine/connection/endpoint';
 import { refuseReadOnly } from '../engine/plan/run';
 import { planResume } from '../engine/topology/control';
-import { readSubscription } from '../engine/workflows/status';
+import { readSubscription } from '../engine/topology/readOnce';
 import { type Documents, SCHEME } from './documents';
 import { answered, type Feedback } from './feedback';
 import type { Monitor } from './monitor';

@@ -4,7 +4,7 @@ import { LensError } from '../core/error';
 import type { Task } from '../core/task';
 import { oneLine } from '../core/units';
 import { describeEndpoint, type Endpoint, type Pair } from '../engine/connection/endpoint';
-import { type AnyPlan, hazardsOf, type Plan, sidesOf } from '../engine/plan/plan';
+import { type AnyPlan, hazardsOf, type Plan, sidesChanged } from '../engine/plan/plan';
 import { renderPlan } from '../engine/plan/render';
 import { refuseReadOnly, runPlan } from '../engine/plan/run';
 import type { Documents } from './documents';
@@ -31,7 +31,7 @@ export interface Proposal {
 const MOST_HAZARDS = 8;
 
 function changedBy({ plan, pair, changes }: Proposal): Endpoint[] {
-  return changes ? unique(changes) : sidesOf(plan).flatMap((side) => (pair[side] ? { ...pair[side], side } : []));
+  return changes ? unique(changes) : sidesChanged(plan).flatMap((side) => (pair[side] ? { ...pair[side], side } : []));
 }
 
 function confirmationDetail(proposal: Proposal): string {
@@ -45,8 +45,7 @@ function confirmationDetail(proposal: Proposal): string {
   // All that destroys data is named; the rest is in the plan.
   const listed = [...losses, ...others.slice(0, MOST_HAZARDS)];
   const more = others.length > MOST_HAZARDS ? [`The plan lists ${others.length - MOST_HAZARDS} more hazards.`] : [];
-  const method = plan.notes.filter((note) => note.startsWith('Method:'));
-  return [...servers, ...method, ...summary.slice(0, MOST_HAZARDS), ...listed, ...more].map(oneLine).join('\n\n');
+  return [...servers, ...summary.slice(0, MOST_HAZARDS), ...listed, ...more].map(oneLine).join('\n\n');
 }
 
 /** The one way in which the editor changes a server: preview, confirm, run, report. */

@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import { count } from '../core/units';
+import { isFlowing } from '../engine/workflows/fleet';
 import { inert } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
@@ -24,9 +25,7 @@ export class StatusBar extends Owner {
     const subscriptions = fleet.subscriptions();
     if (!problems.length && (!isWatching || !subscriptions.length)) return item.hide();
     const blocked = subscriptions.some(({ health }) => health.state === 'failing' || health.state === 'blocked');
-    const checked = subscriptions.every(
-      ({ health, inspection, view }) => health.state === 'streaming' && inspection && !view.subscription.journal.setup,
-    );
+    const checked = subscriptions.every((watched) => isFlowing(watched) && !watched.view.subscription.journal.setup);
     const state = problems.length ? count(problems.length, 'problem') : checked ? 'streaming' : 'not fully checked';
     const icon = problems.length ? 'warning' : checked ? 'check' : 'question';
     item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;

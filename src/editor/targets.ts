@@ -169,3 +169,9 @@ export class Targets {
     return [...subscription.relations.filter(({ sequence }) => !sequence).map(qualify), ...unsubscribed];
   }
 }
+
+export const targetOf = ({ connection, subscription }: Chosen, table?: string): Target => ({
+  connection,
+  subscription,
+  table,
+});

@@ -1,4 +1,6 @@
 import { expect, test } from 'vitest';
+import { Checklist } from '../../src/engine/workflows/cutover/checklist';
+import { checkCutover, runCutover } from '../../src/engine/workflows/cutover/run';
 import { killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster } from '../support/servers';
 import { cli } from '../support/subscribe';
@@ -146,4 +148,17 @@ test('drops a subscription with its slot, and one whose publisher is gone by nam
     expect.stringContaining(`pg_drop_replication_slot('${orphan.name}')`),
     '',
   ]);
+});
+
+test('rows that were verified are read again after a rewrite, which sends nothing', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int PRIMARY KEY, n int)',
+    rows: 'INSERT INTO t VALUES (1, 1)',
+  });
+  const request = { quietSeconds: 0 };
+  const checklist = new Checklist(request);
+  await checkCutover(replica.link, request, checklist);
+  expect(checklist.isReady).toBe(true);
+  await replica.pub.sql('ALTER TABLE t ALTER n TYPE int USING n + 1');
+  await expect(runCutover(replica.link, request, checklist)).rejects.toThrow('Not yet "Data is verified"');
 });

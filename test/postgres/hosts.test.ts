@@ -6,7 +6,7 @@ import { Cluster, freePort } from '../../scripts/tools/cluster';
 import { parseConninfo } from '../../src/engine/connection/conninfo';
 import { runPasswordCommand } from '../../src/engine/connection/passwordCommand';
 import { verify } from '../../src/engine/verify/verify';
-import { readServer } from '../../src/engine/workflows/status';
+import { readServer } from '../../src/engine/topology/readOnce';
 import { startPgBouncer } from '../support/pgbouncer';
 import { Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD } from '../support/servers';

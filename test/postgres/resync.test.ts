@@ -1,4 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { runPlan } from '../../src/engine/plan/run';
+import { planPause, planResume } from '../../src/engine/topology/control';
+import { readSubscription } from '../../src/engine/topology/readOnce';
 import { previewResync, runResync } from '../../src/engine/resync/run';
 import { Fleet } from '../../src/engine/workflows/fleet';
 import { exhaustive, interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
@@ -213,6 +216,39 @@ test('a table that is published in the middle of a resync is not left empty and 
   expect((await replica.cli('status')).code).toBe(1);
   await resyncs(replica);
   await expectClean(replica, ['t', 'u']);
+});
+
+test('nor is one that is published while a fenced copy waits to subscribe', async () => {
+  const replica = await servers.replica({
+    schema: `${schema}; CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE w (id int PRIMARY KEY)`,
+    rows: `${rows}; INSERT INTO u VALUES (1); INSERT INTO w VALUES (1)`,
+    publication: 'FOR TABLE t, o',
+  });
+  await replica.pub.sql('ALTER PUBLICATION p ADD TABLE u');
+  const holder = await openSession(replica.sub, 'BEGIN; LOCK o');
+  await replica.pub.sql('INSERT INTO o VALUES (0)');
+  const running = runResync(replica.link, { tables: ['u'], method: 'fenced' }, undefined);
+  await until('it waits for apply', async () =>
+    replica.sub.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = 'replica-lens' AND query ~ ' AS origin'"),
+  );
+  await replica.pub.sql('ALTER PUBLICATION p ADD TABLE w');
+  await holder.end();
+  expect((await running).warnings).toEqual([expect.stringMatching(/^public.w was published meanwhile/)]);
+  await resyncs(replica);
+  await expectClean(replica, ['u', 'w']);
+});
+
+test('a plan that was read while a resync began does not overwrite its record', async () => {
+  const replica = await servers.replica({ schema, rows });
+  const { subscription } = await readSubscription(replica.sub.endpoint(), replica.name);
+  const plans = [planPause(subscription), planResume(subscription)];
+  expect(await killAfterStep('resync', replica.link, { tables: ['t'] }, 5)).toBe(true);
+  await until('its sessions have gone', async () =>
+    replica.sub.sql("SELECT 1 WHERE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory')"),
+  );
+  for (const plan of plans) await expect(runPlan(plan, replica.link)).rejects.toMatchObject({ code: 'stale' });
+  await resyncs(replica);
+  await expectClean(replica);
 });
 
 test.for([

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { qualify, quoteIdent } from '../../src/core/names';
 import { diffSchemas } from '../../src/engine/schema/diff';
-import { readServer } from '../../src/engine/workflows/status';
+import { readServer } from '../../src/engine/topology/readOnce';
 import { ddlFor, pairOf } from '../support/converge';
 import { useServers } from '../support/replica';
 import { Database } from '../support/servers';

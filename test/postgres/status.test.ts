@@ -2,7 +2,7 @@ import { createServer } from 'node:net';
 import { describe, expect, test } from 'vitest';
 import { freePort } from '../../scripts/tools/cluster';
 import { Fleet } from '../../src/engine/workflows/fleet';
-import { readServer } from '../../src/engine/workflows/status';
+import { readServer } from '../../src/engine/topology/readOnce';
 import { openSession, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';
@@ -15,7 +15,7 @@ async function status(replica) {
     code,
     subscriptions: [{ state, findings }],
   } = await replica.json('status');
-  return [code, state, ...findings.map((finding) => finding.code)];
+  return [code, state, ...findings.filter(({ severity }) => severity !== 'note').map((finding) => finding.code)];
 }
 
 test('a publisher whose flushed WAL ends inside a record is no stall', async () => {

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { useServers } from '../support/replica';
+import { openSession, useServers } from '../support/replica';
+import { until } from '../support/servers';
 
 const servers = useServers();
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';
@@ -103,5 +104,32 @@ test('skip lists all that it discards, and discards only that, past a transactio
   expect((await replica.cli('skip', '--yes')).code).toBe(0);
   await replica.caughtUp();
   expect(await replica.sub.sql("SELECT string_agg(v, ' ' ORDER BY id) FROM t")).toBe('b local next');
-  expect(await replica.cli('skip', '--yes')).toMatchObject({ code: 2, stderr: expect.stringContaining('not stuck') });
+  expect(await replica.cli('skip', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('nothing to skip'),
+  });
+});
+
+test('skip refuses while apply only waits for a lock, and says so when a transaction looks sound', async () => {
+  const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY)' });
+  const holder = await openSession(replica.sub, 'BEGIN; LOCK t IN SHARE MODE');
+  await replica.pub.sql('INSERT INTO t VALUES (1)');
+  await until('the worker waits', () => replica.sub.sql('SELECT 1 FROM pg_locks WHERE NOT granted'));
+  expect(await replica.cli('skip', '--yes')).toMatchObject({ code: 2, stderr: expect.stringContaining('is blocked') });
+  await holder.end();
+  expect(await replica.differing('t')).toEqual([]);
+  await replica.disable();
+  await replica.pub.sql('INSERT INTO t VALUES (2)');
+  expect(await replica.succeeds('skip')).toContain('Reading shows nothing wrong with it');
+});
+
+test('why gives no all-clear for a backlog that it has not read to the end', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int PRIMARY KEY)',
+    rows: 'INSERT INTO t SELECT generate_series(1, 201)',
+  });
+  await replica.disable();
+  await replica.sub.sql('DELETE FROM t');
+  await replica.pub.sql("SELECT 'DELETE FROM t WHERE id = ' || id FROM t \\gexec");
+  expect(await replica.cli('why')).toMatchObject({ code: 2, stderr: expect.stringContaining('were not looked at') });
 });

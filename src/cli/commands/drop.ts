@@ -1,6 +1,6 @@
 import { runPlan } from '../../engine/plan/run';
 import { planDrop, slotsLeft } from '../../engine/topology/drop';
-import { readLinkView, readSubscription } from '../../engine/workflows/status';
+import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
 import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
 
 export const drop: CliCommand<{ publisherGone?: boolean }> = {

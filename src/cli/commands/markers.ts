@@ -1,11 +1,9 @@
 import { Option } from 'commander';
 import { formatLsn, parseLsn } from '../../core/lsn';
 import { count } from '../../core/units';
-import { runPlan } from '../../engine/plan/run';
-import { planInstallMarkers, planRemoveMarkers } from '../../engine/stepping/markerTrigger';
 import { listMarkers, planReplay, runReplay } from '../../engine/workflows/replay';
-import { readServer } from '../../engine/workflows/status';
-import { type CliCommand, dryRun, linkOf, ran, requireSide } from '../command';
+import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { changeEventTrigger } from '../eventTrigger';
 
 export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?: true | string[] }> = {
   name: 'markers',
@@ -17,15 +15,7 @@ export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?:
       .addOption(new Option('--remove', 'take it off again').conflicts('replay'))
       .option('--replay [lsn...]', 'replay these markers, or all, and stay paused'),
   async run(options, task) {
-    if (options.install ?? options.remove) {
-      const publisher = requireSide(options, 'publisher');
-      const plan = options.install
-        ? planInstallMarkers((await readServer(publisher, task)).server.version)
-        : planRemoveMarkers();
-      if (!options.yes) return dryRun(plan, task);
-      await runPlan(plan, { publisher }, task);
-      return ran(plan, [`DDL markers are ${options.install ? 'installed' : 'removed'}.`]);
-    }
+    if (options.install ?? options.remove) return changeEventTrigger('markers', options, task);
     const link = linkOf(options);
     const chosen = Array.isArray(options.replay) ? options.replay.map(parseLsn) : undefined;
     const found = await listMarkers(link, task);
@@ -35,7 +25,7 @@ export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?:
       await runReplay(link, plan, task);
       return ran(plan, [
         'Replayed. The subscription is paused after the last marker; catch-up or resume goes on.',
-        ...plan.notes.slice(1),
+        ...plan.leftOut,
       ]);
     }
     const listed = found.markers.map(({ lsn, tag, user, searchPath, statement }) => ({

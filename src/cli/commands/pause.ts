@@ -1,8 +1,8 @@
 import type { Plan } from '../../engine/plan/plan';
 import { runPlan } from '../../engine/plan/run';
 import { planPause, planResume } from '../../engine/topology/control';
+import { readSubscription } from '../../engine/topology/readOnce';
 import type { Subscription } from '../../engine/topology/snapshot';
-import { readSubscription } from '../../engine/workflows/status';
 import { type CliCommand, dryRun, ran, requireSide } from '../command';
 
 function control(

@@ -1,8 +1,8 @@
 import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
 import { describeVerification } from '../../engine/verify/report';
+import { isEqual, requireSomeVerified } from '../../engine/verify/verify';
 import { type CliCommand, dryRun, linkOf, ran } from '../command';
 import { predicatesOf, whereOption } from '../options';
-import { requireSomeVerified } from './verify';
 
 export const repair: CliCommand<{ where?: string[] }> = {
   name: 'repair',
@@ -17,16 +17,12 @@ export const repair: CliCommand<{ where?: string[] }> = {
     requireSomeVerified(preview.verification);
     if (!options.yes)
       return dryRun(plan, task, {
-        problems: preview.verification.some(({ state }) => state !== 'equal'),
+        problems: !preview.verification.every(isEqual),
         json: { tables: preview.verification },
       });
-    const { mended, verification } = await runRepair(link, preview, task);
-    const tables = preview.verification.map(
-      (before) => verification.find(({ table }) => table === before.table) ?? before,
-    );
-    const problems = tables.some(({ state }) => state === 'different' || state === 'not verified');
+    const { mended, verification: tables } = await runRepair(link, preview, task);
     return ran(plan, [...mended.map(summariseMended), ...tables.flatMap(describeVerification)], {
-      problems,
+      problems: !tables.every(isEqual),
       json: { mended, tables },
     });
   },

@@ -1,6 +1,14 @@
 import { type Drift, describeDrift, hasDrifted } from '../../engine/sequences/drift';
 import type { SyncRequest } from '../../engine/sequences/plan';
-import { describeSync, followSequences, previewSync, reportDrifts, runSync } from '../../engine/sequences/sync';
+import {
+  describeSync,
+  FOLLOW_SECONDS,
+  followSequences,
+  previewSync,
+  reportDrifts,
+  runSync,
+  syncProblems,
+} from '../../engine/sequences/sync';
 import { nextOf } from '../../engine/sequences/values';
 import { renderPlan } from '../../engine/plan/render';
 import { type CliCommand, dryRun, linkOf, positiveInteger, ran } from '../command';
@@ -26,7 +34,7 @@ export const sequences: CliCommand<SyncRequest & { follow?: number | true }> = {
       .option('--cycling', 'also copy those that wrap around, whichever way that moves them')
       .option(
         '--follow [seconds]',
-        'with --yes, do it again every 5 seconds or so many, until Ctrl-C',
+        `with --yes, do it again every ${FOLLOW_SECONDS} seconds or so many, until Ctrl-C`,
         positiveInteger,
       ),
   async run({ margin, all, cycling, follow, ...options }, task) {
@@ -34,7 +42,7 @@ export const sequences: CliCommand<SyncRequest & { follow?: number | true }> = {
     const sync = !options.yes
       ? await previewSync(link, request, task)
       : follow
-        ? await followSequences(link, request, follow === true ? 5 : follow, task)
+        ? await followSequences(link, request, follow === true ? FOLLOW_SECONDS : follow, task)
         : await runSync(link, request, task);
     const { drifts, plan } = sync;
     const json = { lsn: drifts.lsn, sequences: drifts.sequences.map(toJson), left: plan.left };
@@ -43,12 +51,10 @@ export const sequences: CliCommand<SyncRequest & { follow?: number | true }> = {
       const text = plan.steps.length ? { script: renderPlan({ ...plan, notes }) } : reportDrifts(drifts);
       return dryRun(plan, task, { text, json, problems: drifts.sequences.some(hasDrifted) });
     }
-    const colliding = drifts.sequences.filter(({ passedBy }) => passedBy);
-    const text = [
-      describeSync(sync),
-      ...plan.notes.slice(1),
-      ...colliding.map((drift) => `${drift.name} was ${describeDrift(drift)}`),
-    ];
-    return ran(plan, text, { json: { ...json, moved: plan.moves }, problems: plan.left.length + colliding.length > 0 });
+    const problems = syncProblems(sync);
+    return ran(plan, [describeSync(sync), ...problems], {
+      json: { ...json, moved: plan.moves },
+      problems: problems.length > 0,
+    });
   },
 };

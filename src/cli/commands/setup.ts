@@ -2,9 +2,9 @@ import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { runPlan } from '../../engine/plan/run';
 import { slotsLeft } from '../../engine/topology/drop';
+import { readLinkView } from '../../engine/topology/readOnce';
 import { planAbandon } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
-import { readLinkView } from '../../engine/workflows/status';
 import { type CliCommand, collect, conninfoOf, dryRun, linkOf, ran } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions } from '../options';
 

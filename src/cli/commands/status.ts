@@ -1,7 +1,5 @@
 import { bytesBetween } from '../../core/lsn';
 import { qualify, quoteIdent } from '../../core/names';
-import { isProblem } from '../../engine/diagnose/finding';
-import { isLost } from '../../engine/topology/slots';
 import { RELATION_STATES, type Snapshot } from '../../engine/topology/snapshot';
 import {
   describePublication,
@@ -10,7 +8,7 @@ import {
   describeSlot,
   describeSubscription,
 } from '../../engine/topology/wording';
-import { readStatus, type Status } from '../../engine/workflows/status';
+import { readStatus, type Status, statusHasProblems } from '../../engine/workflows/status';
 import { type CliCommand, findingJson, sidesOf } from '../command';
 
 const heading = (side: string, { server }: Snapshot): string =>
@@ -78,11 +76,8 @@ export const status: CliCommand = {
   async run(options, task) {
     const result = await readStatus(sidesOf(options), options.subscription, task);
     const { publisher, subscriber, subscriptions } = result;
-    const unsound = subscriptions.some(
-      ({ health, findings }) => health.state !== 'streaming' || findings.some(isProblem),
-    );
     return {
-      problems: unsound || (subscriber ? !subscriptions.length : publisher?.slots.some(isLost)),
+      problems: statusHasProblems(result),
       text: [
         ...(publisher ? publisherLines(publisher) : []),
         ...(subscriber

@@ -2,7 +2,7 @@ import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { parseLsn } from '../../core/lsn';
 import { describeStop, planStep, runStep } from '../../engine/stepping/step';
-import { readLinkView } from '../../engine/workflows/status';
+import { readLinkView } from '../../engine/topology/readOnce';
 import { type CliCommand, dryRun, linkOf, positiveInteger, ran } from '../command';
 
 export const step: CliCommand<{ count?: number; to?: string }> = {

@@ -1,14 +1,7 @@
-import { LensError } from '../../core/error';
 import { describeVerification } from '../../engine/verify/report';
-import { type TableVerification, verify as verifyTables } from '../../engine/verify/verify';
+import { isEqual, requireSomeVerified, verify as verifyTables } from '../../engine/verify/verify';
 import { type CliCommand, linkOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
-
-/** With no table compared at all, the command could not do its job. */
-export function requireSomeVerified(tables: TableVerification[]): void {
-  if (tables.length && tables.every(({ state }) => state === 'not verified'))
-    throw new LensError('refused', tables[0]?.note ?? '');
-}
 
 export const verify: CliCommand<{ where?: string[] }> = {
   name: 'verify',
@@ -23,7 +16,7 @@ export const verify: CliCommand<{ where?: string[] }> = {
     );
     requireSomeVerified(tables);
     return {
-      problems: tables.some(({ state }) => state !== 'equal'),
+      problems: !tables.every(isEqual),
       text: tables.flatMap(describeVerification),
       json: { tables },
     };

@@ -1,3 +1,4 @@
+import { Option } from 'commander';
 import { runPlan } from '../../engine/plan/run';
 import { explainStuck } from '../../engine/stepping/blocker';
 import { planTrial, runTrial } from '../../engine/stepping/trial';
@@ -8,7 +9,7 @@ import {
   type WayOut,
   waysOut,
 } from '../../engine/stepping/waysOut';
-import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { type CliCommand, dryRun, linkOf, planJson, ran } from '../command';
 import { changeJson } from './pending';
 
 const COMMANDS: Record<WayOut, string> = {
@@ -25,7 +26,7 @@ export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
   changes: true,
   configure: (command) =>
     command
-      .option('--trial', "try it as the table's owner, and roll it back")
+      .addOption(new Option('--trial', "try it as the table's owner, and roll it back").conflicts('removeLocalRow'))
       .option('--remove-local-row', 'delete the row that an incoming one collides with'),
   async run(options, task) {
     const link = linkOf(options);
@@ -52,6 +53,7 @@ export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
               ...ways.map((way) => `To ${way === 'trial' ? 'try it' : way}: ${COMMANDS[way]}`),
             ],
       json: {
+        ...(options.trial && { ran: true, plan: planJson(planTrial(blocker)) }),
         transaction: { ...transaction, commitTime: new Date(transaction.commitTime).toISOString() },
         cause: cause && {
           kind: cause.kind,

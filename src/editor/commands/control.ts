@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import type { Plan } from '../../engine/plan/plan';
 import { planDisable, planPause, planRefresh, planResume } from '../../engine/topology/control';
 import type { SubscriptionView } from '../../engine/topology/link';
-import { readLinkView, readSubscription } from '../../engine/workflows/status';
+import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
 import type { Command } from '../services';
 
 function control(
@@ -23,11 +23,7 @@ function control(
     if (whileDebugging && debug.attachedTo({ connection, subscription: name }))
       return vscode.commands.executeCommand(whileDebugging);
     const subscriber = targets.endpoint(connection);
-    // A refresh must know what it will copy, to refuse tables that already hold rows.
-    const view =
-      makePlan === planRefresh
-        ? await readLinkView(await targets.linkOf(watched))
-        : await readSubscription(subscriber, name);
+    const view = await readSubscription(subscriber, name);
     await plans.propose(plans.ofSql(makePlan(view), { subscriber }, verb, `${done} ${name}.`));
   };
 }
@@ -44,5 +40,11 @@ export const controlCommands: Record<string, Command> = {
   disable: control('Disable', 'Disabled', ({ subscription }) => planDisable(subscription)),
   pause: control('Pause', 'Paused', ({ subscription }) => planPause(subscription), 'workbench.action.debug.pause'),
   resume: control('Resume', 'Resumed', ({ subscription }) => planResume(subscription), DETACH),
-  refreshPublication: control('Refresh', 'Refreshed', planRefresh),
+  /** It must know what it will copy, to refuse tables that already hold rows. */
+  async refreshPublication({ targets, plans }, target) {
+    const link = await targets.link('Refresh', target);
+    await plans.propose(
+      plans.ofSql(planRefresh(await readLinkView(link)), link, 'Refresh', `Refreshed ${link.subscription}.`),
+    );
+  },
 };

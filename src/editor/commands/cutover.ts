@@ -1,14 +1,14 @@
 import * as vscode from 'vscode';
 import { planDrop, slotsLeft } from '../../engine/topology/drop';
 
+import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
 import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
 import { checkCutover, type CutoverRequest, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
-import { readLinkView, readSubscription } from '../../engine/workflows/status';
 import { askSource } from '../connections/form';
 import { answered, choose } from '../feedback';
+import { askingPredicates } from '../questions';
 import type { Command } from '../services';
-import { askingPredicates } from './data';
-import { marginSetting } from './sequences';
+import { marginSetting } from '../settings';
 
 const TITLE = 'Cut Over';
 
@@ -74,7 +74,8 @@ export const cutoverCommands: Record<string, Command> = {
       pair: link,
       verb: 'Cut Over',
       summary: plan.notes,
-      run: (task) => runCutover(link, request, checklist, task).then(({ done }) => feedback.tell(done)),
+      run: (task) =>
+        runCutover(link, { ...request, previewed: plan }, checklist, task).then(({ done }) => feedback.tell(done)),
     });
   },
 

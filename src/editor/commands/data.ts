@@ -1,45 +1,15 @@
-import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../../core/error';
 
-import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import { describeResync, previewResync, runResync } from '../../engine/resync/run';
 import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
 import { describeVerification } from '../../engine/verify/report';
-import { FanInError, type Predicates } from '../../engine/verify/tablePair';
-import { type TableVerification, verify } from '../../engine/verify/verify';
+import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
 import type { Watched } from '../../engine/workflows/fleet';
-import { answered, choose, chooseMany, Dismissed, inert } from '../feedback';
+import { choose, chooseMany, Dismissed } from '../feedback';
+import { askingPredicates } from '../questions';
 import type { Command, Services } from '../services';
 import type { Target } from '../targets';
-
-/** Runs `work`, and each time it meets a table that several subscriptions feed, asks which rows are ours and runs it again. */
-export async function askingPredicates<T>(
-  { feedback }: Services,
-  title: string,
-  work: (predicates: Predicates, task: Task) => Promise<T>,
-): Promise<[T, Predicates]> {
-  const predicates: Record<string, string> = {};
-  for (;;) {
-    try {
-      return [await feedback.progress(title, (task) => work(predicates, task)), predicates];
-    } catch (error) {
-      if (!(error instanceof FanInError)) throw error;
-      const prompt = inert(
-        `Other subscriptions feed ${error.table} too. Which of its rows are this one's? Write what would follow WHERE`,
-      );
-      predicates[error.table] = await answered(
-        vscode.window.showInputBox({
-          title,
-          prompt,
-          value: error.suggestion,
-          placeHolder: "region = 'eu'",
-          ignoreFocusOut: true,
-        }),
-      );
-    }
-  }
-}
 
 function selectedTables(target: Target, selection: Target[]): string[] {
   const siblings = selection.filter(
@@ -70,8 +40,6 @@ async function askTables({ targets }: Services, watched: Watched): Promise<strin
   );
 }
 
-const isEqual = ({ state }: TableVerification): boolean => state === 'equal';
-
 export const dataCommands: Record<string, Command> = {
   async resyncTable(services, target, selection) {
     const { targets, plans, feedback } = services;
@@ -88,6 +56,7 @@ export const dataCommands: Record<string, Command> = {
       plan,
       pair: link,
       verb: 'Resync',
+      summary: plan.notes,
       async run(task) {
         const { warnings } = await runResync(link, { tables, predicates }, plan, task);
         feedback.tell(describeResync({ plan, warnings }), { warn: warnings.length > 0 });
@@ -159,7 +128,10 @@ export const dataCommands: Record<string, Command> = {
         const { mended, verification } = await runRepair(link, preview, task);
         const sound = verification.every(isEqual);
         if (!sound) await report(verification);
-        feedback.tell(`Repaired ${mended.map(summariseMended).join('; ')}.`, { warn: !sound });
+        feedback.tell(
+          `Repaired ${mended.map(summariseMended).join('; ')}.${sound ? '' : ' Not every table was shown to be equal.'}`,
+          { warn: !sound },
+        );
       },
     });
   },

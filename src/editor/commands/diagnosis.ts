@@ -1,23 +1,12 @@
 import * as vscode from 'vscode';
 import { version } from '../../../package.json';
 import { hasCode, LensError, messageOf } from '../../core/error';
-import { planInstallGuard, planRemoveGuard } from '../../engine/diagnose/guard';
-import { sidesOf } from '../../engine/plan/plan';
-import { check, reportFindings, summariseFindings } from '../../engine/workflows/check';
+import { sidesChanged } from '../../engine/plan/plan';
+import { check, listFindings, reportFindings, summariseFindings } from '../../engine/workflows/check';
 import { diagnosticReport } from '../../engine/workflows/diagnosticReport';
-import { readServer } from '../../engine/workflows/status';
 import { choose } from '../feedback';
 import type { Command } from '../services';
 import { findingKey } from '../tree/node';
-
-function guard(install: boolean): Command {
-  return async ({ targets, plans }, target) => {
-    const verb = install ? 'Install' : 'Remove';
-    const publisher = await targets.publisher(`${verb} Replica Identity Guard`, target);
-    const plan = install ? planInstallGuard((await readServer(publisher)).server.version) : planRemoveGuard();
-    await plans.propose(plans.ofSql(plan, { publisher }, verb, `The guard is ${install ? 'installed' : 'removed'}.`));
-  };
-}
 
 export const diagnosisCommands: Record<string, Command> = {
   async check({ targets, profiles, feedback, documents, monitor }, target) {
@@ -43,12 +32,7 @@ export const diagnosisCommands: Record<string, Command> = {
     for (const { name } of target.subscription === undefined ? profiles.all() : []) {
       const findings = monitor.fleet.serverFindings(name).filter(({ code }) => code.startsWith('slot-'));
       if (findings.length)
-        lines.push(
-          `-- Other slots on ${name}`,
-          ...reportFindings(findings).slice(0, -1),
-          summariseFindings(findings),
-          '',
-        );
+        lines.push(`-- Other slots on ${name}`, ...listFindings(findings), summariseFindings(findings), '');
     }
     await documents.show(['check', 'findings.report'], lines);
   },
@@ -83,7 +67,7 @@ export const diagnosisCommands: Record<string, Command> = {
     const { plan, connection, watched } = target.finding ? first.value : await choose('Fix Finding', choices);
     const pair = watched
       ? await targets.linkOf(watched)
-      : Object.fromEntries(sidesOf(plan).map((side) => [side, targets.endpoint(connection)]));
+      : Object.fromEntries(sidesChanged(plan).map((side) => [side, targets.endpoint(connection)]));
     await plans.propose(plans.ofSql(plan, pair, 'Apply', `Done: ${plan.title}.`));
   },
 
@@ -101,6 +85,4 @@ export const diagnosisCommands: Record<string, Command> = {
   },
 
   find: ({ tree }) => tree.find(),
-  installGuard: guard(true),
-  removeGuard: guard(false),
 };

@@ -37,7 +37,7 @@ export async function chooseScopes(services: Services, title: string, given: Tar
     request: DiffScope['request'],
   ): DiffScope => ({
     pair: { publisher, subscriber: targets.endpoint(subscriber) },
-    request: { ...request, table, ignored: profiles.get(subscriber).ignoredDifferences },
+    request: { ...request, table },
   });
   if (target.subscription !== undefined) {
     const { publisher, connection, subscription } = await targets.link(title, target);

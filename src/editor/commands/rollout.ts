@@ -8,9 +8,9 @@ import {
   type RolloutRequest,
   runNextStage,
 } from '../../engine/workflows/rollout/run';
+import { askRenames } from '../questions';
 import type { Command } from '../services';
 import { sole } from '../targets';
-import { askRenames } from './schema';
 
 const TITLE = 'Plan Schema Rollout';
 
@@ -46,9 +46,7 @@ export const rolloutCommands: Record<string, Command> = {
         pair: { publisher: targets.endpoint(name) },
         changes: stage.parts.map(({ endpoint }) => endpoint),
         script: renderRollout(previewed),
-        summary: stage.when.startsWith('Once the application')
-          ? [`Go on only ${stage.when.replace('Once', 'once')}`]
-          : [],
+        summary: stage.waitsFor === 'application' ? [`When it is safe: ${stage.when}`] : [],
         verb: 'Run Stage',
         async run(task: Parameters<typeof runNextStage>[2]) {
           // The confirmation has named all that the stage destroys.

@@ -1,27 +1,24 @@
-import * as vscode from 'vscode';
 import { LensError, messageOf } from '../../core/error';
-import { quoteIdent } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
-import { applyDdl, type DdlRequest, planDdl } from '../../engine/schema/ddl';
+import { afterPreData, applyDdl, type DdlRequest, dependsOnDrop, planDdl } from '../../engine/schema/ddl';
 import { diffSchemas, type SchemaDiff } from '../../engine/schema/diff';
 import type { Section } from '../../engine/schema/kind';
-import type { Rename } from '../../engine/schema/rename';
+import { possibleRenames } from '../../engine/schema/rename';
 import { summariseDiff } from '../../engine/schema/report';
-import { type Column } from '../../engine/schema/tables';
 import type { DiffScope, Entry } from '../differences';
-import { answered, choose } from '../feedback';
+import { askDrop, askRenames } from '../questions';
 import type { Command, Services } from '../services';
+import { privilegesSetting } from '../settings';
 import { sole } from '../targets';
 import { chooseScopes } from './diffScope';
 
 function withSettings({ pair, request }: DiffScope, { profiles }: Services): DiffScope {
-  const privileges = vscode.workspace.getConfiguration('replicaLens').get('comparePrivileges', false);
   return {
     pair,
     request: {
       ...request,
-      privileges,
+      privileges: privilegesSetting(),
       inFull: 'if-few',
       ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
     },
@@ -57,40 +54,6 @@ async function compareAll(
   return (await sole(title, choices, 'There is nothing to compare.')).result;
 }
 
-/** A rename is never guessed. Gives those that the user confirms, as `table.old=new`. */
-export async function askRenames(possible: readonly Rename[]): Promise<string[]> {
-  const confirmed: Rename[] = [];
-  for (const [i, rename] of possible.entries()) {
-    const { table, to } = rename;
-    const isAbout = (other: Rename): boolean => other.table === table && other.to === to;
-    const sources = possible.filter(
-      (other) => isAbout(other) && !confirmed.some((taken) => taken.table === table && taken.from === other.from),
-    );
-    if (possible.findIndex(isAbout) < i || !sources.length) continue;
-    const answer = await choose<Rename | null>(`Is ${to} of ${table} a renamed column?`, [
-      { label: 'No, it is a new column', value: null },
-      ...sources.map((source) => ({
-        label: `Yes, it was ${source.from}`,
-        description: 'keeps its values',
-        value: source,
-      })),
-    ]);
-    if (answer) confirmed.push(answer);
-  }
-  return confirmed.map(({ table, from, to }) => `${table}.${quoteIdent(from)}=${quoteIdent(to)}`);
-}
-
-export function askDrop(): Promise<boolean> {
-  return choose('Include statements that destroy data or objects?', [
-    {
-      label: 'Leave them out',
-      description: 'what only the subscriber has stays; a dropped column becomes nullable',
-      value: false,
-    },
-    { label: 'Include them', description: 'each is named again before anything runs', value: true },
-  ]);
-}
-
 async function generate(
   services: Services,
   { pair, request: base, diff }: DiffScope & { diff: SchemaDiff },
@@ -102,15 +65,9 @@ async function generate(
     return feedback.tell(
       diff.differences.length ? 'No difference is ticked.' : `${summariseDiff(diff)}, so there is no DDL to run.`,
     );
-  const renames = await askRenames(
-    chosen.flatMap(({ id, relation: table = '', possiblyRenamedFrom = [] }) =>
-      possiblyRenamedFrom.map((from) => ({ table, from, to: diff.wanted.get<Column>(id)?.facts.column ?? '' })),
-    ),
-  );
+  const renames = await askRenames(possibleRenames(chosen, diff.wanted));
   const kept: DdlRequest = { ...base, only, renames };
-  const differsByDrop =
-    JSON.stringify(planDdl(diff, kept).steps) !== JSON.stringify(planDdl(diff, { ...kept, drop: true }).steps);
-  const whole = { ...kept, drop: differsByDrop && (await askDrop()) };
+  const whole = { ...kept, drop: dependsOnDrop(diff, kept) && (await askDrop()) };
   const show = (section: Section, from: SchemaDiff, request: DdlRequest): Promise<unknown> => {
     const sectioned = { ...request, section };
     const plan = planDdl(from, sectioned);
@@ -118,12 +75,8 @@ async function generate(
       await applyDdl(pair, sectioned, plan, task);
       feedback.tell(`Applied the ${section} script: ${count(plan.steps.length, 'step')}.`);
       if (section === 'pre-data') {
-        // The renames are done, and the parts of new objects are now differences of their own.
         const now = await diffSchemas(pair, base, task);
-        const parts = now.differences
-          .map(({ id }) => id)
-          .filter((id) => !diff.differences.some((known) => known.id === id));
-        await show('post-data', now, { ...request, renames: [], only: only && [...only, ...parts] });
+        await show('post-data', now, afterPreData(request, diff, now));
       }
       void compareAgain(services).catch((error) => feedback.fail(error));
     };
@@ -171,20 +124,6 @@ export const schemaCommands: Record<string, Command> = {
     if (!shown)
       throw new LensError('input', 'There is no comparison to work from; run "Replica Lens: Diff Schemas" first.');
     await generate(services, await compare(services, shown), services.differences.ticked());
-  },
-
-  apply: ({ plans }, target) =>
-    plans.applyShown(target instanceof vscode.Uri ? target : vscode.window.activeTextEditor?.document.uri),
-  async savePlan(_services, target) {
-    const document =
-      target instanceof vscode.Uri
-        ? await vscode.workspace.openTextDocument(target)
-        : vscode.window.activeTextEditor?.document;
-    if (!document) throw new LensError('input', 'There is no plan to save; open one first.');
-    const [folder] = vscode.workspace.workspaceFolders ?? [];
-    const defaultUri = folder && vscode.Uri.joinPath(folder.uri, document.uri.path.split('/').at(-1) ?? '');
-    const file = await answered(vscode.window.showSaveDialog({ defaultUri, filters: { SQL: ['sql'] } }));
-    await vscode.workspace.fs.writeFile(file, Buffer.from(document.getText()));
   },
 
   diffAgain: compareAgain,

@@ -1,17 +1,16 @@
-import * as vscode from 'vscode';
 import { listSome } from '../../core/names';
 import type { SyncRequest } from '../../engine/sequences/plan';
-import { describeSync, followSequences, previewSync, runSync } from '../../engine/sequences/sync';
+import {
+  describeSync,
+  FOLLOW_SECONDS,
+  followSequences,
+  previewSync,
+  runSync,
+  syncProblems,
+} from '../../engine/sequences/sync';
 import { choose } from '../feedback';
 import type { Command } from '../services';
-
-const FOLLOW_SECONDS = 5;
-
-export function marginSetting(): bigint {
-  return BigInt(
-    Math.max(0, Math.trunc(vscode.workspace.getConfiguration('replicaLens').get('sequenceMargin', 0)) || 0),
-  );
-}
+import { marginSetting } from '../settings';
 
 function sync(title: string, follow: boolean): Command {
   return async ({ targets, plans, feedback }, target) => {
@@ -29,10 +28,9 @@ function sync(title: string, follow: boolean): Command {
       previewed = await preview();
     }
     const { plan } = previewed;
-    if (!plan.steps.length && !follow)
-      return feedback.tell(['No sequence can or needs to move.', ...plan.notes.slice(1, 4)].join(' '), {
-        warn: plan.left.length > 0,
-      });
+    const tell = (outcome: string, problems: string[]): void =>
+      feedback.tell([outcome, ...problems.slice(0, 3)].join(' '), { warn: problems.length > 0 });
+    if (!plan.steps.length && !follow) return tell('No sequence can or needs to move.', syncProblems(previewed));
     const following = `Keep the sequences of ${link.subscription} following, every ${FOLLOW_SECONDS} s until cancelled`;
     await plans.propose({
       plan: follow ? { ...plan, title: following } : plan,
@@ -43,9 +41,7 @@ function sync(title: string, follow: boolean): Command {
         const result = await (follow
           ? followSequences(link, request, FOLLOW_SECONDS, task)
           : runSync(link, request, task));
-        feedback.tell([describeSync(result), ...result.plan.notes.slice(1, 4)].join(' '), {
-          warn: result.plan.left.length > 0,
-        });
+        tell(describeSync(result), syncProblems(result));
       },
     });
   };

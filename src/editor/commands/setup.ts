@@ -1,18 +1,18 @@
-import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
 import { nameOf, qualify, withSuffix } from '../../core/names';
 import type { Task } from '../../core/task';
 import type { Endpoint, Pair } from '../../engine/connection/endpoint';
 import { closing, Session } from '../../engine/connection/session';
+import { readLinkView, readServer } from '../../engine/topology/readOnce';
 import { describePublication } from '../../engine/topology/wording';
 import { planAbandon, type SetupPlan } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
 import { publishableTables, type SetupRequest } from '../../engine/workflows/setup/subject';
-import { readLinkView, readServer } from '../../engine/workflows/status';
 import { askOnce, askSource } from '../connections/form';
 import { type Choice, choose, chooseMany, Dismissed } from '../feedback';
 import type { Proposal } from '../plans';
 import type { Command, Services } from '../services';
+import { privilegesSetting } from '../settings';
 import { sole, type Target } from '../targets';
 
 const TITLE = 'Set Up Replica';
@@ -91,7 +91,7 @@ export const setupCommands: Record<string, Command> = {
     const request = {
       ...asked,
       ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
-      privileges: vscode.workspace.getConfiguration('replicaLens').get('comparePrivileges', false),
+      privileges: privilegesSetting(),
     };
     const proposal = (plan: SetupPlan): Proposal => ({ plan, pair, verb: 'Set Up', run: (task) => run(plan, task) });
     const consent = async (plan: SetupPlan, statements: string[]): Promise<void> => {

@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import { formatLsn, isLsn, parseLsn } from '../../core/lsn';
 import { describePending, listPending } from '../../engine/stepping/pending';
 import { describeStop, type Goal, planStep, runStep } from '../../engine/stepping/step';
-import { readLinkView } from '../../engine/workflows/status';
+import { readLinkView } from '../../engine/topology/readOnce';
 import { DEBUG_TYPE } from '../debugger';
 import { SCHEME } from '../documents';
 import { answered, validateBy } from '../feedback';

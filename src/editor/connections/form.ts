@@ -3,8 +3,8 @@ import { hasCode, LensError, messageOf } from '../../core/error';
 import { describeAddress, resolveAddresses } from '../../engine/connection/address';
 import { type Conninfo, formatConninfo, parseConninfo, withoutSecrets } from '../../engine/connection/conninfo';
 import type { Endpoint } from '../../engine/connection/endpoint';
+import { readServer } from '../../engine/topology/readOnce';
 import { addressOf } from '../../engine/topology/subscribe';
-import { readServer } from '../../engine/workflows/status';
 import { answered, choose, Dismissed, type Feedback, inert, validateBy } from '../feedback';
 import type { Profile, Profiles } from './profiles';
 

@@ -2,7 +2,7 @@ import { lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { formatDuration } from '../../core/units';
 import type { Finding } from '../../engine/diagnose/finding';
-import { isAtRisk, isLost, slotsOfInterest, syncSlotOf } from '../../engine/topology/slots';
+import { isAtRisk, isLost, PEEK_SLOTS, slotsOfInterest, syncSlotOf } from '../../engine/topology/slots';
 import type { Publication, Slot, Snapshot } from '../../engine/topology/snapshot';
 import { describePublication, describePublishedTable, describeSlot } from '../../engine/topology/wording';
 import type { Fleet } from '../../engine/workflows/fleet';
@@ -107,7 +107,7 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
     if (subscriptions.length > 5)
       subscriptions.sort((a, b) => (RANKS[b.tone ?? 'good'] ?? 0) - (RANKS[a.tone ?? 'good'] ?? 0));
     // Our own copies come and go within moments.
-    const slots = slotsOfInterest(snapshot).filter((slot) => !slot.name.startsWith('replica_lens_peek_'));
+    const slots = slotsOfInterest(snapshot).filter((slot) => !slot.name.startsWith(PEEK_SLOTS));
     const groups = [
       ...folder('Subscriptions', subscriptions),
       ...folder(

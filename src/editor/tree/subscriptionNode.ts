@@ -6,7 +6,7 @@ import { type Finding, isProblem } from '../../engine/diagnose/finding';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/topology/snapshot';
 import { describeRelation } from '../../engine/topology/wording';
-import type { Watched } from '../../engine/workflows/fleet';
+import { isFlowing, type Watched } from '../../engine/workflows/fleet';
 import { findingNodes, FOLDER, type Node, toneOf } from './node';
 
 /** Above this, a subscription's tables are grouped by state. */
@@ -26,7 +26,7 @@ function problemsByTable({ findings }: Watched): Map<string, Finding[]> {
 }
 
 function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
-  const { connection, view, health, stale, writable, inspection } = shown;
+  const { connection, view, health, stale, writable } = shown;
   const { subscription, subscriber } = view;
   const byOid = (owners: { name: string; members: { oid: number }[] }[]): Map<number, string[]> => {
     const names = new Map<number, string[]>();
@@ -40,7 +40,7 @@ function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
     found && `${words} ${found.join(', ')}`;
   const problems = problemsByTable(shown);
   const { setup } = subscription.journal;
-  const flowing = !stale && health.state === 'streaming' && inspection !== undefined;
+  const flowing = !stale && isFlowing(shown);
   return relations.map((relation) => {
     const table = qualify(relation);
     const ready = relation.state === 'r';
@@ -151,13 +151,11 @@ function lagNode({ connection, view: { subscription }, health }: Watched): Node 
 }
 
 export function subscriptionNode(shown: Shown): Node {
-  const { connection, view, health, findings, pairing, stale, writable, inspection } = shown;
+  const { connection, view, health, findings, pairing, stale, writable } = shown;
   const { subscription } = view;
   const { enabled, journal, twoPhase, relations } = subscription;
   const target = { connection, subscription: subscription.name };
-  const tone = stale
-    ? undefined
-    : (toneOf(findings) ?? (health.state === 'streaming' && inspection && !journal.setup ? 'good' : undefined));
+  const tone = stale ? undefined : (toneOf(findings) ?? (isFlowing(shown) && !journal.setup ? 'good' : undefined));
   const source =
     pairing.state === 'paired'
       ? `from ${pairing.publisher}`

@@ -5,17 +5,7 @@ export type Severity = 'error' | 'warning' | 'note';
 
 /** A command that a host can offer for a finding. */
 export type Remedy =
-  | 'why stuck'
-  | 'resume'
-  | 'resync'
-  | 'refresh'
-  | 'verify'
-  | 'catch up'
-  | 'diff'
-  | 'set up'
-  | 'cut over'
-  | 'drop'
-  | 'sync sequences';
+  'why stuck' | 'resume' | 'resync' | 'refresh' | 'verify' | 'catch up' | 'diff' | 'set up' | 'cut over' | 'drop';
 
 export interface Finding {
   /** Stable, for scripts. */

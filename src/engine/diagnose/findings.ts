@@ -3,7 +3,7 @@ import type { Health } from '../topology/health';
 import { type SubscriptionView, walLevelProblem } from '../topology/link';
 import { slotsOfInterest } from '../topology/slots';
 import type { Snapshot } from '../topology/snapshot';
-import { type Finding, finding, fix, type Found, gather } from './finding';
+import { type Finding, finding, fix, type Found, gather, worstFirst } from './finding';
 import { type Inspection, inspectionFindings } from './inspection';
 import { operationFindings } from './operations';
 import { publisherFindings } from './publisher';
@@ -25,6 +25,22 @@ export function findingsFor(view: SubscriptionView, health: Health, inspection?:
     // A refresh fails on a table that is not there.
     return each.code === 'not-subscribed' && lacksTable ? { ...each, remedy: 'set up' } : each;
   });
+}
+
+/** For a command that looks once and ends. The tree can go on watching, so there an open verdict is no fault. */
+export function findingsOnce(view: SubscriptionView, health: Health, inspection?: Inspection): Finding[] {
+  const unconfirmed =
+    (health.state === 'checking' || health.state === 'starting') &&
+    finding(
+      'apply-unconfirmed',
+      'warning',
+      'Apply was not seen to work',
+      'No worker lasted and made progress while it was watched; check again in a moment.',
+    );
+  return worstFirst([
+    ...findingsFor(view, health, inspection),
+    ...gather(`subscription ${view.subscription.name}`, [unconfirmed]),
+  ]);
 }
 
 function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {

@@ -1,7 +1,6 @@
 import { dollarQuote } from '../../core/names';
 import { makePlan, type Plan, publisherStep } from '../plan/plan';
-import { OWN_SCHEMA } from '../schema/fragments';
-import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
+import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 
 /** Set to off, it lets a session past the guard. */
 export const GUARD_SETTING = `${OWN_SCHEMA}.guard`;

@@ -163,7 +163,6 @@ function sequenceFinding(drifts: Drifts | undefined): Found {
       `Replication does not move ${names}, so an insert on the subscriber could collide; sync the sequences before it takes writes.`,
       {
         object: `sequence ${names}`,
-        remedy: 'sync sequences',
         detail: `${drifted[0].name}: ${describeDrift(drifted[0])}.`,
       },
     )

@@ -1,5 +1,7 @@
 import type { Side } from '../../core/error';
 import { unique } from '../../core/collections';
+import type { Task } from '../../core/task';
+import type { Sessions } from '../connection/sessions';
 
 export type HazardKind =
   'data-loss' | 'rewrite' | 'long-lock' | 'may-fail' | 'order' | 'needs-resync' | 'unavailable' | 'holds-wal';
@@ -41,6 +43,8 @@ export interface Plan<Operation = never> {
   settings: string[];
   /** The subscription whose advisory lock the run holds. */
   subscription?: string;
+  /** Runs once the subscription is claimed, and refuses a plan that the servers have overtaken. */
+  recheck?: (sessions: Partial<Sessions>, task: Task) => Promise<void>;
   steps: Step<Operation>[];
 }
 
@@ -78,7 +82,7 @@ export function makePlan<Operation = never>(
   return { title, notes: [], settings: [LOCK_TIMEOUT], steps, ...more };
 }
 
-export function sidesOf(plan: AnyPlan): Side[] {
+export function sidesChanged(plan: AnyPlan): Side[] {
   return unique(plan.steps.map((step) => step.side));
 }
 

@@ -1,5 +1,5 @@
 import { sqlComment } from '../../core/names';
-import { type AnyPlan, sidesOf, sqlOf, type Step } from './plan';
+import { type AnyPlan, sidesChanged, sqlOf, type Step } from './plan';
 
 function renderStep(step: Step<unknown>, showSide: boolean): string {
   const heading = [showSide && `On the ${step.side}:`, step.title].filter(Boolean).join(' ');
@@ -17,7 +17,7 @@ function renderStep(step: Step<unknown>, showSide: boolean): string {
 
 /** The plan as a script. One that has a single side, no operations and no preconditions runs as it is in psql. */
 export function renderPlan(plan: AnyPlan): string {
-  const showSide = sidesOf(plan).length > 1;
+  const showSide = sidesChanged(plan).length > 1;
   const hasSql = plan.steps.some((step) => step.statements.length);
   const blocks = [
     [plan.title, ...plan.notes].map(sqlComment).join('\n'),

@@ -4,7 +4,7 @@ import { describeEndpoint, type Endpoint, type Pair } from '../connection/endpoi
 import { closeAll, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { claimSubscription } from './lock';
-import { type AnyPlan, type Plan, type Precondition, sidesOf, type Step } from './plan';
+import { type AnyPlan, type Plan, type Precondition, sidesChanged, type Step } from './plan';
 
 export function refuseReadOnly(endpoint: Endpoint): void {
   if (endpoint.readOnly) {
@@ -15,16 +15,18 @@ export function refuseReadOnly(endpoint: Endpoint): void {
   }
 }
 
+export function stalePlan(): LensError {
+  return new LensError(
+    'stale',
+    'The servers have changed since this plan was made, so nothing ran; make the plan again.',
+  );
+}
+
 /** Refuses a preview that the servers have since overtaken. */
 export function refuseStale(previewed: AnyPlan, fresh: AnyPlan): void {
   const essence = ({ steps }: AnyPlan): string =>
     JSON.stringify(steps.map(({ side, statements, hazards }) => [side, statements, hazards.map(({ kind }) => kind)]));
-  if (essence(previewed) !== essence(fresh)) {
-    throw new LensError(
-      'stale',
-      'The servers have changed since this plan was made, so nothing ran; make the plan again.',
-    );
-  }
+  if (essence(previewed) !== essence(fresh)) throw stalePlan();
 }
 
 async function check(session: Session, { sql, otherwise, waitSeconds = 0 }: Precondition, task: Task): Promise<void> {
@@ -47,8 +49,8 @@ export async function runSteps<Operation>(
   perform?: (operation: Operation) => Promise<void>,
 ): Promise<void> {
   const on = (side: Side): Session => required(sessions[side], `a session on the ${side}`);
-  for (const side of sidesOf(plan)) refuseReadOnly(on(side).endpoint);
-  for (const side of sidesOf(plan)) await on(side).batch(plan.settings.map((setting) => `SET ${setting}`));
+  for (const side of sidesChanged(plan)) refuseReadOnly(on(side).endpoint);
+  for (const side of sidesChanged(plan)) await on(side).batch(plan.settings.map((setting) => `SET ${setting}`));
   for (const [i, step] of plan.steps.entries()) {
     throwIfCancelled(task.signal);
     const title = step.title ?? step.statements[0]?.split('\n')[0]?.slice(0, 100) ?? '';
@@ -68,20 +70,15 @@ export async function runSteps<Operation>(
   }
 }
 
-/** Runs a plan of plain SQL. `recheck` runs once the subscription is claimed, to refuse a stale plan. */
-export async function runPlan(
-  plan: Plan,
-  pair: Partial<Pair>,
-  task: Task = {},
-  recheck?: () => Promise<void>,
-): Promise<void> {
+/** Runs a plan of plain SQL. */
+export async function runPlan(plan: Plan, pair: Partial<Pair>, task: Task = {}): Promise<void> {
   const sessions: Partial<Sessions> = {};
   try {
-    for (const side of sidesOf(plan)) {
+    for (const side of sidesChanged(plan)) {
       sessions[side] = await Session.openDirect({ ...required(pair[side], `the ${side}`), side }, task.signal);
     }
     if (plan.subscription && sessions.subscriber) await claimSubscription(sessions.subscriber, plan.subscription);
-    await recheck?.();
+    await plan.recheck?.(sessions, task);
     await runSteps(plan, sessions, task);
   } finally {
     await closeAll(Object.values(sessions));

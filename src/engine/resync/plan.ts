@@ -103,7 +103,7 @@ async function planFenced(
 ): Promise<ResyncPlan> {
   const { name, journal } = view.subscription;
   const unsubscribed = new Set(refreshDelta(view).unsubscribed.map(qualify));
-  const subscribes = pairs.some((pair) => unsubscribed.has(pair.name));
+  const subscribes = pairs.find((pair) => unsubscribed.has(pair.name));
   if (subscribes) requireSameTables(view, new Set(pairs.map((pair) => pair.name)));
   await requireStreaming(sessions, view, {});
   for (const pair of pairs) {
@@ -114,7 +114,14 @@ async function planFenced(
   const refresh = alterSubscription(name, 'REFRESH PUBLICATION WITH (copy_data = false)');
   const steps = [
     step('Record the resync', [writeJournal(name, { ...journal, resync: { ...entry, phase: 'copying' } })]),
-    ...(subscribes ? [step('Subscribe to the new tables', [refresh], { transactional: false })] : []),
+    ...(subscribes
+      ? [
+          step('Subscribe to the new tables', [refresh], { transactional: false }),
+          step('Note any other table that came with them', [], {
+            operation: { kind: 'note newcomers', subscribedWith: subscribes.name },
+          }),
+        ]
+      : []),
     ...pairs.map(({ name: table, predicate }) =>
       step(`Copy ${table} behind a fence`, [], {
         operation: { kind: 'fenced copy', table, predicate },
@@ -129,14 +136,8 @@ async function planFenced(
     ),
     step('Clear the record', [], { operation: { kind: 'finish' } }),
   ];
-  return toPlan(
-    view,
-    entry,
-    [
-      `Method: fenced copy, because ${reason}. The rows pass through this machine, and readers never see an empty table.`,
-    ],
-    steps,
-  );
+  const how = `Method: fenced copy, because ${reason}. The rows pass through this machine, and readers never see an empty table.`;
+  return toPlan(view, entry, [how], steps);
 }
 
 export async function planResync(sessions: Sessions, view: LinkView, request: ResyncRequest): Promise<ResyncPlan> {

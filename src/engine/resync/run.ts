@@ -40,7 +40,7 @@ class Resync {
     const { view, entry } = await this.read();
     switch (operation.kind) {
       case 'note newcomers':
-        return this.noteNewcomers(view, entry);
+        return this.noteNewcomers(view, entry, operation.subscribedWith);
       case 'await copy':
         await this.record(view, { ...entry, phase: 'copying' });
         return awaitCopy(this.sessions, this.name, entry.tables, this.task);
@@ -65,25 +65,28 @@ class Resync {
     }
   }
 
-  /** The REFRESH that took up the stand-ins wrote their rows and those of any newcomer in one transaction. */
-  private async noteNewcomers(view: LinkView, entry: ResyncEntry): Promise<void> {
+  /** The REFRESH that took up the stand-ins, or `subscribedWith`, wrote their rows and any newcomer's in one transaction. */
+  private async noteNewcomers(view: LinkView, entry: ResyncEntry, subscribedWith?: string): Promise<void> {
     const ours = new Set(entry.tables.map(qualify));
     const { oid, relations } = view.subscription;
-    const standIn = required(
-      relations.find((relation) => ours.has(qualify(relation))),
-      'a stand-in',
+    const known = new Set([...ours, ...entry.newcomers.map(qualify)]);
+    const takenUp = required(
+      relations.find((relation) =>
+        subscribedWith ? qualify(relation) === subscribedWith : ours.has(qualify(relation)),
+      ),
+      'a table that was just subscribed',
     );
     const rows = await this.sessions.subscriber.query<{
       oid: number;
     }>(`SELECT srrelid AS oid FROM pg_subscription_rel WHERE srsubid = ${oid}
-      AND xmin = (SELECT xmin FROM pg_subscription_rel WHERE srsubid = ${oid} AND srrelid = ${standIn.oid})`);
+      AND xmin = (SELECT xmin FROM pg_subscription_rel WHERE srsubid = ${oid} AND srrelid = ${takenUp.oid})`);
     const newcomers = relations
       .filter(
         (relation) =>
-          !relation.sequence && !ours.has(qualify(relation)) && rows.some((row) => row.oid === relation.oid),
+          !relation.sequence && !known.has(qualify(relation)) && rows.some((row) => row.oid === relation.oid),
       )
       .map(({ oid: table, schema, name }) => ({ oid: table, schema, name }));
-    if (newcomers.length) await this.record(view, { ...entry, newcomers });
+    if (newcomers.length) await this.record(view, { ...entry, newcomers: [...entry.newcomers, ...newcomers] });
   }
 
   private async finish(view: LinkView, entry: ResyncEntry): Promise<void> {

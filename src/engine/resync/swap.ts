@@ -19,7 +19,7 @@ import type { ReferencingKey } from './foreignKeys';
 // stand-in, so the only way is forward; the journal and the catalog together say which step is next.
 
 export type ResyncOperation =
-  | { kind: 'note newcomers' }
+  | { kind: 'note newcomers'; subscribedWith?: string }
   | { kind: 'await copy' }
   | { kind: 'fenced copy'; table: string; predicate?: string }
   | { kind: 'finish' };

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { LensError } from '../../core/error';
 import type { Task } from '../../core/task';
 import type { Pair } from '../connection/endpoint';
@@ -58,10 +59,24 @@ const AFTER_PRE_DATA =
 
 /** Runs a previewed plan, unless the schemas now call for another. */
 export function applyDdl(pair: Pair, request: DdlRequest, previewed: Plan, task: Task = {}): Promise<void> {
-  return runPlan(previewed, pair, task, async () => {
+  const recheck = async (): Promise<void> => {
     const fresh = planDdl(await diffSchemas(pair, request, task), request);
     refuseStale(previewed, fresh);
     if (fresh.notes.includes(AFTER_PRE_DATA))
       throw new LensError('refused', 'The post-data script builds on the pre-data script; apply that first.');
-  });
+  };
+  return runPlan({ ...previewed, recheck }, pair, task);
+}
+
+/** Would the plan be another if it could destroy data or objects? */
+export function dependsOnDrop(diff: SchemaDiff, request: DdlRequest): boolean {
+  const steps = (drop: boolean): Plan['steps'] => planDdl(diff, { ...request, drop }).steps;
+  return !isDeepStrictEqual(steps(false), steps(true));
+}
+
+/** Once pre-data has run, the renames are done, and the parts of new objects are differences of their own. */
+export function afterPreData(request: DdlRequest, before: SchemaDiff, now: SchemaDiff): DdlRequest {
+  const known = new Set(before.differences.map(({ id }) => id));
+  const parts = now.differences.map(({ id }) => id).filter((id) => !known.has(id));
+  return { ...request, renames: [], only: request.only && [...request.only, ...parts] };
 }

@@ -1,8 +1,12 @@
 import { dollarQuote } from '../../core/names';
 import type { Precondition } from '../plan/plan';
-import { OWN_SCHEMA } from './fragments';
 
 // The schema that holds the functions of our opt-in triggers. It exists for as long as one of them does.
+
+export const OWN_SCHEMA = 'replica_lens';
+
+/** Triggers fire in the order of their names, and ours must see what the table's own have written. */
+export const OWN_TRIGGERS = `zz_${OWN_SCHEMA}_`;
 
 export const CREATE_OWN_SCHEMA = `CREATE SCHEMA IF NOT EXISTS ${OWN_SCHEMA}`;
 

@@ -1,8 +1,9 @@
 import { closure } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { findTable, parseName, qualify, quoteIdent } from '../../core/names';
+import type { Difference } from './difference';
 import { memberKey, Schema, type SchemaObject } from './model';
-import { childLinks, type NotNull } from './tables';
+import { childLinks, type Column, type NotNull } from './tables';
 
 export interface Rename {
   /** Qualified and quoted. */
@@ -25,6 +26,17 @@ export function parseRename(text: string, schema: Schema): Rename {
       return { schema: namespace, name: bare };
     });
   return { table: qualify(findTable(path.map(quoteIdent).join('.'), tables, 'the tables that differ')), from, to };
+}
+
+export function formatRename({ table, from, to }: Rename): string {
+  return `${table}.${quoteIdent(from)}=${quoteIdent(to)}`;
+}
+
+/** Each new column with each dropped one that it could be. */
+export function possibleRenames(differences: readonly Difference[], wanted: Schema): Rename[] {
+  return differences.flatMap(({ id, relation: table = '', possiblyRenamedFrom = [] }) =>
+    possiblyRenamedFrom.map((from) => ({ table, from, to: wanted.get<Column>(id)?.facts.column ?? '' })),
+  );
 }
 
 export function renameStatement({ table, from, to }: Rename): string {

@@ -60,6 +60,9 @@ function publisherFault({ publisher }: Reading, table: ReceivedTable): TableFaul
     : undefined;
 }
 
+/** Ends the reason of each fault that inserts get past. */
+export const LOOKUP_FAILS = 'so the next UPDATE or DELETE fails.';
+
 /** Can the worker find the row that an UPDATE or DELETE is for? */
 function lookupFault({ publisher, subscriber, versions }: Reading, table: ReceivedTable): TableFault | undefined {
   const name = qualify(table);
@@ -78,7 +81,7 @@ function lookupFault({ publisher, subscriber, versions }: Reading, table: Receiv
     if (unsent.length) {
       return fault(
         'stops-apply',
-        `The subscriber finds rows by ${quoteIdents(unsent)}, which the publisher does not send as the key, so the next UPDATE or DELETE fails.`,
+        `The subscriber finds rows by ${quoteIdents(unsent)}, which the publisher does not send as the key, ${LOOKUP_FAILS}`,
         about,
       );
     }
@@ -94,14 +97,14 @@ function lookupFault({ publisher, subscriber, versions }: Reading, table: Receiv
         )
       : fault(
           'stops-apply',
-          `The subscriber has no ${deferrable ? 'immediate ' : ''}key to find rows by, so the next UPDATE or DELETE fails.`,
+          `The subscriber has no ${deferrable ? 'immediate ' : ''}key to find rows by, ${LOOKUP_FAILS}`,
           about,
         );
   }
   const columns = columnsOf(subscriber, name).filter(({ props }) => !props.generated);
   const incomparable = columns.find(({ facts }) => NO_EQUALITY.test(facts.baseType));
   if (incomparable) {
-    const reason = `Rows are found by comparing all columns, and ${incomparable.props.type} has no equality, so the next UPDATE or DELETE fails; add a key.`;
+    const reason = `For lack of a key, rows are found by comparing all columns, and ${incomparable.props.type} has no equality, ${LOOKUP_FAILS}`;
     return fault('stops-apply', reason, [incomparable.key, ...about]);
   }
   const filled = columns.find(

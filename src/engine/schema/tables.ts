@@ -1,4 +1,4 @@
-import type { Options } from './fragments';
+import type { Options } from './clauses';
 import type { Migration } from './kind';
 import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from './model';
 

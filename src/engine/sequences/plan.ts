@@ -135,10 +135,14 @@ export function planSync(drifts: Drifts, subscription: Subscription, request: Sy
   });
   const notes = [
     `The publisher's values were read at LSN ${formatLsn(drifts.lsn)}; they are final only once its writes have stopped.`,
-    ...plan.left.map(({ sequence, reason }) => `Left ${sequence}: ${reason}.`),
+    ...describeLeft(plan),
   ];
   return {
     ...makePlan(`Sync the sequences of subscription ${subscription.name}`, [...native, ...steps], { notes }),
     ...plan,
   };
+}
+
+export function describeLeft({ left }: Pick<SyncPlan, 'left'>): string[] {
+  return left.map(({ sequence, reason }) => `Left ${sequence}: ${reason}.`);
 }

@@ -8,7 +8,7 @@ import { type Sessions, withSessions } from '../connection/sessions';
 import { runSteps } from '../plan/run';
 import { type LinkView, missingPublications, readLink } from '../topology/link';
 import { describeDrift, type Drifts, readDrifts, summariseDrifts } from './drift';
-import { planSync, type SyncPlan, type SyncRequest } from './plan';
+import { describeLeft, planSync, type SyncPlan, type SyncRequest } from './plan';
 
 export interface Sync {
   drifts: Drifts;
@@ -47,6 +47,8 @@ export function runSync(link: LinkRequest, request: SyncRequest, task: Task = {}
   );
 }
 
+export const FOLLOW_SECONDS = 5;
+
 /** Syncs every so many seconds until it is cancelled, and gives the last round. It outlasts a lock or a restart. */
 export async function followSequences(
   link: LinkRequest,
@@ -72,6 +74,12 @@ export async function followSequences(
 export function describeSync({ drifts, plan: { moves, left } }: Sync): string {
   const stays = left.length ? `; ${count(left.length, 'sequence')} could not be moved` : '';
   return `Moved ${count(moves.length, 'sequence')} to the values at LSN ${formatLsn(drifts.lsn)}${stays}.`;
+}
+
+/** A line for each sequence that could not be moved, or that a column has passed. */
+export function syncProblems({ drifts, plan }: Sync): string[] {
+  const colliding = drifts.sequences.filter(({ passedBy }) => passedBy);
+  return [...describeLeft(plan), ...colliding.map((drift) => `${drift.name} was ${describeDrift(drift)}.`)];
 }
 
 export function reportDrifts(drifts: Drifts): string[] {

@@ -5,6 +5,7 @@ import type { Task } from '../../core/task';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { diffOnSessions } from '../schema/diff';
+import { LOOKUP_FAILS } from '../schema/tableFaults';
 import type { LinkView } from '../topology/link';
 import { readLocalTable, unwritableColumns } from '../topology/localTable';
 import type { PendingTransaction } from './backlog';
@@ -96,8 +97,7 @@ export async function findCause(
     ...risks,
   ]) {
     const change = firstChanges.get(relation);
-    const applies =
-      change && verdict === 'stops-apply' && (change.type !== 'insert' || !reason.includes('UPDATE or DELETE'));
+    const applies = change && verdict === 'stops-apply' && (change.type !== 'insert' || !reason.endsWith(LOOKUP_FAILS));
     if (applies) return { kind: 'schema', table: relation, message: reason, change };
   }
   return undefined;
@@ -122,7 +122,11 @@ export async function findBlocker(
     if (await changesNothing(sessions, view.subscription, transaction)) continue;
     return { view, transaction, cause: await findCause(sessions, view, transaction, considers) };
   }
-  return undefined;
+  if (transactions.length < MOST_TRANSACTIONS) return undefined;
+  throw new LensError(
+    'refused',
+    `The next ${MOST_TRANSACTIONS} transactions change no row, and those after them were not looked at; step past them, then ask again.`,
+  );
 }
 
 export function explainStuck(link: LinkRequest, { signal }: Task = {}): Promise<Blocker | undefined> {

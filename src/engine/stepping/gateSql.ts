@@ -4,7 +4,7 @@ import { valuesOf } from '../pgoutput/decode';
 
 import { LOCK_CLASS } from '../plan/lock';
 import { alterSubscription } from '../topology/control';
-import type { Subscription } from '../topology/snapshot';
+import { originOf, type Subscription } from '../topology/snapshot';
 import type { GateCandidate } from './gateCandidates';
 import { type LocalTable, unwritableColumns } from '../topology/localTable';
 
@@ -50,7 +50,7 @@ function waitFor(
       CONTINUE WHEN ${eager} AND spin < 60 AND worker IS NOT NULL;
       IF ${isEnabled(subscription)} THEN started := true;
       ELSIF started OR clock_timestamp() > began + '${PATIENCE.enable}' THEN ${leave('stopped')} END IF;
-      latest := pg_replication_origin_progress('pg_${subscription.oid}', false);
+      latest := pg_replication_origin_progress(${originOf(subscription)}, false);
       IF started AND latest >= '${formatLsn(endLsn)}' THEN ${leave('passed')} END IF;
       IF latest IS DISTINCT FROM applied THEN applied := latest; moved := clock_timestamp(); END IF;
       IF worker IS NULL OR pg_blocking_pids(worker) <@ ARRAY[${ours.join(', ')}] THEN free := clock_timestamp(); END IF;

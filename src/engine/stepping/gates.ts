@@ -4,6 +4,7 @@ import type { Task } from '../../core/task';
 import { closeAll, openAll, Session } from '../connection/session';
 import { joinClaim } from '../plan/lock';
 
+import { originOf } from '../topology/snapshot';
 import {
   ARMED,
   disableSql,
@@ -97,7 +98,9 @@ export class Gates {
     const disable = (): Promise<unknown> => control.query(disableSql(subscription)).catch(() => undefined);
     const stop = (): void => void disable();
     const report = async (): Promise<void> => {
-      const lsn = await control.value<string>(`SELECT pg_replication_origin_progress('pg_${subscription.oid}', false)`);
+      const lsn = await control.value<string>(
+        `SELECT pg_replication_origin_progress(${originOf(subscription)}, false)`,
+      );
       progress?.(`Applied up to ${lsn ?? formatLsn(0n)}`);
     };
     const reporting = progress && setInterval(() => void report().catch(() => undefined), PROGRESS_INTERVAL);

@@ -1,8 +1,7 @@
 import { LensError } from '../../core/error';
 import { dollarQuote } from '../../core/names';
 import { makePlan, type Plan } from '../plan/plan';
-import { OWN_SCHEMA } from '../schema/fragments';
-import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
+import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 import { MARKER_PREFIX } from './marker';
 
 const TRIGGER = `${OWN_SCHEMA}_ddl_marker`;

@@ -4,6 +4,7 @@ import { quoteIdent, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 import { CopyFrames } from '../pgoutput/copyFrames';
 import type { Message } from '../pgoutput/messages';
+import { PEEK_SLOTS } from '../topology/slots';
 import type { Subscription } from '../topology/snapshot';
 
 // The server decodes a whole page before it sends a row, and starts again from the slot's restart_lsn for each. So the
@@ -21,7 +22,7 @@ export interface PeekRange {
   held?: boolean;
 }
 
-const copyName = (publisher: Session): string => quoteLiteral(`replica_lens_peek_${publisher.pid}`);
+const copyName = (publisher: Session): string => quoteLiteral(`${PEEK_SLOTS}${publisher.pid}`);
 
 /** Gives the copy's confirmed_flush_lsn. */
 export async function holdCopy(publisher: Session, { slotName = '' }: Subscription): Promise<Lsn> {
@@ -67,6 +68,32 @@ function pluginOptions({ publications, origin }: Subscription, version: number):
   return options.map(quoteLiteral).join(', ');
 }
 
+/** Any error in the session drops its temporary slots, so there is nothing to clean up after one. */
+async function startAt(publisher: Session, subscription: Subscription, from: Lsn, held = false): Promise<void> {
+  const start = held ? await positionOfCopy(publisher) : await holdCopy(publisher, subscription);
+  if (from > start)
+    await publisher.query(`SELECT pg_replication_slot_advance(${copyName(publisher)}, '${formatLsn(from)}')`);
+}
+
+function changesUpTo(publisher: Session, subscription: Subscription, to: Lsn, most: number): string {
+  const options = pluginOptions(subscription, publisher.version);
+  return `pg_logical_slot_get_binary_changes(${copyName(publisher)}, '${formatLsn(to)}', ${most}, ${options})`;
+}
+
+/** What the server warns of as it decodes the first pending changes. A COPY stream would swallow that. */
+export async function decodingWarnings(
+  publisher: Session,
+  subscription: Subscription,
+  { from, to }: PeekRange,
+): Promise<string[]> {
+  await startAt(publisher, subscription, from);
+  const warnings: string[] = [];
+  const stopListening = publisher.onNotice((message) => warnings.push(message));
+  await publisher.query(`SELECT count(*) FROM ${changesUpTo(publisher, subscription, to, 200)}`).finally(stopListening);
+  await dropCopy(publisher);
+  return warnings;
+}
+
 /**
  * Decodes what the subscription would be sent, from a temporary copy of its slot. The slot itself is never moved.
  * Gives true if it reached the end of the range.
@@ -77,18 +104,14 @@ export async function peek(
   { from, to, enough, held }: PeekRange,
   consume: (messages: Message[]) => void | Promise<void>,
 ): Promise<boolean> {
-  const copy = copyName(publisher);
-  const start = held ? await positionOfCopy(publisher) : await holdCopy(publisher, subscription);
-  // Any error in the session drops its temporary slots, so there is nothing to clean up after one.
-  if (from > start) await publisher.query(`SELECT pg_replication_slot_advance(${copy}, '${formatLsn(from)}')`);
+  await startAt(publisher, subscription, from, held);
   // Spilling a large transaction to disk and reading it back takes longer than decoding it.
   if (publisher.version >= 13) await publisher.query("SET logical_decoding_work_mem = '256MB'");
   let exhausted = false;
   for (let page = enough ? 0 : PAGES.length - 1; !exhausted && !(page && enough?.()); page++) {
     const size = PAGES[Math.min(page, PAGES.length - 1)] ?? 0;
-    const changes = `pg_logical_slot_get_binary_changes(${copy}, '${formatLsn(to)}', ${size}, ${pluginOptions(subscription, publisher.version)})`;
     exhausted = await publisher.copyOut(
-      `COPY (SELECT data FROM ${changes}) TO STDOUT (FORMAT binary)`,
+      `COPY (SELECT data FROM ${changesUpTo(publisher, subscription, to, size)}) TO STDOUT (FORMAT binary)`,
       async (bytes) => {
         const frames = new CopyFrames();
         let count = 0;

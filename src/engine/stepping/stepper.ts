@@ -11,7 +11,7 @@ import { planPause, planResume, workersStopped } from '../topology/control';
 import { writeJournal } from '../topology/journal';
 import { type LinkView, readLink } from '../topology/link';
 import { currentLsn } from '../topology/read';
-import type { Subscription } from '../topology/snapshot';
+import { originOf, type Subscription } from '../topology/snapshot';
 import { Backlog, type PendingTransaction } from './backlog';
 import type { GateCandidate } from './gateCandidates';
 import { Gates } from './gates';
@@ -194,7 +194,7 @@ export class Stepper {
       );
     }
     await subscriber.query(
-      `SELECT pg_replication_origin_advance('pg_${this.subscription.oid}', '${formatLsn(end)}'), txid_current()`,
+      `SELECT pg_replication_origin_advance(${originOf(this.subscription)}, '${formatLsn(end)}'), txid_current()`,
     );
     await this.settle();
   }
@@ -308,7 +308,7 @@ export class Stepper {
       );
     }
     this.origin = optionalLsn(
-      await subscriber.value<string>(`SELECT pg_replication_origin_progress('pg_${this.subscription.oid}', true)`),
+      await subscriber.value<string>(`SELECT pg_replication_origin_progress(${originOf(this.subscription)}, true)`),
     );
     this.restart = maxLsn(this.origin, parseLsn(confirmed)) ?? 0n;
     this.position = maxLsn(this.restart, this.position) ?? 0n;

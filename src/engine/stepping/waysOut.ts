@@ -6,11 +6,20 @@ import { alignColumns, count, oneLine } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { alterSubscription, pausedJournal, planPause, planResume, workersStopped } from '../topology/control';
+import { describeShortage, shortages } from '../topology/capacity';
+import {
+  alterSubscription,
+  pausedJournal,
+  planPause,
+  planResume,
+  whileUnchanged,
+  workersStopped,
+} from '../topology/control';
 import { findSubscription } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
-import { observe } from '../topology/observe';
+import { type Observation, observe } from '../topology/observe';
 import { refuseWriteBack } from '../topology/republishing';
+import { originOf } from '../topology/snapshot';
 import { type Blocker, findBlocker } from './blocker';
 import { readChanges, showChange, showRow, showValue } from './changes';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
@@ -20,6 +29,8 @@ export type WayOut = 'mend schema' | 'remove local row' | 'resync' | 'trial' | '
 
 export const NOTHING_PENDING =
   "No pending transaction is in the way. If apply fails all the same, the worker cannot start or cannot reach the publisher; the subscriber's log says which.";
+
+const LOOKS_SOUND = 'Reading shows nothing wrong with it.';
 
 export function waysOut({ cause }: Blocker): WayOut[] {
   if (!cause) return ['trial', 'skip'];
@@ -32,11 +43,7 @@ export function waysOut({ cause }: Blocker): WayOut[] {
 
 export function describeBlocker({ transaction, cause }: Blocker): string[] {
   const lines = ['The next transaction to apply:', TRANSACTION_HEADING, summariseTransaction(transaction), ''];
-  if (!cause)
-    return [
-      ...lines,
-      'Reading shows nothing wrong with it. If apply fails on it, a rolled-back trial gives the error.',
-    ];
+  if (!cause) return [...lines, `${LOOKS_SOUND} If apply fails on it, a rolled-back trial gives the error.`];
   const { change, localRow } = cause;
   lines.push(`Cause, in ${cause.table}: ${cause.message}`);
   if (change) lines.push('', `Change ${change.index + 1} of ${transaction.changes}:`, showChange(change));
@@ -86,19 +93,24 @@ export function previewRemoveLocalRow(link: LinkRequest, blocker: Blocker, { sig
 
 const MOST_LISTED = 100_000;
 
+/** Why apply's standstill, if it has one, is not the next transaction's fault. */
+function notStuck({ view, health: { state } }: Observation['subscriptions'][number]): string | undefined {
+  const [shortage] = state === 'failing' ? shortages(view, 'apply') : [];
+  if (shortage) return `The apply worker cannot start, which no skip mends. ${describeShortage(shortage)}`;
+  return ['failing', 'disabled', 'paused'].includes(state)
+    ? undefined
+    : `The subscription is ${state === 'checking' ? 'running' : state}, not failing on a transaction, so there is nothing to skip; pause it first to skip one on purpose.`;
+}
+
 /** Discards the blocking transaction, all of it. A subscription that was running runs again afterwards. */
 export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<Plan> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
     const { subscriptions } = await observe(sessions, (subscriber) => [
       findSubscription(subscriber, link.subscription),
     ]);
-    const blocker =
-      subscriptions[0]?.health.state === 'streaming' ? undefined : await findBlocker(sessions, link.subscription);
-    if (!blocker)
-      throw new LensError(
-        'refused',
-        'The subscription is not stuck on a transaction, so there is nothing to skip; pause it first to skip one on purpose.',
-      );
+    const refusal = notStuck(required(subscriptions[0], 'the subscription'));
+    const blocker = refusal ? undefined : await findBlocker(sessions, link.subscription);
+    if (!blocker) throw new LensError('refused', refusal ?? 'No transaction is pending, so there is nothing to skip.');
     const { view, transaction } = blocker;
     const { subscription } = view;
     const { name, oid, enabled } = subscription;
@@ -121,7 +133,7 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
     const hazards = [
       {
         kind: 'data-loss',
-        message: `Discards transaction ${transaction.xid} for good (${summariseTables(transaction.tables)}).`,
+        message: `Discards transaction ${transaction.xid} for good (${summariseTables(transaction.tables)}).${blocker.cause ? '' : ` ${LOOKS_SOUND} Apply may fail for another reason, such as its login; try it first, or see the subscriber's log.`}`,
       },
       {
         kind: 'needs-resync',
@@ -133,11 +145,11 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
     // Moving the origin works on every version, and also when transactions that change nothing come first.
     const advance = subscriberStep(
       title,
-      [`SELECT pg_replication_origin_advance('pg_${oid}', '${end}'), txid_current()`],
+      [`SELECT pg_replication_origin_advance(${originOf({ oid })}, '${end}'), txid_current()`],
       {
         hazards: [...hazards],
         precondition: {
-          sql: `SELECT (${workersStopped(subscription).sql}) AND coalesce(pg_replication_origin_progress('pg_${oid}', true), '0/0') = '${formatLsn(subscription.originLsn ?? 0n)}'`,
+          sql: `SELECT (${workersStopped(subscription).sql}) AND coalesce(pg_replication_origin_progress(${originOf({ oid })}, true), '0/0') = '${formatLsn(subscription.originLsn ?? 0n)}'`,
           otherwise:
             'The subscriber has moved on since the preview, so nothing was skipped and it is paused; look again, or resume it.',
         },
@@ -156,6 +168,6 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
       ...changes.map((change) => showChange(change)),
       ...(unlisted > 0 ? [`and ${count(unlisted, 'more change')}, too many to list.`] : []),
     ];
-    return makePlan(`Skip a transaction of subscription ${name}`, steps, { subscription: name, notes });
+    return makePlan(`Skip a transaction of subscription ${name}`, steps, { ...whileUnchanged(subscription), notes });
   });
 }

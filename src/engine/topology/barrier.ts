@@ -6,6 +6,7 @@ import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { LinkView } from './link';
 import { currentLsn } from './read';
+import { originOf } from './snapshot';
 
 // The write position misses transactions that committed without waiting for the disk, so the insert position is taken.
 // It may lie inside a record; an empty commit after it makes sure that the stream gets that far.
@@ -31,7 +32,7 @@ export async function barrier({ publisher, subscriber }: Sessions, view: LinkVie
   const { canReadOrigins, retryInterval } = view.subscriber.server;
   const goal = parseLsn((await publisher.row<{ lsn: string }>(MARK)).lsn);
   const progress = `SELECT max(pid) AS pid, max(latest_end_lsn::text) AS heard,
-      ${canReadOrigins ? `pg_replication_origin_progress('pg_${oid}', false)` : 'NULL'} AS origin
+      ${canReadOrigins ? `pg_replication_origin_progress(${originOf({ oid })}, false)` : 'NULL'} AS origin
     FROM pg_stat_subscription WHERE subid = ${oid} AND relid IS NULL ${subscriber.version >= 16 ? 'AND leader_pid IS NULL' : ''}`;
   const confirmed = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slotName)}`;
   let applied: Lsn = 0n;

@@ -1,8 +1,11 @@
-import { LensError } from '../../core/error';
+import { isDeepStrictEqual } from 'node:util';
+import { LensError, required } from '../../core/error';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import { makePlan, type Plan, type Precondition, subscriberStep } from '../plan/plan';
+import { stalePlan } from '../plan/run';
 import { type Journal, writeJournal } from './journal';
 import { refreshDelta, type SubscriptionView } from './link';
+import { readSnapshot } from './read';
 import type { Subscription } from './snapshot';
 
 export function alterSubscription(name: string, action: string): string {
@@ -41,6 +44,18 @@ export function refuseDuringResync(subscription: Subscription): void {
   }
 }
 
+/** A plan that was read for a while would overwrite a newer record, or start what another resync now holds. */
+export function whileUnchanged({ name, oid, journal, heldBy }: Subscription): Pick<Plan, 'subscription' | 'recheck'> {
+  return {
+    subscription: name,
+    async recheck({ subscriber }) {
+      const { subscriptions } = await readSnapshot(required(subscriber, 'a session on the subscriber'));
+      const now = subscriptions.find((each) => each.oid === oid);
+      if (!isDeepStrictEqual([now?.name, now?.journal, now?.heldBy], [name, journal, heldBy])) throw stalePlan();
+    },
+  };
+}
+
 const HOLDS_WAL = {
   kind: 'holds-wal',
   message: 'The publisher keeps all WAL for the slot until the subscription runs again.',
@@ -74,7 +89,7 @@ export function planPause(subscription: Subscription): Plan {
     subscriberStep('Pause the subscription', statements, { hazards: [HOLDS_WAL] }),
     subscriberStep('Let the worker finish its transaction', [], { precondition: workersStopped(subscription) }),
   ];
-  return makePlan(`Pause subscription ${name}`, steps, { subscription: name });
+  return makePlan(`Pause subscription ${name}`, steps, whileUnchanged(subscription));
 }
 
 export function planResume(subscription: Subscription): Plan {
@@ -91,9 +106,11 @@ export function planResume(subscription: Subscription): Plan {
       : []),
     alterSubscription(name, 'ENABLE'),
   ];
-  return makePlan(`Resume subscription ${name}`, [subscriberStep('Resume the subscription', statements)], {
-    subscription: name,
-  });
+  return makePlan(
+    `Resume subscription ${name}`,
+    [subscriberStep('Resume the subscription', statements)],
+    whileUnchanged(subscription),
+  );
 }
 
 /** A copy adds to what is there: it fails on a key, or without one doubles every row. */
@@ -128,5 +145,5 @@ export function planRefresh({ subscription, subscriber, publisher }: Subscriptio
   const own = added.filter((table) => !shared.has(table));
   if (own.length) step.precondition = allEmpty(own);
   const notes = added.length ? [`Copies ${listSome(added)}.`] : [];
-  return makePlan(`Refresh subscription ${name}`, [step], { subscription: name, notes });
+  return makePlan(`Refresh subscription ${name}`, [step], { ...whileUnchanged(subscription), notes });
 }

@@ -1,7 +1,7 @@
 import { LensError } from '../../core/error';
 import { quoteIdent, quoteLiteral, textArray } from '../../core/names';
-import { hazardsOf, makePlan, type Plan, publisherStep, subscriberStep } from '../plan/plan';
-import { alterSubscription, refuseDuringResync, workersStopped } from './control';
+import { hazardsOf, makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../plan/plan';
+import { alterSubscription, refuseDuringResync, whileUnchanged, workersStopped } from './control';
 import type { SubscriptionView } from './link';
 import { systemOfSlots } from './slots';
 import { slotOf } from './snapshot';
@@ -11,7 +11,7 @@ export function slotsLeft(plan: Plan): string[] {
 }
 
 /** Without a publisher in the view, it is taken to be gone, and the slot stays wherever it is. */
-export function planDrop({ subscription, subscriber, publisher }: SubscriptionView): Plan {
+export function dropStoppedSteps({ subscription, subscriber, publisher }: SubscriptionView): Step[] {
   refuseDuringResync(subscription);
   const { name, oid, slotName = '', journal } = subscription;
   const elsewhere =
@@ -24,22 +24,16 @@ export function planDrop({ subscription, subscriber, publisher }: SubscriptionVi
   const syncing = subscription.relations.filter(({ state }) => state !== 'r' && state !== 'i');
   const syncSlots = syncing.map((table) => `pg_${oid}_sync_${table.oid}_${systemOfSlots(subscriber.server)}`);
   const drop = `DROP SUBSCRIPTION ${quoteIdent(name)}`;
-  const stop = [
-    subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')]),
-    subscriberStep('Let its workers end', [], { precondition: workersStopped(subscription) }),
-  ];
   const hazards = [
     {
       kind: 'data-loss',
       message: `Changes that ${name} has not applied never arrive. Its tables and their rows stay.`,
     } as const,
   ];
-  const title = `Drop subscription ${name}`;
   // An unfinished set-up may have an address that does not work, so its slots are dropped over our own connection.
   const ours = publisher && journal.setup && !journal.setup.tables;
   if (slotOf(subscription, publisher) && !ours) {
-    const last = subscriberStep(`Drop it, and with it slot ${slotName}`, [drop], { transactional: false, hazards });
-    return makePlan(title, [...stop, last], { subscription: name });
+    return [subscriberStep(`Drop it, and with it slot ${slotName}`, [drop], { transactional: false, hazards })];
   }
   const slots = `FROM pg_catalog.pg_replication_slots WHERE database = pg_catalog.current_database()
   AND slot_name = ANY (${textArray([slotName, ...syncSlots])})`;
@@ -69,5 +63,15 @@ export function planDrop({ subscription, subscriber, publisher }: SubscriptionVi
       ],
     },
   );
-  return makePlan(title, [...stop, ...(ours ? [dropSlots] : []), last], { subscription: name });
+  return [...(ours ? [dropSlots] : []), last];
+}
+
+export function planDrop(view: SubscriptionView): Plan {
+  const { subscription } = view;
+  const steps = [
+    subscriberStep('Disable the subscription', [alterSubscription(subscription.name, 'DISABLE')]),
+    subscriberStep('Let its workers end', [], { precondition: workersStopped(subscription) }),
+    ...dropStoppedSteps(view),
+  ];
+  return makePlan(`Drop subscription ${subscription.name}`, steps, whileUnchanged(subscription));
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { poll } from '../../core/task';
 import type { Sessions } from '../connection/sessions';
 import { type Health, HealthTracker } from './health';
@@ -22,7 +23,7 @@ export async function observe(
   const trackers = new Map<number, HealthTracker>();
   let latest: Observation | undefined;
   const sample = async (): Promise<Observation> => {
-    if (latest) await new Promise((resolve) => setTimeout(resolve, SAMPLE_INTERVAL));
+    if (latest) await sleep(SAMPLE_INTERVAL);
     const subscriber = await readSnapshot(sessions.subscriber);
     const publisher = sessions.publisher && (await readSnapshot(sessions.publisher));
     const subscriptions = choose(subscriber).map((subscription) => {

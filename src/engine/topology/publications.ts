@@ -1,4 +1,4 @@
-import { append, compareText, groupBy } from '../../core/collections';
+import { append, compareText, groupBy, unique } from '../../core/collections';
 import {
   type Operation,
   type Publication,
@@ -158,12 +158,10 @@ export function receivedTables(publications: readonly Publication[]): ReceivedTa
     const filtered = all.every((table) => table.rowFilter ?? table.rowFilterLocked);
     return {
       ...first,
-      operations: [...new Set(all.flatMap((table) => table.operations))],
+      operations: unique(all.flatMap((table) => table.operations)),
       publishesGenerated: all.some((table) => table.publishesGenerated),
-      columns: all.every((table) => table.columns)
-        ? [...new Set(all.flatMap((table) => table.columns ?? []))]
-        : undefined,
-      rowFilter: filtered ? [...new Set(all.map((table) => table.rowFilter))].join(' OR ') : undefined,
+      columns: all.every((table) => table.columns) ? unique(all.flatMap((table) => table.columns ?? [])) : undefined,
+      rowFilter: filtered ? unique(all.map((table) => table.rowFilter)).join(' OR ') : undefined,
       rowFilterLocked: filtered && all.some((table) => table.rowFilterLocked),
     };
   });

@@ -6,7 +6,7 @@ type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
 
 export function slotQuery(version: number): string {
   return `SELECT json_strip_nulls(to_json(slot)) AS slot FROM (
-    SELECT slot_name AS name, slot_type AS type, plugin, database, temporary, active, restart_lsn AS "restartLsn",
+    SELECT slot_name AS name, slot_type AS type, database, temporary, active, restart_lsn AS "restartLsn",
            confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn",
       greatest(age(s.xmin), age(catalog_xmin)) AS "xminAge"
            ${version >= 13 ? ', wal_status AS "walStatus", safe_wal_size AS "safeWalSize"' : ''}
@@ -29,6 +29,9 @@ export function syncSlotOf({ name }: Slot): { subscription: number; relation: nu
   const [, subscription, relation, system] = /_(\d+)_sync_(\d+)(?:_(\d+))?$/.exec(name) ?? [];
   return subscription ? { subscription: Number(subscription), relation: Number(relation), system } : undefined;
 }
+
+/** Starts the name of each temporary copy of a slot that we read a backlog through. */
+export const PEEK_SLOTS = 'replica_lens_peek_';
 
 /** The system identifier as a copy's slot spells it: without a sign. */
 export function systemOfSlots({ systemIdentifier }: Server): string {

@@ -72,7 +72,6 @@ export interface PublishedTable extends QualifiedName {
 export interface Slot {
   name: string;
   type: 'logical' | 'physical';
-  plugin?: string;
   database?: string;
   temporary: boolean;
   active: boolean;
@@ -161,4 +160,9 @@ export function slotOf(subscription: Subscription, publisher: Snapshot | undefin
   return publisher?.slots.find(
     (slot) => slot.name === subscription.slotName && slot.database === publisher.server.database,
   );
+}
+
+/** The name of a subscription's replication origin, as an SQL literal. */
+export function originOf({ oid }: Pick<Subscription, 'oid'>): string {
+  return `'pg_${oid}'`;
 }

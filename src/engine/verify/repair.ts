@@ -126,13 +126,13 @@ export async function repairTable(
 
 export interface RepairResult {
   mended: ({ table: string } & Mended)[];
-  /** The repaired tables, verified again. */
+  /** Every table of the preview, with the repaired ones verified again. */
   verification: TableVerification[];
 }
 
 export function runRepair(
   link: LinkRequest,
-  { plan, subscription }: RepairPreview,
+  { plan, subscription, verification }: RepairPreview,
   task: Task = {},
 ): Promise<RepairResult> {
   return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
@@ -153,9 +153,10 @@ export function runRepair(
       operations.flatMap(({ table, predicate }) => (predicate === undefined ? [] : [[table, predicate]])),
     );
     const tables = operations.map(({ table }) => table);
+    const again = tables.length ? await verifyOnSessions(sessions, view, { tables, predicates }, task) : [];
     return {
       mended,
-      verification: tables.length ? await verifyOnSessions(sessions, view, { tables, predicates }, task) : [],
+      verification: verification.map((before) => again.find(({ table }) => table === before.table) ?? before),
     };
   });
 }

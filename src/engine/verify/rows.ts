@@ -1,4 +1,4 @@
-import { groupBy } from '../../core/collections';
+import { groupBy, unique } from '../../core/collections';
 import type { Side } from '../../core/error';
 import { asText } from './hashing';
 import { inBuckets, type Scanner } from './scanner';
@@ -49,7 +49,7 @@ export async function findCandidates(
     groupBy(rows?.split('\n') ?? [], (line) => line.slice(line.indexOf(' ') + 1));
   return buckets.flatMap((bucket) => {
     const [a, b] = [byKey(ours?.get(bucket)), byKey(theirs?.get(bucket))];
-    return [...new Set([...a.keys(), ...b.keys()])].flatMap((key) => {
+    return unique([...a.keys(), ...b.keys()]).flatMap((key) => {
       const [sent = [], stored = []] = [a.get(key), b.get(key)];
       return sent.join() === stored.join() ? [] : { key, kind: kindOf(sent.length, stored.length) };
     });

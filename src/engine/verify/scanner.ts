@@ -1,3 +1,4 @@
+import { sum } from '../../core/collections';
 import { hasCode, LensError, type Side } from '../../core/error';
 import { quoteLiteral, textArray } from '../../core/names';
 import type { Sessions } from '../connection/sessions';
@@ -84,7 +85,7 @@ export class Scanner {
       if (a?.rows !== b?.rows || a?.digest !== b?.digest)
         differing.push({ bucket, rows: Math.max(a?.rows ?? 0, b?.rows ?? 0) });
     }
-    return { mask, publisherRows: sides[0].reduce((total, row) => total + row.rows, 0), differing };
+    return { mask, publisherRows: sum(sides[0].map(({ rows }) => rows)), differing };
   }
 
   /** A condition for the rows with these keys. `exactly` compares their very text, which no index helps with. */

@@ -1,3 +1,4 @@
+import { unique } from '../../core/collections';
 import { LensError, type Side } from '../../core/error';
 import { findTable, listSome, qualify, quoteIdent, quoteIdents } from '../../core/names';
 import type { Session } from '../connection/session';
@@ -29,7 +30,7 @@ export interface TablePair {
 export function chooseTables({ subscription, publisher }: LinkView, names: readonly string[]): ReceivedTable[] {
   const received = tablesReceived(subscription, publisher);
   const among = `those that subscription "${subscription.name}" receives`;
-  return names.length ? [...new Set(names.map((name) => findTable(name, received, among)))] : received;
+  return names.length ? unique(names.map((name) => findTable(name, received, among))) : received;
 }
 
 export function predicatesByTable(view: LinkView, predicates: Predicates = {}): Map<string, string> {

@@ -177,3 +177,11 @@ export function summariseVerification({ state, rows = 0, differences, more, chan
   const parts = kinds.filter(([, total]) => total).map(([kind, total]) => `${total} ${kind}`);
   return [`${more ? 'at least ' : ''}${parts.join(', ')}`, restless].filter(Boolean).join('; ');
 }
+
+export const isEqual = ({ state }: TableVerification): boolean => state === 'equal';
+
+/** With no table compared at all, the command could not do its job. */
+export function requireSomeVerified(tables: TableVerification[]): void {
+  if (tables.length && tables.every(({ state }) => state === 'not verified'))
+    throw new LensError('refused', tables[0]?.note ?? '');
+}

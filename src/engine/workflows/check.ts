@@ -1,9 +1,10 @@
+import { unique } from '../../core/collections';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import type { Pair } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import { type Finding, finding, gather, worstFirst } from '../diagnose/finding';
-import { findingsFor, serverFindings } from '../diagnose/findings';
+import { findingsOnce, serverFindings } from '../diagnose/findings';
 import { sqlOf } from '../plan/plan';
 import type { Ignored } from '../schema/diff';
 import { slotOf } from '../topology/snapshot';
@@ -36,15 +37,7 @@ async function subscriptionFindings(
     (await withSessions({ publisher, subscriber }, task, (sessions) =>
       inspect(sessions, { ...view, publisher: source }, health, ignored),
     ));
-  const unconfirmed =
-    (health.state === 'checking' || health.state === 'starting') &&
-    finding(
-      'apply-unconfirmed',
-      'warning',
-      'Apply was not seen to work',
-      'No worker lasted and made progress while it was watched; check again in a moment.',
-    );
-  return [...findingsFor(view, health, inspection), ...gather(`subscription ${name}`, [unconfirmed])].map((each) => ({
+  return findingsOnce(view, health, inspection).map((each) => ({
     ...each,
     subscription: name,
   }));
@@ -85,14 +78,17 @@ export function summariseFindings(findings: readonly Finding[]): string {
   return totals.join(', ');
 }
 
+export function listFindings(findings: readonly CheckedFinding[]): string[] {
+  return findings.flatMap(({ severity, code, title, object, message, detail, fix, subscription }) => [
+    `${severity}: ${title} (${code})`,
+    `    ${unique([object, subscription && `subscription ${subscription}`])
+      .filter(Boolean)
+      .join(', in ')}`,
+    ...[message, detail].flatMap((text) => (text ? `    ${text}` : [])),
+    ...(fix?.steps.flatMap((step) => sqlOf(step).map((sql) => `    On the ${step.side}: ${sql};`)) ?? []),
+  ]);
+}
+
 export function reportFindings(findings: readonly CheckedFinding[]): string[] {
-  return [
-    ...findings.flatMap(({ severity, code, title, object, message, detail, fix, subscription }) => [
-      `${severity}: ${title} (${code})`,
-      `    ${[...new Set([object, subscription && `subscription ${subscription}`])].filter(Boolean).join(', in ')}`,
-      ...[message, detail].flatMap((text) => (text ? `    ${text}` : [])),
-      ...(fix?.steps.flatMap((step) => sqlOf(step).map((sql) => `    On the ${step.side}: ${sql};`)) ?? []),
-    ]),
-    `${summariseFindings(findings)}. Rows were not compared; verify does that.`,
-  ];
+  return [...listFindings(findings), `${summariseFindings(findings)}. Rows were not compared; verify does that.`];
 }

@@ -33,6 +33,12 @@ export interface Watched {
   inspection?: Inspection;
 }
 
+/** Changes were seen to arrive, the schemas were looked at, and nothing is wrong with the subscription as a whole. */
+export function isFlowing({ health, inspection, findings }: Watched): boolean {
+  const concernsAll = (finding: Finding): boolean => isProblem(finding) && !finding.tables?.length;
+  return health.state === 'streaming' && inspection !== undefined && !findings.some(concernsAll);
+}
+
 const keyOf = (connection: string, { oid }: Subscription): string => `${oid} ${connection}`;
 
 /**

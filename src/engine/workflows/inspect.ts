@@ -3,60 +3,26 @@ import { qualify } from '../../core/names';
 import { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { Inspection } from '../diagnose/inspection';
-import { diffInScope, type Ignored, type SchemaDiff } from '../schema/diff';
-import type { IndexProps } from '../schema/kinds/index';
-import { childLinks, type Constraint, identityOf, primaryKeyOf, tableOf } from '../schema/tables';
+import { scannedTables } from '../diagnose/scans';
+import { diffInScope, type Ignored } from '../schema/diff';
 import { readDrifts } from '../sequences/drift';
 import { findBlocker } from '../stepping/blocker';
-import { readPending } from '../stepping/pending';
+import { decodingWarnings } from '../stepping/peek';
+import { pendingFrom } from '../stepping/position';
 import type { Health } from '../topology/health';
 import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
-import { type ReceivedTable, youngPublications } from '../topology/publications';
+import { youngPublications } from '../topology/publications';
 import { copyObstacles, garblingSettings, replicationRole } from '../topology/source';
 
-/** From 16, apply can search an index that is not partial and starts with a column; from 17 a hash index too. */
-function scannedTables(
-  { reading: { publisher, subscriber, versions } }: SchemaDiff,
-  tables: readonly ReceivedTable[],
-): string[] {
-  const usable = new RegExp(
-    `^USING (btree${versions.subscriber >= 17 ? '|hash' : ''}) \\((?:"[^"]*"|\\w+)+[ ,)](?!.* WHERE )`,
-    's',
-  );
-  const isScanned = (name: string): boolean => {
-    if (tableOf(subscriber, name)?.props.partitionKey)
-      return childLinks(subscriber, name).some(({ relation = '' }) => isScanned(relation));
-    if (!tableOf(subscriber, name) || Array.isArray(identityOf(subscriber, name)) || primaryKeyOf(subscriber, name))
-      return false;
-    const bodies = subscriber
-      .on(name)
-      .map(({ kind, props, facts }) =>
-        kind === 'index' ? (props as IndexProps).body : (facts as Constraint['facts']).indexBody,
-      );
-    return versions.subscriber < 16 || !bodies.some((body) => usable.test(body ?? ''));
-  };
-  return tables
-    .filter(({ operations }) => operations.includes('update') || operations.includes('delete'))
-    .map(qualify)
-    .filter((name) => identityOf(publisher, name) === 'full' && isScanned(name));
-}
-
 /** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
-async function lateBornPublication(
-  sessions: Sessions,
-  { subscription, publisher }: LinkView,
-): Promise<string | undefined> {
+async function lateBornPublication(session: Session, view: LinkView): Promise<string | undefined> {
+  const { subscription, publisher } = view;
   const young = youngPublications(subscription, publisher);
   if (!young.length) return undefined;
-  const messages: string[] = [];
-  const stopListening = sessions.publisher.onNotice((message) => messages.push(message));
-  await readPending(sessions, subscription.name, 1)
-    .catch((error: unknown) =>
-      hasCode(error, 'server') && error.sqlstate === '42704'
-        ? messages.push(error.message)
-        : Promise.reject(error as Error),
-    )
-    .finally(stopListening);
+  const range = { from: pendingFrom(view), to: publisher.server.lsn };
+  const messages = await decodingWarnings(session, subscription, range).catch((error: unknown) =>
+    hasCode(error, 'server') && error.sqlstate === '42704' ? [error.message] : Promise.reject(error as Error),
+  );
   return young.find(({ name }) => messages.some((message) => message.includes(`"${name}"`)))?.name;
 }
 
@@ -70,7 +36,7 @@ async function explain(
   try {
     publisher = await Session.openDirect(sessions.publisher.endpoint, sessions.publisher.signal);
     const own = { ...sessions, publisher };
-    const lateBorn = await lateBornPublication(own, view);
+    const lateBorn = await lateBornPublication(publisher, view);
     const { subscription } = view;
     const failed = health.state === 'failing' || (health.state === 'disabled' && subscription.disableOnError);
     const cause = failed && lateBorn === undefined ? (await findBlocker(own, subscription.name))?.cause : undefined;

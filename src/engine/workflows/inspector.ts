@@ -1,3 +1,4 @@
+import { sum } from '../../core/collections';
 import { hasCode, messageOf } from '../../core/error';
 import type { Pair } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
@@ -59,7 +60,7 @@ export class Inspector {
 
   /** Starts on whatever is due, and goes on through the rest without waiting for the next call. */
   advance(subjects: () => Subject[]): void {
-    const pause = Math.max(INTERVAL, [...this.results.values()].reduce((total, { took }) => total + took, 0) / DUTY);
+    const pause = Math.max(INTERVAL, sum([...this.results.values()].map(({ took }) => took)) / DUTY);
     for (const subject of subjects()) {
       const { name } = subject.pair.subscriber;
       const known = this.results.get(subject.key);

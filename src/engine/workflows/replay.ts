@@ -34,7 +34,7 @@ export function listMarkers(link: LinkRequest, { signal }: Task = {}): Promise<P
 }
 
 /** The operation is the LSN to stand at. */
-export type ReplayPlan = Plan<Lsn> & { subscription: string };
+export type ReplayPlan = Plan<Lsn> & { subscription: string; leftOut: string[] };
 
 /** Runs to each chosen marker and replays its statement there. The subscription stays paused after the last. */
 export function planReplay({ view, markers }: PendingMarkers, chosen?: readonly Lsn[]): ReplayPlan {
@@ -111,6 +111,7 @@ export function planReplay({ view, markers }: PendingMarkers, chosen?: readonly 
   return {
     ...makePlan<Lsn>(`Replay DDL on subscription ${name}`, all, { notes: [review, ...notes] }),
     subscription: name,
+    leftOut: notes,
   };
 }
 

@@ -1,34 +1,19 @@
 import { LensError } from '../../core/error';
 import type { Task } from '../../core/task';
-import type { Endpoint, LinkRequest, Pair } from '../connection/endpoint';
+import type { Pair } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import { withSessions } from '../connection/sessions';
-import type { Finding } from '../diagnose/finding';
-import { findingsFor } from '../diagnose/findings';
-import { findSubscription, type LinkView, readLink, requireLogicalWal, type SubscriptionView } from '../topology/link';
+import { type Finding, isProblem } from '../diagnose/finding';
+import { findingsOnce } from '../diagnose/findings';
+import { findSubscription, requireLogicalWal } from '../topology/link';
 import { type Observation, observe } from '../topology/observe';
 import { readSnapshot } from '../topology/read';
+import { readServer } from '../topology/readOnce';
+import { isLost, slotsOfInterest } from '../topology/slots';
 import { slotOf, type Snapshot, type Subscription } from '../topology/snapshot';
 
 export interface Status extends Partial<Pick<Observation, 'publisher' | 'subscriber'>> {
   subscriptions: (Observation['subscriptions'][number] & { findings: Finding[] })[];
-}
-
-export function readServer(endpoint: Endpoint, { signal }: Task = {}): Promise<Snapshot> {
-  return closing(Session.open(endpoint, signal), readSnapshot);
-}
-
-export async function readSubscription(
-  subscriber: Endpoint,
-  name: string | undefined,
-  task?: Task,
-): Promise<SubscriptionView> {
-  const snapshot = await readServer({ ...subscriber, side: 'subscriber' }, task);
-  return { subscriber: snapshot, subscription: findSubscription(snapshot, name) };
-}
-
-export function readLinkView(link: LinkRequest, { signal }: Task = {}): Promise<LinkView> {
-  return withSessions(link, { signal }, (sessions) => readLink(sessions, link.subscription));
 }
 
 /** Either side alone is enough. */
@@ -57,6 +42,15 @@ export async function readStatus(
   if (seen.publisher && !seen.subscriptions.length) requireLogicalWal(seen.publisher);
   return {
     ...seen,
-    subscriptions: seen.subscriptions.map((each) => ({ ...each, findings: findingsFor(each.view, each.health) })),
+    subscriptions: seen.subscriptions.map((each) => ({ ...each, findings: findingsOnce(each.view, each.health) })),
   };
+}
+
+/** With only a publisher, all that can be wrong is a slot. */
+export function statusHasProblems({ publisher, subscriber, subscriptions }: Status): boolean {
+  if (!subscriber) return publisher !== undefined && slotsOfInterest(publisher).some(isLost);
+  return (
+    !subscriptions.length ||
+    subscriptions.some(({ health, findings }) => health.state !== 'streaming' || findings.some(isProblem))
+  );
 }

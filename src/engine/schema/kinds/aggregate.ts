@@ -1,4 +1,5 @@
-import { block, createFromSql, functionName, isUserObject, operatorName, parameterList, qualified } from '../fragments';
+import { block, createFromSql } from '../clauses';
+import { functionName, isUserObject, operatorName, parameterList, qualified } from '../fragments';
 import { defineKind } from '../kind';
 import { ROUTINE_NAME } from './function';
 

@@ -1,4 +1,5 @@
-import { createFromSql, isNotInternal, isUserObject } from '../fragments';
+import { createFromSql } from '../clauses';
+import { isNotInternal, isUserObject } from '../fragments';
 import { defineKind } from '../kind';
 
 export const cast = defineKind<{ name: string; method: string }, { sql: string }>({

@@ -1,4 +1,5 @@
-import { block, createFromSql, isUserObject, parameterList, qualified } from '../fragments';
+import { block, createFromSql } from '../clauses';
+import { isUserObject, parameterList, qualified } from '../fragments';
 import { defineKind } from '../kind';
 
 export const collation = defineKind<{ name: string; parameters: string }, { sql: string }>({

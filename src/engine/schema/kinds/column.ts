@@ -1,7 +1,8 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
+import { alterForeignOptions, alterOptions, rewrites, words } from '../clauses';
 import { convert, isRelabelling, isSameFamily, usingExpression } from '../conversion';
-import { alterForeignOptions, alterOptions, collationName, foreignOptions, words, rewrites } from '../fragments';
+import { collationName, foreignOptions } from '../fragments';
 import { type Context, defineKind, type Statement, type Statements } from '../kind';
 import { memberKey, relationKey, type Schema, type SchemaObject } from '../model';
 import {

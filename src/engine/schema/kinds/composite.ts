@@ -1,4 +1,5 @@
-import { alterColumnComments, block, collationName, columnComments } from '../fragments';
+import { alterColumnComments, block } from '../clauses';
+import { collationName, columnComments } from '../fragments';
 import { defineKind } from '../kind';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 

@@ -1,6 +1,7 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
-import { alterOptions, columnNames, sorted, WITH_OPTIONS, withClause, words } from '../fragments';
+import { alterOptions, withClause, words } from '../clauses';
+import { columnNames, sorted, WITH_OPTIONS } from '../fragments';
 import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
 import { memberKey, relationKey } from '../model';
 import {

@@ -1,6 +1,7 @@
 import { quoteIdent } from '../../../core/names';
+import { words } from '../clauses';
 import { convert } from '../conversion';
-import { collationName, isUserObject, qualified, words } from '../fragments';
+import { collationName, isUserObject, qualified } from '../fragments';
 import { defineKind } from '../kind';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 

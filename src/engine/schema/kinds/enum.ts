@@ -1,5 +1,5 @@
 import { listSome, quoteLiteral } from '../../../core/names';
-import { block } from '../fragments';
+import { block } from '../clauses';
 import { defineKind } from '../kind';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 

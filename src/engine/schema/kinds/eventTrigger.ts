@@ -1,6 +1,8 @@
 import { quoteLiteral } from '../../../core/names';
-import { firing, functionName, isUserObject, OWN_SCHEMA, words } from '../fragments';
+import { firing, words } from '../clauses';
+import { functionName, isUserObject } from '../fragments';
 import { defineKind } from '../kind';
+import { OWN_SCHEMA } from '../ownSchema';
 
 interface EventTriggerRow {
   name: string;

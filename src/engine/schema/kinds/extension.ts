@@ -1,5 +1,5 @@
 import { quoteLiteral } from '../../../core/names';
-import { words } from '../fragments';
+import { words } from '../clauses';
 import { defineKind } from '../kind';
 
 export interface ExtensionProps {

@@ -1,5 +1,5 @@
 import { quoteIdent } from '../../../core/names';
-import { words } from '../fragments';
+import { words } from '../clauses';
 import { defineKind } from '../kind';
 import { relationKey } from '../model';
 import { isPartitioned, keysOf } from '../tables';

@@ -1,14 +1,6 @@
 import { quoteLiteral } from '../../../core/names';
-import {
-  alterForeignOptions,
-  foreignOptions,
-  functionName,
-  isUserObject,
-  type Options,
-  optionsClause,
-  secretsLeftOut,
-  words,
-} from '../fragments';
+import { alterForeignOptions, type Options, optionsClause, secretsLeftOut, words } from '../clauses';
+import { foreignOptions, functionName, isUserObject } from '../fragments';
 import { defineKind } from '../kind';
 
 interface WrapperProps {

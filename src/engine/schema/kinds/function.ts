@@ -1,4 +1,5 @@
-import { createFromSql, isNotInternal, isUserObject, qualified } from '../fragments';
+import { createFromSql } from '../clauses';
+import { isNotInternal, isUserObject, qualified } from '../fragments';
 import { defineKind } from '../kind';
 
 interface FunctionRow {

@@ -1,5 +1,6 @@
 import { parseName, quoteIdent } from '../../../core/names';
-import { qualified, words } from '../fragments';
+import { words } from '../clauses';
+import { qualified } from '../fragments';
 import { defineKind } from '../kind';
 import { memberKey, type SchemaObject } from '../model';
 import { createsTable, dropsTable } from '../tables';

@@ -1,6 +1,6 @@
 import { closure } from '../../../core/collections';
 import { quoteIdent } from '../../../core/names';
-import { words } from '../fragments';
+import { words } from '../clauses';
 import { defineKind, type Migration, type Order, type Verb } from '../kind';
 import type { Schema, SchemaObject } from '../model';
 import { childLinks, createsTable, dropsTable, isPartitioned, keysOf, parentLinks, tableOf } from '../tables';

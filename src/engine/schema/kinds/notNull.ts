@@ -1,6 +1,6 @@
 import { quoteIdent, withSuffix } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
-import { words } from '../fragments';
+import { words } from '../clauses';
 import { type Context, defineKind, type Migration, type Statements } from '../kind';
 import { memberKey, relationKey } from '../model';
 import {

@@ -1,4 +1,5 @@
-import { block, createFromSql, functionName, isUserObject, operatorName, parameterList } from '../fragments';
+import { block, createFromSql } from '../clauses';
+import { functionName, isUserObject, operatorName, parameterList } from '../fragments';
 import { defineKind } from '../kind';
 
 const operand = (column: string): string => `format_type(nullif(o.${column}, 0), NULL)`;

@@ -1,5 +1,5 @@
 import { quoteIdent, quoteIdents } from '../../../core/names';
-import { words } from '../fragments';
+import { words } from '../clauses';
 import { defineKind } from '../kind';
 import { keysOf, type RowSecurity } from '../tables';
 

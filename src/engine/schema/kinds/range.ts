@@ -1,4 +1,5 @@
-import { block, collationName, createFromSql, functionName, parameterList, qualified } from '../fragments';
+import { block, createFromSql } from '../clauses';
+import { collationName, functionName, parameterList, qualified } from '../fragments';
 import { defineKind } from '../kind';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 

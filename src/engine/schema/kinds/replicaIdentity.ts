@@ -1,5 +1,6 @@
 import { quoteIdent } from '../../../core/names';
-import { columnNames, words } from '../fragments';
+import { words } from '../clauses';
+import { columnNames } from '../fragments';
 import { defineKind } from '../kind';
 import { keysOf, type ReplicaIdentity } from '../tables';
 import { attachmentsBelow } from './index';

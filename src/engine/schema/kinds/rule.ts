@@ -1,5 +1,5 @@
 import { quoteIdent } from '../../../core/names';
-import { firing } from '../fragments';
+import { firing } from '../clauses';
 import { defineKind } from '../kind';
 
 interface RuleProps {

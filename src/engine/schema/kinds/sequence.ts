@@ -1,5 +1,6 @@
 import { dollarQuote, quoteIdent, quoteLiteral } from '../../../core/names';
-import { columnName, isNotInternal, isUserObject, qualified, words } from '../fragments';
+import { words } from '../clauses';
+import { columnName, isNotInternal, isUserObject, qualified } from '../fragments';
 import { defineKind, type Statements } from '../kind';
 import { memberKey, relationKey } from '../model';
 

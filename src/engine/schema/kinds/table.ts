@@ -4,14 +4,13 @@ import {
   alterForeignOptions,
   alterOptions,
   block,
-  foreignOptions,
   optionsClause,
+  rewrites,
   secretsLeftOut,
-  storageOptions,
   withClause,
   words,
-  rewrites,
-} from '../fragments';
+} from '../clauses';
+import { foreignOptions, storageOptions } from '../fragments';
 import { type Context, defineKind } from '../kind';
 import { relationKey } from '../model';
 import {

@@ -1,4 +1,5 @@
-import { block, createFromSql, functionName, isUserObject, parameterList, qualified } from '../fragments';
+import { block, createFromSql } from '../clauses';
+import { functionName, isUserObject, parameterList, qualified } from '../fragments';
 import { defineKind, type Kind, type Source } from '../kind';
 import type { KindName } from '../model';
 

@@ -1,6 +1,7 @@
 import { quoteIdent } from '../../../core/names';
-import { firing, OWN_TRIGGERS } from '../fragments';
+import { firing } from '../clauses';
 import { defineKind } from '../kind';
+import { OWN_TRIGGERS } from '../ownSchema';
 import { childLinks, isPartitioned, keysOf, type Trigger } from '../tables';
 
 const setFiring = ({ relation, props, facts }: Trigger): string =>

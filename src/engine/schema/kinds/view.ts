@@ -1,14 +1,6 @@
 import { closure } from '../../../core/collections';
-import {
-  alterColumnComments,
-  alterOptions,
-  collationName,
-  columnComments,
-  type Options,
-  storageOptions,
-  withClause,
-  words,
-} from '../fragments';
+import { alterColumnComments, alterOptions, type Options, withClause, words } from '../clauses';
+import { collationName, columnComments, storageOptions } from '../fragments';
 import { defineKind, type RelationName, type Source } from '../kind';
 import { relationKey, type SchemaObject } from '../model';
 

@@ -13,7 +13,7 @@ import { FanInError, type Predicates } from '../../verify/tablePair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
 import { hasWrites, type Writes, type WriteWatch } from './writes';
 
-export interface CheckRequest {
+export interface ChecklistRequest {
   ignored?: readonly Ignored[];
   predicates?: Predicates;
   /** How long the publisher must be seen without a write. */
@@ -45,7 +45,12 @@ const QUIET_SECONDS = 3;
 const BARRIER_PATIENCE = 60_000;
 
 /** With the application moving over, a sequence matters whether or not a table uses it. */
-export const finalSync = ({ margin }: CheckRequest): SyncRequest => ({ margin, all: true, cycling: true, final: true });
+export const finalSync = ({ margin }: ChecklistRequest): SyncRequest => ({
+  margin,
+  all: true,
+  cycling: true,
+  final: true,
+});
 
 export function describeWrites({ tables, writers }: Writes): string {
   const what = tables.length
@@ -54,13 +59,13 @@ export function describeWrites({ tables, writers }: Writes): string {
   return `${what}${writers.length ? `, from ${listSome(writers.map((who) => `(${who})`))}` : ''}; stop the writers first.`;
 }
 
-/** What must hold before the switch. It can be evaluated over and over; rows that were once equal are not read again. */
+/** What must hold before the switch. It can be evaluated over and over; rows that were once equal are read again only after a rewrite. */
 export class Checklist {
   items: Item[] = [];
-  private rows?: Outcome;
+  private verified?: { files: string | undefined; outcome: Outcome };
 
   constructor(
-    private readonly request: CheckRequest,
+    private readonly request: ChecklistRequest,
     private readonly onChange: (items: readonly Item[]) => void = () => undefined,
   ) {}
 
@@ -161,7 +166,12 @@ export class Checklist {
   }
 
   private async verify(sessions: Sessions, view: LinkView, task: Task): Promise<Outcome> {
-    if (this.rows) return this.rows;
+    // A rewrite, or a TRUNCATE that is not published, changes rows without a word to the subscriber, but in a new file.
+    const oids = tablesReceived(view.subscription, view.publisher).map(({ oid }) => oid);
+    const files = await sessions.publisher
+      .value<string>(`SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) FROM pg_class
+      WHERE (ARRAY[oid] || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(oid) WHERE relispartition)) && '{${oids.join()}}'::oid[] AND relkind = 'r'`);
+    if (this.verified && this.verified.files === files) return this.verified.outcome;
     if (this.items.some(({ id, state }) => id === 'tables' && state === 'failed'))
       return { state: 'not checked', detail: 'The tables must be ready first.' };
     const results = await verifyOnSessions(sessions, view, { tables: [], predicates: this.request.predicates }, task);
@@ -170,7 +180,7 @@ export class Checklist {
       return { state: 'not checked', detail: 'Some rows never held still; they are compared once the writes stop.' };
     const problems = unequal.map((result) => `${result.table} (${result.note ?? summariseVerification(result)})`);
     const result = outcome(problems, 'repair or resync', `Equal in ${count(results.length, 'table')}.`);
-    if (!problems.length) this.rows = result;
+    if (!problems.length) this.verified = { files, outcome: result };
     return result;
   }
 }

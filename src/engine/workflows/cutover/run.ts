@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { LensError } from '../../../core/error';
 import { formatLsn, optionalLsn } from '../../../core/lsn';
 import { listSome } from '../../../core/names';
@@ -8,21 +9,21 @@ import { Session } from '../../connection/session';
 import { type Sessions, withSessions } from '../../connection/sessions';
 import { claimSubscription } from '../../plan/lock';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
-import { runSteps } from '../../plan/run';
+import { refuseStale, runSteps } from '../../plan/run';
 import { syncOnSessions } from '../../sequences/sync';
 import { barrier } from '../../topology/barrier';
 import { alterSubscription, planResume, workersStopped } from '../../topology/control';
-import { planDrop } from '../../topology/drop';
+import { dropStoppedSteps } from '../../topology/drop';
 import { writeJournal } from '../../topology/journal';
 import { type LinkView, readLink, requireSlot } from '../../topology/link';
 import { slotOf } from '../../topology/snapshot';
 import { probeSource, runWithSource } from '../../topology/subscribe';
 import { verifyOnSessions } from '../../verify/verify';
-import { CHECKS, type Checklist, type CheckRequest, describeWrites, finalSync } from './checklist';
+import { CHECKS, type Checklist, type ChecklistRequest, describeWrites, finalSync } from './checklist';
 import { NO_REVERSE, planReverse, reverseName, type ReverseOperation, undoReverse } from './reverse';
 import { hasWrites, WriteWatch } from './writes';
 
-export interface CutoverRequest extends CheckRequest {
+export interface CutoverRequest extends ChecklistRequest {
   /** Drop the subscription, and not only disable it. */
   drop?: boolean;
   /** Subscribe the old publisher to the new one. That drops the subscription, which would send each change round again. */
@@ -31,6 +32,8 @@ export interface CutoverRequest extends CheckRequest {
   source?: Conninfo;
   /** Keep checking for so long while only the writes or the lag are in the way. */
   waitSeconds?: number;
+  /** The plan that the user agreed to. */
+  previewed?: CutoverPlan;
 }
 
 type Operation =
@@ -68,7 +71,7 @@ async function planCutover(sessions: Sessions, view: LinkView, request: CutoverR
       operation: { kind: 'late writes' },
     }),
     ...back.steps,
-    ...(drop ? planDrop(view).steps.slice(2) : []),
+    ...(drop ? dropStoppedSteps(view) : []),
     // The application may have come while the cutover stood interrupted, and before there was a slot.
     ...(switched && reverse ? [step('Verify the way back', [], { operation: { kind: 'verify back' } })] : []),
   ];
@@ -108,15 +111,13 @@ class Attempt {
     requireSlot(this.view);
     const deadline = Date.now() + 1000 * waitSeconds;
     do await checklist.evaluate(this.sessions, this.view.subscription.name, () => this.startWatch(), task);
-    while (!checklist.isReady && checklist.isWorthWaiting && Date.now() < deadline && (await pause()));
+    while (!checklist.isReady && checklist.isWorthWaiting && Date.now() < deadline && (await sleep(500, true)));
   }
 
   async close(): Promise<void> {
     await this.session?.close();
   }
 }
-
-const pause = (): Promise<true> => new Promise((resolve) => setTimeout(resolve, 500, true));
 
 function withAttempt<T>(link: LinkRequest, { signal }: Task, work: (attempt: Attempt) => Promise<T>): Promise<T> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
@@ -215,6 +216,7 @@ export function runCutover(
     const { sessions, view } = attempt;
     await claimSubscription(sessions.subscriber, view.subscription.name);
     const plan = await planCutover(sessions, view, request);
+    if (request.previewed) refuseStale(request.previewed, plan);
     if (!view.subscription.journal.cutover) {
       await attempt.check(checklist, request, task);
       const open = checklist.items.filter(({ state }) => state !== 'ok');

@@ -1,3 +1,4 @@
+import { unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import type { Lsn } from '../../../core/lsn';
 import { qualify } from '../../../core/names';
@@ -85,7 +86,7 @@ export class WriteWatch {
          AND query ~* '\\m(insert|update|delete|merge|truncate|copy|call|commit|end)\\M'`,
       [tables.length > 0, this.startedAt],
     );
-    return { tables, writers: [...new Set([...holders, ...recent.map(({ who }) => who)])] };
+    return { tables, writers: unique([...holders, ...recent.map(({ who }) => who)]) };
   }
 }
 

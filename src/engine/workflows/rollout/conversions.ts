@@ -3,8 +3,13 @@ import { dollarQuote, quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Session } from '../../connection/session';
 import { publisherStep, type Step } from '../../plan/plan';
 import { usingExpression } from '../../schema/conversion';
-import { OWN_SCHEMA, OWN_TRIGGERS } from '../../schema/fragments';
-import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../../schema/ownSchema';
+import {
+  CREATE_OWN_SCHEMA,
+  DROP_OWN_SCHEMA,
+  OWN_SCHEMA,
+  OWN_SCHEMA_IS_TRUSTED,
+  OWN_TRIGGERS,
+} from '../../schema/ownSchema';
 import type { Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 

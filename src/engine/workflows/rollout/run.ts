@@ -5,11 +5,11 @@ import type { Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import type { Endpoint } from '../../connection/endpoint';
 import { closeAll, openAll, Session } from '../../connection/session';
-import { hazardsOf, makePlan, type Plan, sidesOf } from '../../plan/plan';
+import { hazardsOf, makePlan, type Plan, sidesChanged } from '../../plan/plan';
 import { renderPlan } from '../../plan/render';
 import { refuseReadOnly, refuseStale, runPlan } from '../../plan/run';
 import { memberKey } from '../../schema/model';
-import { parseRename, type Rename } from '../../schema/rename';
+import { parseRename, possibleRenames, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 import { barrier } from '../../topology/barrier';
 import { NOT_FILLED, readConversions } from './conversions';
@@ -62,22 +62,18 @@ async function planOn(servers: Server[], request: RolloutRequest, unknown: strin
   const renames = [
     ...new Map(found.map((rename) => [JSON.stringify([rename.table, rename.from, rename.to]), rename])).values(),
   ];
-  const possibleRenames = (roots[0]?.diff.differences ?? []).flatMap(
-    ({ id, relation: table = '', possiblyRenamedFrom = [] }) => {
-      const to = roots[0]?.diff.wanted.get<Column>(id)?.facts.column ?? '';
-      return renames.some((rename) => rename.table === table && rename.to === to)
-        ? []
-        : possiblyRenamedFrom.map((from) => ({ table, from, to }));
-    },
-  );
+  const unconfirmed = roots
+    .slice(0, 1)
+    .flatMap(({ diff }) => possibleRenames(diff.differences, diff.wanted))
+    .filter(({ table, to }) => !renames.some((rename) => rename.table === table && rename.to === to));
   const { stages, notes } = new Rollout(servers, renames);
   for (const step of stages.flatMap(({ parts }) => parts[0]?.plan.steps[0] ?? []))
     step.hazards.push(...unknown.map((message) => ({ kind: 'order' as const, message })));
-  const questions = possibleRenames.map(
+  const questions = unconfirmed.map(
     ({ table, from, to }) =>
       `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so, and it keeps its values.`,
   );
-  return { stages, notes: unique([...unknown, ...questions, ...notes]), possibleRenames };
+  return { stages, notes: unique([...unknown, ...questions, ...notes]), possibleRenames: unconfirmed };
 }
 
 /** A misspelt rename would quietly become a drop beside an add. */
@@ -129,14 +125,14 @@ export function runNextStage(
         `The next stage destroys data, which must be asked for with --drop. ${loss.message}`,
       );
     for (const { endpoint } of stage.parts) refuseReadOnly(endpoint);
-    for (const server of stage.barrier ? servers.toSorted((a, b) => a.depth - b.depth) : []) {
+    for (const server of stage.waitsFor === 'barrier' ? servers.toSorted((a, b) => a.depth - b.depth) : []) {
       for (const { from, view } of server.feeds) {
         task.progress?.(`Waiting for ${view.subscription.name} to pass the publisher's LSN`);
         await barrier({ publisher: from.session, subscriber: server.session }, view);
       }
     }
     for (const { endpoint, plan: part } of stage.parts)
-      await runPlan(part, Object.fromEntries(sidesOf(part).map((side) => [side, endpoint])), task);
+      await runPlan(part, Object.fromEntries(sidesChanged(part).map((side) => [side, endpoint])), task);
     return plan;
   });
 }
@@ -148,10 +144,8 @@ export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan
 }
 
 export function renderRollout({ stages, notes }: RolloutPlan): string {
-  const blocks = stages.flatMap(({ title, when, barrier: waits, parts }, i) => [
-    sqlComment(
-      `==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waits || when.startsWith('Once') ? when : 'Now.'}`,
-    ),
+  const blocks = stages.flatMap(({ title, when, waitsFor, parts }, i) => [
+    sqlComment(`==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waitsFor ? when : 'Now.'}`),
     ...parts.map(({ plan }) => renderPlan(plan).trimEnd()),
   ]);
   const heading = stages.length

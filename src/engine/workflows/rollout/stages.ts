@@ -23,14 +23,16 @@ export interface Stage {
   title: string;
   /** When it is safe to run. */
   when: string;
-  /** Every subscription must first pass its publisher's present LSN. */
-  barrier: boolean;
+  /** For a barrier, every subscription must first pass its publisher's present LSN. Only the user can judge the application. */
+  waitsFor?: 'barrier' | 'application';
   parts: { endpoint: Endpoint; plan: Plan }[];
 }
 
-const AT_ONCE = 'As soon as the stage before it has run everywhere.';
-const AFTER_BARRIER =
-  'Once each subscriber has passed the LSN at which the stage before it ended: take pg_current_wal_insert_lsn() on its publisher, and wait for pg_stat_subscription.latest_end_lsn to reach it. Replica Lens waits for that itself.';
+const AT_ONCE = { when: 'As soon as the stage before it has run everywhere.' };
+const AFTER_BARRIER = {
+  when: 'Once each subscriber has passed the LSN at which the stage before it ended: take pg_current_wal_insert_lsn() on its publisher, and wait for pg_stat_subscription.latest_end_lsn to reach it. Replica Lens waits for that itself.',
+  waitsFor: 'barrier',
+} as const;
 
 /** Rows that a policy hid would stay unfilled without a word. With this, the statement fails. */
 const SETTINGS = [...DDL_SETTINGS, 'row_security = off'];
@@ -148,7 +150,10 @@ export class Rollout {
     const finish = (root: Server): Step[] => switched.reduce(endConversion, contract(root));
     this.add(
       `Finish ${publishers}`,
-      `Once the application ${duties.join(', and ')}. Until then the schemas can stay mixed.`,
+      {
+        when: `Once the application ${duties.join(', and ')}. Until then the schemas can stay mixed.`,
+        waitsFor: 'application',
+      },
       this.roots,
       finish,
       'loses',
@@ -220,7 +225,7 @@ export class Rollout {
 
   private add(
     title: string,
-    when: string,
+    timing: Pick<Stage, 'when' | 'waitsFor'>,
     servers: readonly Server[],
     work: (server: Server) => Step[],
     refresh?: 'gains' | 'loses',
@@ -253,7 +258,7 @@ export class Rollout {
         `This change cannot be staged: ${reason} Make it on the publisher, and use Catch Up with DDL.`,
       );
     }
-    if (parts.length) this.stages.push({ title, when, barrier: when === AFTER_BARRIER, parts });
+    if (parts.length) this.stages.push({ title, ...timing, parts });
   }
 
   /** What would harm apply on any link, as the schemas stand in the plan. */

@@ -1,3 +1,4 @@
+import { unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { findNamed, findTable, listSome, nameOf, type QualifiedName, qualify } from '../../../core/names';
 import type { Conninfo } from '../../connection/conninfo';
@@ -81,7 +82,9 @@ async function choosePublication(
   // Version 12 can publish a partitioned table only as its partitions.
   const listed: readonly QualifiedName[] | undefined = chosen && (publisher.server.version < 13 ? received : chosen);
   const clause = listed
-    ? `FOR TABLE ${[...new Set(listed)].map((table) => `ONLY ${qualify(table)}`).join(', ')}`
+    ? `FOR TABLE ${unique(listed)
+        .map((table) => `ONLY ${qualify(table)}`)
+        .join(', ')}`
     : 'FOR ALL TABLES';
   return { publication, received, publish: { clause, oids: chosen?.map(({ oid }) => oid) ?? [] } };
 }
