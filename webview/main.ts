@@ -1,4 +1,3 @@
-import { count } from '../src/core/units';
 import type { FromPage, Positions, ToPage } from '../src/protocol/timeline';
 import { html } from './dom';
 import { Lanes } from './lanes';
@@ -16,6 +15,7 @@ host.setState(JSON.parse(decodeURIComponent(document.body.dataset.subject ?? '')
 
 let positions: Positions | undefined;
 let pending: Pending | undefined;
+let failure: string | undefined;
 let filterText = '';
 let detailTimer: number | undefined;
 
@@ -36,7 +36,15 @@ const extent = html('span', { class: 'quiet', id: 'extent', role: 'status' }, 'r
 const detail = html('pre', { id: 'detail', tabindex: 0, 'aria-label': 'The selected transaction' });
 const list = new TransactionList(selectionChanged, runToSelected);
 const lanes = new Lanes((row) => list.select(row));
-const backlog = html('div', { hidden: '' }, lanes.element, list.element, detail);
+const headings = html(
+  'div',
+  { class: 'headings quiet', 'aria-hidden': 'true' },
+  html('span', { class: 'lsn' }, 'End LSN'),
+  html('span', { class: 'xid' }, 'xid'),
+  html('span', {}, 'Changes'),
+  html('span', { class: 'legend' }, '▼ subscriber\u2003◆ schema change\u2003✖ blocker\u2003● breakpoint'),
+);
+const backlog = html('div', { hidden: '' }, lanes.element, headings, list.element, detail);
 
 function runToSelected(): void {
   const index = list.selected;
@@ -78,19 +86,14 @@ function drawPositions(): void {
   pending.breakpoints = new Set(positions.breakpoints.map((lsn) => pending?.offsetOf(lsn) ?? 0));
   list.draw();
   drawSelection();
+  const summary = failure ?? pending.summarise();
+  if (extent.textContent !== summary) extent.textContent = summary;
 }
 
 function drawPending(): void {
   if (!pending) return;
   pending.filter(filterText);
-  const { ends, extent: reach } = pending.data;
-  const total = `${reach === 'complete' ? '' : 'the first '}${count(ends.length, 'transaction')}${reach === 'reading' ? ', reading more…' : ''}`;
-  extent.textContent = !ends.length
-    ? 'none when last read'
-    : filterText.trim()
-      ? `${count(pending.shown.length, 'match', 'matches')} in ${total}`
-      : total;
-  backlog.hidden = !ends.length;
+  backlog.hidden = !pending.data.ends.length;
   lanes.draw(pending, backlog.clientWidth);
   list.show(pending);
   drawPositions();
@@ -102,14 +105,14 @@ function receive(message: ToPage): void {
       positions = message;
       return drawPositions();
     case 'transactions':
-      pending = new Pending(message);
+      [pending, failure] = [new Pending(message), undefined];
       return drawPending();
     case 'detail':
       if (list.selected !== undefined && pending?.endLsn(list.selected) === message.endLsn)
         detail.textContent = message.lines.join('\n');
       return;
     case 'failure':
-      extent.textContent = message.message;
+      extent.textContent = failure = message.message;
   }
 }
 

@@ -1,5 +1,6 @@
 import { groupBy } from '../src/core/collections';
 import { formatLsn, parseLsn } from '../src/core/lsn';
+import { count, formatNumber } from '../src/core/units';
 import type { Mark, Transactions } from '../src/protocol/timeline';
 
 /** The pending transactions as the page sees them: filtered, with where the subscriber stands. */
@@ -11,6 +12,7 @@ export class Pending {
   /** Bytes from the base to the subscriber. */
   applied = 0;
   breakpoints = new Set<number>();
+  private readonly readAt = new Date().toLocaleTimeString();
 
   constructor(readonly data: Transactions) {
     this.base = parseLsn(data.base);
@@ -27,6 +29,16 @@ export class Pending {
 
   isApplied(index: number): boolean {
     return (this.data.ends[index] ?? 0) <= this.applied;
+  }
+
+  summarise(): string {
+    const { ends, extent } = this.data;
+    if (!ends.length) return `none at ${this.readAt}`;
+    const read = `${extent === 'complete' ? '' : 'the first '}${count(ends.length, 'transaction')}`;
+    if (extent === 'reading') return `${read}, reading more…`;
+    if (this.shown.length < ends.length) return `${count(this.shown.length, 'match', 'matches')} in ${read}`;
+    const done = ends.findLastIndex((end) => end <= this.applied) + 1;
+    return `${done ? `${formatNumber(ends.length - done)} left of ` : ''}${read} at ${this.readAt}`;
   }
 
   /** By table or operation, by an xid, or by the start of an end LSN. */

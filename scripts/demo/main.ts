@@ -52,7 +52,8 @@ async function demo(): Promise<void> {
     clusters.push(cluster);
   }
   const [publisher, subscriber] = clusters as [Cluster, Cluster];
-  cleanUps.push(await openShop(publisher, subscriber));
+  let writing = true;
+  cleanUps.push(await openShop(publisher, subscriber, () => writing));
   if (interrupted.signal.aborted) return;
 
   const passfile = join(directory, 'pgpass');
@@ -76,7 +77,12 @@ Password:    ${password}
 ${editor.url ? `Editor:      ${editor.url}\n` : ''}
 Open Replica Lens in the activity bar. One subscription is stuck, one table is not subscribed, a column rounds
 its values, and three customers are damaged. Connection "empty" is there to set up a replica in.
-Ctrl-C removes everything.`);
+Enter stops the shop's writes, as a cutover needs, and starts them again. Ctrl-C removes everything.`);
+  process.stdin.on('data', () => {
+    writing = !writing;
+    console.log(writing ? 'The shop writes again.' : 'The shop has stopped writing.');
+  });
+  cleanUps.push(() => process.stdin.destroy());
   await Promise.race([stopped, editor.exited]);
 }
 

@@ -23,7 +23,7 @@ const SALE = `
 const VISIT = `INSERT INTO public.page_views (path, country, ip) VALUES ('/products/' || ceil(random() * 50), 'DE', '192.0.2.1')`;
 
 const open = (cluster: Cluster, database: string): Promise<Session> =>
-  Session.open({ conninfo: parseConninfo(cluster.uri(database)) });
+  Session.open({ conninfo: { ...parseConninfo(cluster.uri(database)), application_name: 'shop' } });
 
 /** Each statement on its own, since some refuse a transaction block. */
 function run(cluster: Cluster, database: string, ...statements: string[]): Promise<void> {
@@ -32,8 +32,12 @@ function run(cluster: Cluster, database: string, ...statements: string[]): Promi
   });
 }
 
-/** A shop and its replica, with faults to find. Gives the function that stops the shop's writes. */
-export async function openShop(publisher: Cluster, subscriber: Cluster): Promise<() => Promise<void>> {
+/** A shop and its replica, with faults to find. It writes while `isOpen`, and gives the function that ends that. */
+export async function openShop(
+  publisher: Cluster,
+  subscriber: Cluster,
+  isOpen = (): boolean => true,
+): Promise<() => Promise<void>> {
   for (const cluster of [publisher, subscriber]) {
     await run(cluster, 'postgres', 'CREATE DATABASE shop');
     await run(cluster, 'shop', SCHEMA);
@@ -75,7 +79,9 @@ export async function openShop(publisher: Cluster, subscriber: Cluster): Promise
   );
 
   const writer = await open(publisher, 'shop');
-  const timer = setInterval(() => void writer.query(Math.random() < 0.6 ? SALE : VISIT).catch(() => undefined), 300);
+  const timer = setInterval(() => {
+    if (isOpen()) writer.query(Math.random() < 0.6 ? SALE : VISIT).catch(() => undefined);
+  }, 300);
   return () => {
     clearInterval(timer);
     return writer.close();

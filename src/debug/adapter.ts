@@ -89,7 +89,7 @@ export class CatchUpAdapter extends DebugSession {
     });
   }
 
-  private say(message: string, category = 'console'): void {
+  private say(message: string, category = 'stdout'): void {
     this.sendEvent(new OutputEvent(`${oneLine(message)}\n`, category));
   }
 
@@ -114,7 +114,8 @@ export class CatchUpAdapter extends DebugSession {
         halt = { reason: 'exception', message: messageOf(error), text: messageOf(error) };
         if (hasCode(error, 'connect')) this.sendEvent(new TerminatedEvent());
       }
-      this.say(halt.message, halt.reason === 'exception' ? 'stderr' : 'console');
+      this.say(halt.message, halt.reason === 'exception' ? 'stderr' : 'stdout');
+      if (halt.text && halt.reason !== 'exception') this.say(`Stopped before: ${halt.text}`);
       await this.publish(session);
       this.variables = new Variables(session.stepper);
       const event: Dap.StoppedEvent = new StoppedEvent(halt.reason, THREAD, halt.text);

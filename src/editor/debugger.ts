@@ -44,6 +44,10 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
     );
   }
 
+  get isAttached(): boolean {
+    return vscode.debug.activeDebugSession?.type === DEBUG_TYPE;
+  }
+
   attachedTo({ connection, subscription }: Pick<Target, 'connection' | 'subscription'>): Attachment | undefined {
     return [...this.attachments.values()].find(
       ({ link }) => link.connection === connection && link.subscription === subscription,
@@ -64,7 +68,7 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
       if (this.attachedTo(link))
         throw new LensError('refused', `The debugger is already attached to "${subscription}".`);
       const detail = [
-        `This pauses it on the subscriber, ${describeEndpoint(link.subscriber)}.`,
+        `It stays paused on the subscriber, ${describeEndpoint(link.subscriber)}.`,
         'From then on, Step Over and Continue apply real transactions there without asking again, and they cannot be undone. The publisher keeps WAL until you resume.',
       ];
       await answered(

@@ -2,6 +2,7 @@ import * as vscode from 'vscode';
 import { groupBy } from '../core/collections';
 import { capitalise, oneLine } from '../core/units';
 import type { Pair } from '../engine/connection/endpoint';
+import { SEVERITY_OF } from '../engine/diagnose/inspection';
 import { type Description, describeSides } from '../engine/schema/describe';
 import type { DiffRequest, SchemaDiff } from '../engine/schema/diff';
 import { type Difference, severity, type Verdict, VERDICTS } from '../engine/schema/difference';
@@ -9,7 +10,6 @@ import { relationKey } from '../engine/schema/model';
 import { explainDifference, summariseDiff } from '../engine/schema/report';
 import type { Documents } from './documents';
 import { Owner } from './owner';
-import type { Tone } from './tree/node';
 import { themeIcon } from './tree/view';
 
 /** Two databases, and what to compare in them. */
@@ -29,13 +29,10 @@ export interface Entry {
   ignored?: boolean;
 }
 
-const TONES: Record<Verdict, Tone | undefined> = {
-  'stops-apply': 'error',
-  'stops-on-some-rows': 'warning',
-  'silently-changes-data': 'warning',
-  'rejects-writes': 'warning',
-  harmless: undefined,
-};
+function verdictIcon(verdict: Verdict): vscode.ThemeIcon {
+  const tone = SEVERITY_OF[verdict];
+  return tone === 'note' ? themeIcon('info', undefined) : themeIcon(tone, tone);
+}
 
 const ICONS = { missing: 'diff-added', extra: 'diff-removed', changed: 'diff-modified' };
 
@@ -62,7 +59,7 @@ function entriesOf({ differences, risks, ignored, notCompared }: SchemaDiff): En
   return [
     ...[...groupBy(judged, ({ verdict }) => verdict)].map(([verdict, members]) => ({
       label: capitalise(VERDICTS[verdict]),
-      icon: themeIcon(TONES[verdict] ?? 'info', TONES[verdict]),
+      icon: verdictIcon(verdict),
       children: members.map(({ entry }) => entry),
     })),
     { label: 'Ignored', ignored: true, children: ignored.map((difference) => entryOf(difference, true)) },

@@ -5,7 +5,7 @@ import type { Task } from '../core/task';
 import { oneLine } from '../core/units';
 import { describeEndpoint, type Endpoint, type Pair } from '../engine/connection/endpoint';
 import { type AnyPlan, hazardsOf, type Plan, sidesChanged } from '../engine/plan/plan';
-import { renderPlan } from '../engine/plan/render';
+import { renderPlan, wrappedComment } from '../engine/plan/render';
 import { refuseReadOnly, runPlan } from '../engine/plan/run';
 import type { Documents } from './documents';
 import { answered, type Feedback, requireTrust } from './feedback';
@@ -22,6 +22,8 @@ export interface Proposal {
   script?: string;
   /** What the confirmation must say besides the hazards. */
   summary?: string[];
+  /** The list of differences is read again after it. */
+  changesSchema?: boolean;
   /** The button's label. */
   verb: string;
   /** Runs it, and reports the result. */
@@ -66,7 +68,7 @@ export class Plans extends Owner {
     const { plan, pair } = proposal;
     const uri = await this.documents.show(
       ['plans', (pair.subscriber ?? pair.publisher)?.name ?? '', `${name}.sql`],
-      proposal.script ?? renderPlan(plan),
+      proposal.script ?? renderPlan(plan, wrappedComment),
     );
     this.shown.set(uri.toString(), proposal);
     return uri;
@@ -108,12 +110,13 @@ export class Plans extends Owner {
     return choice === verb;
   }
 
-  async run({ plan, run }: Proposal): Promise<void> {
+  async run({ plan, run, changesSchema }: Proposal): Promise<void> {
     requireTrust('Servers cannot be changed');
     try {
       await this.feedback.progress(plan.title, run);
     } finally {
       void this.monitor.reinspect();
+      if (changesSchema) void vscode.commands.executeCommand('replicaLens.diffAgain');
     }
   }
 

@@ -1,4 +1,5 @@
 import * as vscode from 'vscode';
+import { listSome } from '../core/names';
 import type { Task } from '../core/task';
 import { formatRename, type Rename } from '../engine/schema/rename';
 import { FanInError, type Predicates } from '../engine/verify/tablePair';
@@ -28,14 +29,19 @@ export async function askRenames(possible: readonly Rename[]): Promise<string[]>
   return confirmed.map(formatRename);
 }
 
-export function askDrop(): Promise<boolean> {
+export function askDrop(objects: readonly string[]): Promise<boolean> {
   return choose('Include statements that destroy data or objects?', [
     {
       label: 'Leave them out',
       description: 'what only the subscriber has stays; a dropped column becomes nullable',
       value: false,
     },
-    { label: 'Include them', description: 'each is named again before anything runs', value: true },
+    {
+      label: 'Include them',
+      description: 'each is named again before anything runs',
+      detail: listSome(objects),
+      value: true,
+    },
   ]);
 }
 

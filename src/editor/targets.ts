@@ -85,8 +85,17 @@ export class Targets {
     };
   }
 
-  async subscription(title: string, target: Target): Promise<Watched> {
-    const choices = (await this.candidates(target)).map((value) => ({ ...this.describe(value), value }));
+  /** Those that do not stream come first. Unless the target names one, `only` leaves out those that the command does not fit. */
+  async subscription(title: string, target: Target, only?: 'enabled' | 'stopped'): Promise<Watched> {
+    const all = await this.candidates(target);
+    const fitting = all.filter(
+      ({ view }) => !only || target.subscription !== undefined || view.subscription.enabled === (only === 'enabled'),
+    );
+    if (all.length && !fitting.length) throw new LensError('input', `No subscription is ${only} just now.`);
+    const streams = ({ health }: Watched): number => Number(health.state === 'streaming');
+    const choices = fitting
+      .sort((a, b) => streams(a) - streams(b))
+      .map((value) => ({ ...this.describe(value), value }));
     const unreachable = this.profiles
       .all()
       .map(({ name }) => this.monitor.fleet.server(name)?.error)

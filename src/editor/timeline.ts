@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import * as vscode from 'vscode';
 import { hasCode, messageOf } from '../core/error';
-import { bytesBetween, lsnText, parseLsn } from '../core/lsn';
+import { bytesBetween, lsnText, maxLsn, parseLsn } from '../core/lsn';
 import { oneLine } from '../core/units';
 import { isProblem } from '../engine/diagnose/finding';
 import type { Backlog } from '../engine/stepping/backlog';
@@ -54,7 +54,8 @@ function positionsOf(
     restartLsn: lsnText(slot?.restartLsn),
     confirmedFlushLsn: lsnText(slot?.confirmedFlushLsn),
     appliedLsn: lsnText(publisher && slot ? pendingFrom({ ...view, publisher }) : health.appliedLsn),
-    publisherLsn: lsnText(publisher?.server.lsn),
+    // The subscriber may have been read a moment later, but cannot be ahead.
+    publisherLsn: lsnText(publisher && maxLsn(publisher.server.lsn, health.appliedLsn)),
     lagBytes: health.lagBytes,
     ...history.trend(),
     retainedBytes: bytesBetween(slot?.restartLsn, publisher?.server.lsn),

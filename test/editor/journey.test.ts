@@ -109,7 +109,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
 
   test('says why it is stuck, and shows the backlog on the timeline', async () => {
     await ui.inline(ui.row('Apply is failing'), 'Why Is It Stuck?');
-    await ui.editorText('the column currency');
+    await ui.editorText('column currency');
     await ui.screenshot('stuck');
     await ui.tidy();
     await ui.inline(ui.row('sales_copy', 'failing'), 'Show Timeline');
@@ -215,6 +215,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 20);
     await pausedOn('schema change');
+    await page.locator('.repl .monaco-list-row', { hasText: 'public.orders loses fax' }).waitFor();
     await page.locator('.debug-toolbar a[aria-label^="Disconnect"]').click();
     await ui.confirm('Stay Paused');
     expect(await sales.property('subenabled')).toBe('f');
@@ -230,6 +231,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.confirm('Run');
     await ui.webview.getByRole('option').nth(1).getByText('applied').waitFor();
     expect(await orders()).toBe(22);
+    await ui.webview.locator('#extent', { hasText: /\d left of \d/ }).waitFor();
     await ui.inline(ui.row('Paused by Replica Lens'), 'Resume');
     await ui.confirm('Resume');
     await ui.row('sales_copy', 'streaming').waitFor();
@@ -243,6 +245,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.toast('Read the plan').getByRole('button', { name: 'Apply' }).click();
     expect(await ui.confirm('Catch Up')).toContain('Destroys every value of column public.orders.fax');
     await ui.toast('has caught up').waitFor();
+    await page.locator('.part.sidebar .message', { hasText: 'No differences' }).waitFor();
     const args = ['-s', '-t', 'orders'];
     expect(dumpDifferences(await sub.dump(args), await pub.dump(args))).toEqual([]);
   });
@@ -257,11 +260,13 @@ describe.sequential('the packaged extension, on the demo shop', () => {
       /'customer7@example.com'\s+'stale@example.com'/,
     );
     await ui.screenshot('verify');
-    await ui.toast('Not every table').getByRole('button', { name: 'Repair' }).click();
+    await ui.row('Rows of public.customers differ').waitFor();
+    await ui.toast('3 rows differ in 1 table').getByRole('button', { name: 'Repair' }).click();
     await ui.toast('Read the plan').getByRole('button', { name: 'Apply' }).click();
     await ui.confirm('Repair');
     await ui.toast('inserted 1, updated 1, deleted 1').waitFor();
     expect(await catalog.differing('customers')).toEqual([]);
+    await ui.row('Rows of public.customers differ').waitFor({ state: 'detached' });
   });
 
   test('resyncs a table from the palette, under writes', async () => {

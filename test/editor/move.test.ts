@@ -90,14 +90,23 @@ describe.sequential('moving a database from 14 to 18', () => {
 
   test('sets up the replica from a plan that can be saved as a script', async () => {
     await ui.tidy();
-    await ui.command('Set Up Replica...');
-    await ui.pick('the publisher', 'old');
+    await ui.menu(ui.row('new'), 'Set Up Replica...');
+    await ui.pick('which has no tables: the publisher', 'old');
     await ui.pick('what to replicate', 'All tables');
     await ui.accept('A name for the new publication');
-    await ui.pick('the database to fill', 'new');
     await ui.accept('A name for the subscription');
     await ui.accept('as new reaches it');
+    await ui.type("That role's password", '');
+    await ui.editorText('The preflight passed');
+    await applyShownPlan();
+    await ui.confirm('Set Up');
+    await ui.toast('no password supplied').waitFor();
+    await ui.accept('as new reaches it');
     await ui.type("That role's password", PASSWORD);
+    await page
+      .locator('.notification-list-item', { hasText: 'Checking that the replica' })
+      .waitFor({ state: 'detached' });
+    await ui.editorText('password=');
     await ui.editorText('The preflight passed for 32 tables');
     await ui.screenshot('setup plan');
     await ui.command('Save Plan as Script...');

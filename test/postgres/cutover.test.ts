@@ -162,3 +162,19 @@ test('rows that were verified are read again after a rewrite, which sends nothin
   await replica.pub.sql('ALTER TABLE t ALTER n TYPE int USING n + 1');
   await expect(runCutover(replica.link, request, checklist)).rejects.toThrow('Not yet "Data is verified"');
 });
+
+test('after a cutover nothing overwrites the new primary, and a drop names the writes that came late', async () => {
+  const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY)' });
+  await replica.succeeds('cutover', '--yes', '--quiet', '1');
+  await replica.sub.sql('INSERT INTO t VALUES (1)');
+  expect(await replica.succeeds('drop')).not.toContain('since the cutover');
+  await replica.pub.sql('INSERT INTO t VALUES (2)');
+  for (const command of [['resync', 't'], ['repair'], ['step'], ['catch-up'], ['skip']])
+    expect(await replica.cli(...command, '--yes')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('was cut over'),
+    });
+  expect(await replica.sub.sql('TABLE t')).toBe('1');
+  expect(await replica.succeeds('drop')).toContain('has taken writes to public.t since the cutover');
+  expect(await replica.succeeds('resume')).toContain('takes the cutover back');
+});

@@ -278,3 +278,11 @@ test('without consent no DDL runs; a copy under way is no problem; abandoning le
   await expectReplica(replica);
   expect((await cli('setup', '--abandon', ...replica.flags)).stderr).toContain('no unfinished set-up');
 });
+
+test('a publisher without tables is refused, since the sides are likely swapped', async () => {
+  const replica = await servers.blank('');
+  expect(await replica.cli('setup', '--publication', 'p', '--all-tables', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('no table to replicate'),
+  });
+});

@@ -13,13 +13,7 @@ async function stuck(onSubscriber, backlog, options = {}) {
 }
 
 test.each([
-  [
-    'a missing column',
-    'ALTER TABLE t DROP v',
-    "INSERT INTO t VALUES (3, 'c')",
-    /lacks, or generates, the column v/,
-    '3',
-  ],
+  ['a missing column', 'ALTER TABLE t DROP v', "INSERT INTO t VALUES (3, 'c')", /has no writable column v/, '3'],
   ['a missing table', 'DROP TABLE t', "INSERT INTO t VALUES (3, 'c')", /lacks the table/, '3'],
   [
     'a value that is too long',

@@ -1,6 +1,7 @@
 import { runPlan } from '../../engine/plan/run';
 import { planDrop, slotsLeft } from '../../engine/topology/drop';
-import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
+import { readSubscription } from '../../engine/topology/readOnce';
+import { previewDrop } from '../../engine/workflows/cutover/drop';
 import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
 
 export const drop: CliCommand<{ publisherGone?: boolean }> = {
@@ -10,13 +11,12 @@ export const drop: CliCommand<{ publisherGone?: boolean }> = {
   configure: (command) =>
     command.option('--publisher-gone', 'do not ask the publisher, and name the slot that stays there'),
   async run(options, task) {
-    const view = options.publisherGone
-      ? await readSubscription(requireSide(options, 'subscriber'), options.subscription, task)
-      : await readLinkView(linkOf(options), task);
-    const plan = planDrop(view);
+    const plan = options.publisherGone
+      ? planDrop(await readSubscription(requireSide(options, 'subscriber'), options.subscription, task))
+      : await previewDrop(linkOf(options), task);
     if (!options.yes) return dryRun(plan, task);
     await runPlan(plan, sidesOf(options), task);
 
-    return ran(plan, [`Dropped subscription ${view.subscription.name}.`, ...slotsLeft(plan)]);
+    return ran(plan, [`Dropped subscription ${plan.subscription}.`, ...slotsLeft(plan)]);
   },
 };

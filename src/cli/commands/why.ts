@@ -4,7 +4,7 @@ import { explainStuck } from '../../engine/stepping/blocker';
 import { planTrial, runTrial } from '../../engine/stepping/trial';
 import {
   describeBlocker,
-  NOTHING_PENDING,
+  describeUnblocked,
   previewRemoveLocalRow,
   type WayOut,
   waysOut,
@@ -31,7 +31,7 @@ export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
   async run(options, task) {
     const link = linkOf(options);
     const blocker = await explainStuck(link, task);
-    if (!blocker) return { text: [NOTHING_PENDING], json: { transaction: null } };
+    if (!blocker) return { text: [describeUnblocked()], json: { transaction: null } };
     if (options.removeLocalRow) {
       const plan = await previewRemoveLocalRow(link, blocker, task);
       if (!options.yes) return dryRun(plan, task);

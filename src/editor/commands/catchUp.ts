@@ -7,7 +7,7 @@ import type { Command } from '../services';
 import { targetOf } from '../targets';
 
 export const catchUpCommands: Record<string, Command> = {
-  async catchUp({ targets, plans, feedback, profiles }, target) {
+  async catchUp({ targets, plans, feedback, profiles, monitor }, target) {
     const link = await targets.link('Catch Up with DDL', target);
     const ignored = profiles.get(link.connection).ignoredDifferences;
     const preview = (more: { drop?: boolean; renames?: string[] }): ReturnType<typeof previewCatchUp> =>
@@ -19,15 +19,19 @@ export const catchUpCommands: Record<string, Command> = {
     let plan = await preview({});
     const renames = await askRenames(plan.possibleRenames);
     if (renames.length) plan = await preview({ renames });
-    const drop = plan.keepsSomething && (await askDrop());
+    const drop = plan.destructible.length > 0 && (await askDrop(plan.destructible));
     if (drop) plan = await preview({ renames, drop });
+    if (!plan.hasWork)
+      return feedback.tell(`${link.subscription} is running, and has no schema change to carry across.`);
     await plans.review({
       plan,
       pair: link,
       verb: 'Catch Up',
+      changesSchema: true,
       async run(task) {
         const result = await runCatchUp(link, { ignored, renames, drop }, plan, task);
         const [first] = result.needResync;
+        monitor.fleet.noteRows(link, result.needResync);
         feedback.tell(
           describeCatchUp(result),
           first && {
@@ -63,6 +67,12 @@ export const catchUpCommands: Record<string, Command> = {
       feedback.tell('Replayed. The subscription is paused after the last marker.', {
         actions: { 'Catch Up': ['catchUp', targetOf(link)], Resume: ['resume', targetOf(link)] },
       });
-    await plans.review({ plan, pair: link, verb: 'Replay', run: (task) => runReplay(link, plan, task).then(done) });
+    await plans.review({
+      plan,
+      pair: link,
+      verb: 'Replay',
+      changesSchema: true,
+      run: (task) => runReplay(link, plan, task).then(done),
+    });
   },
 };

@@ -8,11 +8,12 @@ import type { Command } from '../services';
 function control(
   verb: string,
   done: string,
+  only: 'enabled' | 'stopped',
   makePlan: (view: SubscriptionView) => Plan,
   whileDebugging?: string,
 ): Command {
   return async ({ targets, plans, debug }, target) => {
-    const watched = await targets.subscription(verb, target);
+    const watched = await targets.subscription(verb, target, debug.isAttached ? undefined : only);
     const {
       connection,
       view: {
@@ -34,12 +35,19 @@ export const controlCommands: Record<string, Command> = {
   enable: control(
     'Enable',
     'Enabled',
+    'stopped',
     ({ subscription }) => ({ ...planResume(subscription), title: `Enable subscription ${subscription.name}` }),
     DETACH,
   ),
-  disable: control('Disable', 'Disabled', ({ subscription }) => planDisable(subscription)),
-  pause: control('Pause', 'Paused', ({ subscription }) => planPause(subscription), 'workbench.action.debug.pause'),
-  resume: control('Resume', 'Resumed', ({ subscription }) => planResume(subscription), DETACH),
+  disable: control('Disable', 'Disabled', 'enabled', ({ subscription }) => planDisable(subscription)),
+  pause: control(
+    'Pause',
+    'Paused',
+    'enabled',
+    ({ subscription }) => planPause(subscription),
+    'workbench.action.debug.pause',
+  ),
+  resume: control('Resume', 'Resumed', 'stopped', ({ subscription }) => planResume(subscription), DETACH),
   /** It must know what it will copy, to refuse tables that already hold rows. */
   async refreshPublication({ targets, plans }, target) {
     const link = await targets.link('Refresh', target);

@@ -1,8 +1,11 @@
 import * as vscode from 'vscode';
+import type { Task } from '../../core/task';
+import { describeEndpoint } from '../../engine/connection/endpoint';
 import { planDrop, slotsLeft } from '../../engine/topology/drop';
 
-import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
+import { readSubscription } from '../../engine/topology/readOnce';
 import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
+import { previewDrop } from '../../engine/workflows/cutover/drop';
 import { checkCutover, type CutoverRequest, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
 import { askSource } from '../connections/form';
 import { answered, choose } from '../feedback';
@@ -69,13 +72,18 @@ export const cutoverCommands: Record<string, Command> = {
         actions: Object.fromEntries(actions) as Record<string, [string, unknown]>,
       });
     }
+    const run = async (task: Task): Promise<void> => {
+      const { done } = await runCutover(link, { ...request, previewed: plan }, checklist, task);
+      const address = `The new address: ${describeEndpoint(link.subscriber)}.`;
+      await documents.show(path, [done, address, '', ...reportChecklist(checklist.items)]);
+      feedback.tell(done);
+    };
     await plans.propose({
-      plan,
+      plan: { ...plan, title: `Cut over from ${link.publisher.name} to ${connection}` },
       pair: link,
       verb: 'Cut Over',
       summary: plan.notes,
-      run: (task) =>
-        runCutover(link, { ...request, previewed: plan }, checklist, task).then(({ done }) => feedback.tell(done)),
+      run,
     });
   },
 
@@ -95,7 +103,7 @@ export const cutoverCommands: Record<string, Command> = {
         ),
       );
     }
-    const plan = planDrop(await (link ? readLinkView(link) : readSubscription(subscriber, name)));
+    const plan = link ? await previewDrop(link) : planDrop(await readSubscription(subscriber, name));
 
     await plans.propose(
       plans.ofSql(

@@ -3,7 +3,7 @@ import { hasCode, LensError, messageOf } from '../../core/error';
 import { count } from '../../core/units';
 import { describeResync, previewResync, runResync } from '../../engine/resync/run';
 import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
-import { describeVerification } from '../../engine/verify/report';
+import { describeVerification, summariseUnequal, verdictsOf } from '../../engine/verify/report';
 import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
 import type { Watched } from '../../engine/workflows/fleet';
 import { choose, chooseMany, Dismissed } from '../feedback';
@@ -42,7 +42,7 @@ async function askTables({ targets }: Services, watched: Watched): Promise<strin
 
 export const dataCommands: Record<string, Command> = {
   async resyncTable(services, target, selection) {
-    const { targets, plans, feedback } = services;
+    const { targets, plans, feedback, monitor } = services;
     const watched = await targets.subscription('Resync Table', target);
     const link = await targets.linkOf(watched);
     const selected = selectedTables(target, selection);
@@ -59,6 +59,10 @@ export const dataCommands: Record<string, Command> = {
       summary: plan.notes,
       async run(task) {
         const { warnings } = await runResync(link, { tables, predicates }, plan, task);
+        monitor.fleet.noteRows(
+          link,
+          plan.tables.map((table) => ({ table })),
+        );
         feedback.tell(describeResync({ plan, warnings }), { warn: warnings.length > 0 });
       },
     });
@@ -66,7 +70,7 @@ export const dataCommands: Record<string, Command> = {
 
   /** On a publication, it goes through every subscriber downstream. */
   async verify(services, target, selection) {
-    const { targets, documents, feedback } = services;
+    const { targets, documents, feedback, monitor } = services;
     const tables = selectedTables(target, selection);
     const all =
       target.publication === undefined
@@ -79,6 +83,7 @@ export const dataCommands: Record<string, Command> = {
       throw new LensError('input', "No connection subscribes to this; add the subscriber's database.");
     const lines: string[] = [];
     const unsound: Target[] = [];
+    const verified: TableVerification[] = [];
     for (const watched of relevant) {
       const link = await targets.linkOf(watched);
       const { connection, subscription } = link;
@@ -90,6 +95,8 @@ export const dataCommands: Record<string, Command> = {
           (predicates, task) => verify(link, { tables, predicates }, task),
         );
         lines.push(...results.flatMap(describeVerification), '');
+        verified.push(...results);
+        monitor.fleet.noteRows(link, verdictsOf(results));
         if (!results.every(isEqual))
           unsound.push({ connection, subscription, table: tables.length === 1 ? tables[0] : undefined });
       } catch (error) {
@@ -100,7 +107,7 @@ export const dataCommands: Record<string, Command> = {
     }
     await documents.show(['verify', target.connection ?? '', 'verification.report'], lines);
     if (unsound.length)
-      feedback.tell('Not every table was shown to be equal.', {
+      feedback.tell(summariseUnequal(verified), {
         warn: true,
         actions: { Repair: ['repair', unsound.length > 1 ? {} : unsound[0]] },
       });
@@ -108,7 +115,7 @@ export const dataCommands: Record<string, Command> = {
   },
 
   async repair(services, target, selection) {
-    const { targets, plans, feedback, documents } = services;
+    const { targets, plans, feedback, documents, monitor } = services;
     const link = await targets.link('Repair', target);
     const tables = selectedTables(target, selection);
     const report = (results: TableVerification[]): Promise<unknown> =>
@@ -118,6 +125,7 @@ export const dataCommands: Record<string, Command> = {
       `Finding the rows that differ in ${link.subscription}`,
       (predicates, task) => previewRepair(link, { tables, predicates }, task),
     );
+    monitor.fleet.noteRows(link, verdictsOf(preview.verification));
     if (preview.verification.every(isEqual)) return feedback.tell('The rows are equal, so there is nothing to repair.');
     if (!preview.plan.steps.length) return report(preview.verification);
     await plans.review({
@@ -127,9 +135,10 @@ export const dataCommands: Record<string, Command> = {
       async run(task) {
         const { mended, verification } = await runRepair(link, preview, task);
         const sound = verification.every(isEqual);
+        monitor.fleet.noteRows(link, verdictsOf(verification));
         if (!sound) await report(verification);
         feedback.tell(
-          `Repaired ${mended.map(summariseMended).join('; ')}.${sound ? '' : ' Not every table was shown to be equal.'}`,
+          `Repaired ${mended.map(summariseMended).join('; ')}.${sound ? '' : ` ${summariseUnequal(verification)}`}`,
           { warn: !sound },
         );
       },

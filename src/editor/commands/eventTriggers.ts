@@ -3,11 +3,12 @@ import { type EventTrigger, previewEventTrigger } from '../../engine/workflows/e
 import type { Command } from '../services';
 
 function change(trigger: EventTrigger, action: 'install' | 'remove', name: string): Command {
-  return async ({ targets, plans }, target) => {
+  return async ({ targets, plans, feedback }, target) => {
     const verb = capitalise(action);
     const publisher = await targets.publisher(`${verb} ${name}`, target);
     const { plan, done } = await previewEventTrigger(trigger, action, publisher);
-    await plans.propose(plans.ofSql(plan, { publisher }, verb, done));
+    if (!plan.steps.length) return feedback.tell(done);
+    await plans.propose({ ...plans.ofSql(plan, { publisher }, verb, done), summary: plan.notes });
   };
 }
 

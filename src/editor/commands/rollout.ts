@@ -1,4 +1,5 @@
 import { LensError } from '../../core/error';
+import { wrappedComment } from '../../engine/plan/render';
 import {
   describeStageRun,
   planOfStage,
@@ -45,7 +46,8 @@ export const rolloutCommands: Record<string, Command> = {
         plan: { ...planOfStage(stage), title: `Run the next stage: ${stage.title}` },
         pair: { publisher: targets.endpoint(name) },
         changes: stage.parts.map(({ endpoint }) => endpoint),
-        script: renderRollout(previewed),
+        script: renderRollout(previewed, wrappedComment),
+        changesSchema: true,
         summary: stage.waitsFor === 'application' ? [`When it is safe: ${stage.when}`] : [],
         verb: 'Run Stage',
         async run(task: Parameters<typeof runNextStage>[2]) {

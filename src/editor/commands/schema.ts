@@ -3,6 +3,7 @@ import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import { afterPreData, applyDdl, type DdlRequest, dependsOnDrop, planDdl } from '../../engine/schema/ddl';
 import { diffSchemas, type SchemaDiff } from '../../engine/schema/diff';
+import { destructible } from '../../engine/schema/difference';
 import type { Section } from '../../engine/schema/kind';
 import { possibleRenames } from '../../engine/schema/rename';
 import { summariseDiff } from '../../engine/schema/report';
@@ -67,7 +68,7 @@ async function generate(
     );
   const renames = await askRenames(possibleRenames(chosen, diff.wanted));
   const kept: DdlRequest = { ...base, only, renames };
-  const whole = { ...kept, drop: dependsOnDrop(diff, kept) && (await askDrop()) };
+  const whole = { ...kept, drop: dependsOnDrop(diff, kept) && (await askDrop(destructible(chosen))) };
   const show = (section: Section, from: SchemaDiff, request: DdlRequest): Promise<unknown> => {
     const sectioned = { ...request, section };
     const plan = planDdl(from, sectioned);
@@ -78,10 +79,9 @@ async function generate(
         const now = await diffSchemas(pair, base, task);
         await show('post-data', now, afterPreData(request, diff, now));
       }
-      void compareAgain(services).catch((error) => feedback.fail(error));
     };
 
-    return plans.preview({ plan, pair, verb: 'Apply', run }, section);
+    return plans.preview({ plan, pair, verb: 'Apply', changesSchema: true, run }, section);
   };
   // The one to apply first ends up in front.
   const hasPreData = planDdl(diff, { ...whole, section: 'pre-data' }).steps.length > 0;
@@ -123,7 +123,9 @@ export const schemaCommands: Record<string, Command> = {
     const { shown } = services.differences;
     if (!shown)
       throw new LensError('input', 'There is no comparison to work from; run "Replica Lens: Diff Schemas" first.');
-    await generate(services, await compare(services, shown), services.differences.ticked());
+    const now = await compare(services, shown);
+    await services.differences.set(now, now.diff);
+    await generate(services, now, services.differences.ticked());
   },
 
   diffAgain: compareAgain,

@@ -4,7 +4,9 @@ import type { Task } from '../../core/task';
 import type { Endpoint, Pair } from '../../engine/connection/endpoint';
 import { closing, Session } from '../../engine/connection/session';
 import { readLinkView, readServer } from '../../engine/topology/readOnce';
+import { SourceError } from '../../engine/topology/subscribe';
 import { describePublication } from '../../engine/topology/wording';
+import { verdictsOf } from '../../engine/verify/report';
 import { planAbandon, type SetupPlan } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
 import { publishableTables, type SetupRequest } from '../../engine/workflows/setup/subject';
@@ -17,22 +19,43 @@ import { sole, type Target } from '../targets';
 
 const TITLE = 'Set Up Replica';
 
+const tablesOf = async (endpoint: Endpoint): Promise<string[]> =>
+  (await closing(Session.open(endpoint), publishableTables)).map(qualify);
+
+/** A database without tables has nothing to publish, so to choose it is to choose the one to fill. */
+async function askSides({ targets }: Services, target: Target): Promise<{ source: string; destination?: string }> {
+  const chosen = await targets.connection(`${TITLE}: the publisher`, target.connection);
+  const isSource =
+    (target.publication ?? target.subscriber) !== undefined || (await tablesOf(targets.endpoint(chosen))).length;
+  return isSource
+    ? { source: chosen, destination: target.subscriber }
+    : {
+        source: await targets.connection(
+          `${TITLE} in ${chosen}, which has no tables: the publisher`,
+          undefined,
+          chosen,
+        ),
+        destination: chosen,
+      };
+}
+
 async function askPublication(publisher: Endpoint): Promise<Pick<SetupRequest, 'tables'> & { publication: string }> {
   const { publications } = await readServer(publisher);
-  const answer = await choose<{ publication: string } | 'all' | 'some'>(`${TITLE}: what to replicate`, [
-    ...publications.map((each) => ({
-      label: each.name,
-      description: describePublication(each),
-      value: { publication: each.name },
-    })),
-    { label: 'All tables', description: 'in a new publication, with the whole schema', value: 'all' },
-    { label: 'Chosen tables...', description: 'in a new publication', value: 'some' },
-  ]);
+  const answer = await choose<{ publication: string } | 'all' | 'some'>(
+    `${TITLE}: what to replicate from ${publisher.name}`,
+    [
+      ...publications.map((each) => ({
+        label: each.name,
+        description: describePublication(each),
+        value: { publication: each.name },
+      })),
+      { label: 'All tables', description: 'in a new publication, with the whole schema', value: 'all' },
+      { label: 'Chosen tables...', description: 'in a new publication', value: 'some' },
+    ],
+  );
   if (typeof answer === 'object') return answer;
   const names = async (): Promise<Choice<string>[]> =>
-    (await closing(Session.open(publisher), publishableTables))
-      .map(qualify)
-      .map((name) => ({ label: name, value: name }));
+    (await tablesOf(publisher)).map((name) => ({ label: name, value: name }));
   const tables = answer === 'all' ? answer : await chooseMany(`${TITLE}: the tables`, await names());
   const value = answer === 'all' ? 'all_tables' : 'chosen_tables';
   return {
@@ -41,7 +64,8 @@ async function askPublication(publisher: Endpoint): Promise<Pick<SetupRequest, '
   };
 }
 
-async function askSetup({ targets, monitor }: Services, given: Target): Promise<{ pair: Pair; request: SetupRequest }> {
+async function askSetup(services: Services, given: Target): Promise<{ pair: Pair; request: SetupRequest }> {
+  const { targets, monitor } = services;
   const unfinished =
     given.connection === undefined
       ? (await targets.candidates({})).filter(({ view }) => view.subscription.journal.setup)
@@ -61,10 +85,10 @@ async function askSetup({ targets, monitor }: Services, given: Target): Promise<
     const source = unproven ? await askSource(TITLE, link.publisher, link.connection) : undefined;
     return { pair: link, request: { subscription: link.subscription, source } };
   }
-  const source = await targets.connection(`${TITLE}: the publisher`, target.connection);
+  const { source, destination: known } = await askSides(services, target);
   const publisher = targets.endpoint(source);
   const what = target.publication === undefined ? await askPublication(publisher) : { publication: target.publication };
-  const destination = await targets.connection(`${TITLE}: the database to fill`, target.subscriber, source);
+  const destination = await targets.connection(`${TITLE}: the database to fill from ${source}`, known, source);
   const pair = { publisher, subscriber: targets.endpoint(destination) };
   await monitor.refresh();
   const existing = monitor.fleet
@@ -86,14 +110,27 @@ async function askSetup({ targets, monitor }: Services, given: Target): Promise<
 
 export const setupCommands: Record<string, Command> = {
   async setUp(services, target) {
-    const { plans, feedback, profiles } = services;
+    const { plans, feedback, profiles, monitor } = services;
     const { pair, request: asked } = await askSetup(services, target);
     const request = {
       ...asked,
       ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
       privileges: privilegesSetting(),
     };
-    const proposal = (plan: SetupPlan): Proposal => ({ plan, pair, verb: 'Set Up', run: (task) => run(plan, task) });
+    const proposal = (plan: SetupPlan): Proposal => ({
+      plan,
+      pair,
+      verb: 'Set Up',
+      changesSchema: true,
+      run: (task) => run(plan, task).catch(askSourceAgain),
+    });
+    // Only the subscriber can try the address, so a wrong one shows late. The other answers stand.
+    const askSourceAgain = async (error: unknown): Promise<void> => {
+      if (!(error instanceof SourceError)) throw error;
+      feedback.fail(error);
+      request.source = await askSource(TITLE, pair.publisher, pair.subscriber.name ?? '');
+      await offer();
+    };
     const consent = async (plan: SetupPlan, statements: string[]): Promise<void> => {
       const changed = { ...proposal(plan), verb: 'Bring Across', summary: statements };
       changed.plan = { ...plan, title: "The publisher's schema has changed. Bring that across" };
@@ -101,17 +138,21 @@ export const setupCommands: Record<string, Command> = {
     };
     const run = async (previewed: SetupPlan, task: Task): Promise<void> => {
       const result = await runSetup(pair, request, { previewed, consent }, task);
-      const link = { connection: pair.subscriber.name, subscription: result.plan.subject.name };
+      const link = { connection: pair.subscriber.name ?? '', subscription: result.plan.subject.name };
+      monitor.fleet.noteRows(link, verdictsOf(result.verification));
       const warn = setupProblems(result).length > 0;
       feedback.tell(describeSetup(result), {
         warn,
         actions: warn ? { 'Diff Schemas': ['diffSchemas', link] } : { 'Cut Over': ['cutOver', link] },
       });
     };
-    const plan = await feedback.progress('Checking that the replica can be set up', (task) =>
-      previewSetup(pair, request, task),
-    );
-    await (plan.steps.length ? plans.review(proposal(plan)) : feedback.tell(plan.notes.join(' ')));
+    const offer = async (): Promise<void> => {
+      const plan = await feedback.progress('Checking that the replica can be set up', (task) =>
+        previewSetup(pair, request, task),
+      );
+      await (plan.steps.length ? plans.review(proposal(plan)) : feedback.tell(plan.notes.join(' ')));
+    };
+    await offer();
   },
 
   async abandonSetup({ targets, plans }, target) {

@@ -2,7 +2,7 @@ import { type Blocker, explainStuck } from '../../engine/stepping/blocker';
 import { planTrial, runTrial } from '../../engine/stepping/trial';
 import {
   describeBlocker,
-  NOTHING_PENDING,
+  describeUnblocked,
   previewRemoveLocalRow,
   previewSkip,
   type WayOut,
@@ -16,7 +16,7 @@ const WAYS: Record<WayOut, [label: string, command: string]> = {
   'remove local row': ['Remove Local Row', 'removeLocalRow'],
   resync: ['Resync Table', 'resyncTable'],
   trial: ['Try and Roll Back', 'trial'],
-  skip: ['Skip', 'skip'],
+  skip: ['Skip Transaction...', 'skip'],
 };
 
 async function showBlocker({ documents, feedback }: Services, link: Chosen, blocker: Blocker): Promise<void> {
@@ -38,12 +38,13 @@ function withBlocker(
   act: (services: Services, link: Chosen, blocker: Blocker) => Promise<void>,
 ): Command {
   return async (services, target) => {
-    const link = await services.targets.link(title, target);
+    const watched = await services.targets.subscription(title, target);
+    const link = await services.targets.linkOf(watched);
     const blocker = await services.feedback.progress(
       `Looking at the next transaction of ${link.subscription}`,
       (task) => explainStuck(link, task),
     );
-    await (blocker ? act(services, link, blocker) : services.feedback.tell(NOTHING_PENDING));
+    await (blocker ? act(services, link, blocker) : services.feedback.tell(describeUnblocked(watched.health.state)));
   };
 }
 

@@ -113,7 +113,7 @@ export async function askSource(title: string, endpoint: Endpoint, reachedFrom: 
   if (source.password) return source;
   const password = await askPassword(
     title,
-    `That role's password. ${reachedFrom} keeps it in the subscription; leave it empty if none is needed`,
+    `That role's password. ${reachedFrom} keeps it in the subscription; leave it empty only if that server can log in without one`,
   );
   return { ...source, password: password || undefined };
 }

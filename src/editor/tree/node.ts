@@ -54,7 +54,7 @@ export function findingNodes(findings: readonly Finding[], target: Target, writa
       ],
       ...target,
       finding: key,
-      table: code === 'copy-failing' && tables?.length === 1 ? tables[0] : undefined,
+      table: (code === 'copy-failing' || code === 'rows-differ') && tables?.length === 1 ? tables[0] : undefined,
     };
   });
   if (nodes.length <= MOST_FINDINGS) return nodes;

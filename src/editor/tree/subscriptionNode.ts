@@ -51,7 +51,9 @@ function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
       label: table,
       description: [
         describeRelation(relation, health) +
-          (ready && (health.state === 'failing' || health.state === 'blocked') ? ', but receives nothing' : ''),
+          (ready && ['failing', 'blocked', 'paused', 'disabled'].includes(health.state)
+            ? ', but receives nothing'
+            : ''),
         ready && settingUp && !relation.indexing && 'set-up not finished',
         names(sources.get(relation.oid), 'also fed by'),
         names(onward.get(relation.oid), 'republished in'),
@@ -64,7 +66,13 @@ function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
         .join('\n'),
       icon: tone ?? (ready && !relation.indexing ? 'table' : 'sync'),
       tone: tone ?? (ready && flowing && !settingUp ? 'good' : undefined),
-      context: ['relation', 'named', ready && subscription.enabled && 'comparable', writable && 'writable'],
+      context: [
+        'relation',
+        'named',
+        ready && subscription.enabled && 'comparable',
+        !subscription.journal.cutover && 'resyncable',
+        writable && 'writable',
+      ],
       connection,
       subscription: subscription.name,
       table,
@@ -136,7 +144,7 @@ function sequenceNodes({ connection, view, inspection, writable }: Shown): Node[
 function lagNode({ connection, view: { subscription }, health }: Watched): Node {
   const { lagBytes, state } = health;
   const lsn = lsnText(health.appliedLsn);
-  const workers = state === 'failing' ? 'no lasting worker' : count(subscription.workers.length, 'worker');
+  const workers = state === 'failing' ? 'no worker stays up' : count(subscription.workers.length, 'worker');
   return {
     key: 'lag',
     label: lagBytes === undefined ? 'Lag not known' : `Lag ${formatBytes(lagBytes)}`,
@@ -184,6 +192,7 @@ export function subscriptionNode(shown: Shown): Node {
       enabled ? 'enabled' : journal.stepping ? 'paused' : 'disabled',
       enabled && 'comparable',
       ready && !twoPhase && !journal.resync && !journal.cutover && 'steppable',
+      !journal.cutover && 'resyncable',
       journal.setup && 'setting-up',
       (enabled || journal.cutover) && !journal.setup && 'switchable',
       writable && 'writable',

@@ -5,7 +5,17 @@ export type Severity = 'error' | 'warning' | 'note';
 
 /** A command that a host can offer for a finding. */
 export type Remedy =
-  'why stuck' | 'resume' | 'resync' | 'refresh' | 'verify' | 'catch up' | 'diff' | 'set up' | 'cut over' | 'drop';
+  | 'why stuck'
+  | 'resume'
+  | 'resync'
+  | 'refresh'
+  | 'verify'
+  | 'repair'
+  | 'catch up'
+  | 'diff'
+  | 'set up'
+  | 'cut over'
+  | 'drop';
 
 export interface Finding {
   /** Stable, for scripts. */

@@ -43,6 +43,20 @@ export function findingsOnce(view: SubscriptionView, health: Health, inspection?
   ]);
 }
 
+export function damageFindings(damage: ReadonlyMap<string, string>): Finding[] {
+  return [...damage].flatMap(([table, reason]) =>
+    gather(`table ${table}`, [
+      finding(
+        'rows-differ',
+        'error',
+        `Rows of ${table} differ`,
+        `When they were last compared: ${reason}. Replication does not mend that; repair or resync the table.`,
+        { tables: [table], remedy: 'repair' },
+      ),
+    ]),
+  );
+}
+
 function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {
   const role = quoteIdent(server.user);
   const side = subscriptions.length ? 'subscriber' : 'publisher';

@@ -43,6 +43,8 @@ BEGIN
   END IF;
 END`;
 
+export const GUARD_INSTALLED = `SELECT pg_catalog.to_regproc('${FUNCTION}') IS NOT NULL AS installed`;
+
 const dropTriggers = EVENTS.map((event) => `DROP EVENT TRIGGER IF EXISTS ${triggerFor(event)}`);
 
 export function planInstallGuard(version: number): Plan {

@@ -27,7 +27,7 @@ export interface Inspection {
   failures: { what: string; reason: string }[];
 }
 
-const SEVERITY_OF: Record<Verdict, Severity> = {
+export const SEVERITY_OF: Record<Verdict, Severity> = {
   'stops-apply': 'error',
   'stops-on-some-rows': 'warning',
   'silently-changes-data': 'error',
@@ -49,13 +49,14 @@ function faultFinding(fault: Difference | Risk): Found {
         `${reason} Add it with a set-up.`,
         { ...more, remedy: 'set up' },
       );
-    return finding(
-      `schema-${verdict}`,
-      SEVERITY_OF[verdict],
-      title,
-      `${reason} Diff the schemas, and mend or ignore it.`,
-      { ...more, remedy: 'diff' },
-    );
+    const stops = verdict === 'stops-apply';
+    const advice = stops
+      ? 'Catch up with DDL, or diff the schemas and mend it.'
+      : 'Diff the schemas, and mend or ignore it.';
+    return finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, `${reason} ${advice}`, {
+      ...more,
+      remedy: 'diff',
+    });
   }
   if (!fault.unidentified) return finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, reason, more);
   const hazard = {

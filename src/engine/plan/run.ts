@@ -64,8 +64,8 @@ export async function runSteps<Operation>(
       const done = i
         ? 'the steps before it stand, and running the command again goes on from there'
         : 'no step has run';
-      const message = `${error.message} (Step ${i + 1} of ${plan.steps.length}, ${title}: ${done}.)`;
-      throw new LensError(error.code, message, error);
+      error.message += ` (Step ${i + 1} of ${plan.steps.length}, ${title}: ${done}.)`;
+      throw error;
     }
   }
 }

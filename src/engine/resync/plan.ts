@@ -4,7 +4,7 @@ import { listSome, qualify } from '../../core/names';
 import type { Sessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
 import { refuseWriteBack, republishing } from '../topology/republishing';
-import { alterSubscription, refuseWhileHeld } from '../topology/control';
+import { alterSubscription, refuseAfterCutover, refuseWhileHeld } from '../topology/control';
 import { type ResyncEntry, writeJournal } from '../topology/journal';
 import { type LinkView, refreshDelta, requireSlot } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
@@ -134,7 +134,7 @@ async function planFenced(
         ],
       }),
     ),
-    step('Clear the record', [], { operation: { kind: 'finish' } }),
+    step('Record that it is finished', [], { operation: { kind: 'finish' } }),
   ];
   const how = `Method: fenced copy, because ${reason}. The rows pass through this machine, and readers never see an empty table.`;
   return toPlan(view, entry, [how], steps);
@@ -145,6 +145,7 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
   const { resync: unfinished, stepping } = subscription.journal;
   requireSlot(view);
   refuseWhileHeld(subscription);
+  refuseAfterCutover(subscription);
   if (stepping)
     throw new LensError('refused', `Subscription "${subscription.name}" is paused for stepping; resume it first.`);
   const recorded = new Set(unfinished?.tables.map(qualify));

@@ -175,7 +175,7 @@ export function swapSteps(
           operation: { kind: 'await copy' },
           transactional: false,
         }),
-        step('Clear the record', [], { operation: { kind: 'finish' } }),
+        step('Record that it is finished', [], { operation: { kind: 'finish' } }),
       ],
     ],
   ];

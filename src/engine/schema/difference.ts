@@ -43,3 +43,10 @@ export interface Risk extends Judgement {
   /** The table, or its partition, that has no replica identity. */
   unidentified?: string;
 }
+
+/** The objects that mending would drop, or whose values it would cut. */
+export function destructible(differences: readonly Difference[]): string[] {
+  return differences
+    .filter(({ change, loses }) => change === 'extra' || loses)
+    .map(({ kind, name }) => `${kind} ${name}`);
+}

@@ -70,7 +70,7 @@ export async function findCause(
       const missing = local && unwritableColumns(local, relation.columns);
       if (!local || missing?.length) {
         const message = missing
-          ? `The subscriber's table lacks, or generates, the column ${quoteIdents(missing)} that this change carries.`
+          ? `The subscriber's table has no writable column ${quoteIdents(missing)}, which this change carries.`
           : 'The subscriber lacks the table.';
         found.push({ kind: 'schema', table, message, change });
         continue;

@@ -2,7 +2,7 @@ import { LensError } from '../../core/error';
 import { type Lsn, maxLsn, optionalLsn } from '../../core/lsn';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import type { Session } from '../connection/session';
-import { refuseDuringResync } from '../topology/control';
+import { refuseAfterCutover, refuseDuringResync } from '../topology/control';
 import { appliedLsn } from '../topology/health';
 import { type LinkView, requireSlot } from '../topology/link';
 import { subscribedTables } from '../topology/snapshot';
@@ -44,6 +44,7 @@ export function requireSteppable(view: LinkView, subscriber: Session): void {
   };
   requireSlot(view);
   refuseDuringResync(subscription);
+  refuseAfterCutover(subscription);
   requireOriginAccess(view, subscriber);
   if (subscription.twoPhase) {
     const fix =

@@ -28,7 +28,12 @@ export function planStep({ subscription }: LinkView, goal: Goal): Plan<Goal> {
   }
   const run = subscriberStep<Goal>(`Let the apply worker apply ${describeGoal(goal)}, and stay paused`, [], {
     operation: goal,
-    hazards: [{ kind: 'long-lock', message: 'Local writers to one subscribed table may wait while it runs.' }],
+    hazards: [
+      {
+        kind: 'long-lock',
+        message: 'While it runs, local writers may have to wait on a table that the backlog writes to.',
+      },
+    ],
   });
   return makePlan<Goal>(`Step subscription ${name}`, [...planPause(subscription).steps, run], { subscription: name });
 }

@@ -12,9 +12,11 @@ import {
   pausedJournal,
   planPause,
   planResume,
+  refuseAfterCutover,
   whileUnchanged,
   workersStopped,
 } from '../topology/control';
+import type { ApplyState } from '../topology/health';
 import { findSubscription } from '../topology/link';
 import { readLocalTable } from '../topology/localTable';
 import { type Observation, observe } from '../topology/observe';
@@ -27,8 +29,13 @@ import { summariseTables, summariseTransaction, TRANSACTION_HEADING } from './su
 
 export type WayOut = 'mend schema' | 'remove local row' | 'resync' | 'trial' | 'skip';
 
-export const NOTHING_PENDING =
-  "No pending transaction is in the way. If apply fails all the same, the worker cannot start or cannot reach the publisher; the subscriber's log says which.";
+/** What to say when no transaction blocks apply. */
+export function describeUnblocked(state?: ApplyState): string {
+  const fact = 'No pending transaction is in the way.';
+  return state === 'streaming' || state === 'paused' || state === 'disabled'
+    ? `${fact} The subscription is ${state}.`
+    : `${fact} If apply fails all the same, the worker cannot start or cannot reach the publisher; the subscriber's log says which.`;
+}
 
 const LOOKS_SOUND = 'Reading shows nothing wrong with it.';
 
@@ -114,6 +121,7 @@ export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<P
     const { view, transaction } = blocker;
     const { subscription } = view;
     const { name, oid, enabled } = subscription;
+    refuseAfterCutover(subscription);
     if (subscription.twoPhase) {
       throw new LensError(
         'refused',

@@ -56,6 +56,22 @@ export function whileUnchanged({ name, oid, journal, heldBy }: Subscription): Pi
   };
 }
 
+/** The subscriber may hold newer rows than the publisher by now. */
+export function refuseAfterCutover({ name, journal }: Subscription): void {
+  if (journal.cutover) {
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" was cut over, so the application may be writing to the subscriber; to take the cutover back, enable it first.`,
+    );
+  }
+}
+
+const UNDOES_CUTOVER = {
+  kind: 'may-fail',
+  message:
+    "This takes the cutover back. The old publisher's changes arrive again, and may collide with rows that the application has written here since.",
+} as const;
+
 const HOLDS_WAL = {
   kind: 'holds-wal',
   message: 'The publisher keeps all WAL for the slot until the subscription runs again.',
@@ -108,7 +124,7 @@ export function planResume(subscription: Subscription): Plan {
   ];
   return makePlan(
     `Resume subscription ${name}`,
-    [subscriberStep('Resume the subscription', statements)],
+    [subscriberStep('Resume the subscription', statements, { hazards: journal.cutover ? [UNDOES_CUTOVER] : [] })],
     whileUnchanged(subscription),
   );
 }

@@ -75,6 +75,9 @@ export async function runWithSource(session: Session, work: WithSource, end: 'CO
   });
 }
 
+/** A server could not log in at the address that it is to subscribe to. */
+export class SourceError extends LensError {}
+
 /** Has the server itself log in at `source`, in a transaction that is rolled back. */
 export async function probeSource(session: Session, source: Conninfo): Promise<void> {
   const statements = (connection: string): string[] => [
@@ -89,6 +92,6 @@ export async function probeSource(session: Session, source: Conninfo): Promise<v
       .message.replace(/\s+/g, ' ')
       .trim();
     const fix = `give the address, with a password, by which the ${session.endpoint.side} reaches the other server`;
-    throw new LensError('refused', `The ${session.endpoint.side} cannot subscribe (${cause}); ${fix}.`, error);
+    throw new SourceError('refused', `The ${session.endpoint.side} cannot subscribe (${cause}); ${fix}.`, error);
   }
 }

@@ -38,7 +38,7 @@ export function describeSlot(slot: Slot, { lsn }: Server): string {
   return joined(
     isLost(slot) ? 'lost' : slot.active ? 'active' : 'inactive',
     retained !== undefined && `retains ${formatBytes(retained)}`,
-    !isLost(slot) && slot.walStatus,
+    !isLost(slot) && slot.walStatus && `WAL ${slot.walStatus}`,
     slot.type === 'physical' && 'physical',
     slot.temporary && 'temporary',
   );

@@ -21,7 +21,7 @@ export function fenceHazards(table: string): Hazard[] {
   return [
     {
       kind: 'long-lock',
-      message: `Writers to ${table} on the publisher wait for a moment, at most ${FENCE_SECONDS} s after a wait of up to 2 s for the lock.`,
+      message: `Writers to ${table} on the publisher wait, usually for milliseconds and at most ${FENCE_SECONDS + 2} s.`,
     },
     {
       kind: 'long-lock',

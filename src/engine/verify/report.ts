@@ -1,7 +1,8 @@
+import { sum } from '../../core/collections';
 import { quoteIdent, quoteLiteral } from '../../core/names';
-import { alignColumns, oneLine } from '../../core/units';
+import { alignColumns, count, oneLine } from '../../core/units';
 import type { RowDifference } from './rows';
-import { summariseVerification, type TableVerification } from './verify';
+import { isEqual, summariseVerification, type TableVerification } from './verify';
 
 const showKey = (key: RowDifference['key']): string =>
   Object.entries(key)
@@ -27,4 +28,20 @@ export function describeVerification(result: TableVerification): string[] {
     ...result.differences.flatMap(describeRow),
     ...result.changing.map((key) => oneLine(`  changing, not verified: ${showKey(key) || 'a row'}`)),
   ];
+}
+
+/** For results that are not all equal. */
+export function summariseUnequal(results: readonly TableVerification[]): string {
+  const different = results.filter(({ state }) => state === 'different');
+  if (!different.length) return 'Not every table was shown to be equal.';
+  const rows = sum(different.map(({ differences }) => differences.length));
+  const atLeast = different.some(({ more }) => more) ? 'At least ' : '';
+  return `${atLeast}${count(rows, 'row differs', 'rows differ')} in ${count(different.length, 'table')}.`;
+}
+
+/** The tables that were shown to be equal, and with a reason those that were shown to differ. */
+export function verdictsOf(results: readonly TableVerification[]): { table: string; reason?: string }[] {
+  return results
+    .filter(({ state }) => state === 'equal' || state === 'different')
+    .map((result) => ({ table: result.table, reason: isEqual(result) ? undefined : summariseVerification(result) }));
 }

@@ -5,6 +5,7 @@ import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { barrier } from '../topology/barrier';
+import { refuseAfterCutover } from '../topology/control';
 import { type LinkView, missingPublications, readLink, refreshDelta, requireSlot } from '../topology/link';
 import { RELATION_STATES } from '../topology/snapshot';
 import { hashesAgree } from './hashing';
@@ -112,6 +113,7 @@ export async function requireStreaming(sessions: Sessions, view: LinkView, task:
       'refused',
       `The publisher has no publication "${missing}"; create it, or take it off the subscription.`,
     );
+  refuseAfterCutover(view.subscription);
   if (!enabled)
     throw new LensError(
       'refused',

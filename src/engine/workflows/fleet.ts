@@ -1,8 +1,8 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
 import type { Endpoint } from '../connection/endpoint';
-import { type Finding, isProblem } from '../diagnose/finding';
-import { findingsFor, serverFindings } from '../diagnose/findings';
+import { type Finding, isProblem, worstFirst } from '../diagnose/finding';
+import { damageFindings, findingsFor, serverFindings } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
 import { type Health, HealthTracker } from '../topology/health';
@@ -31,6 +31,8 @@ export interface Watched {
   history: History;
   /** Absent until the schemas and sequences have been looked at. */
   inspection?: Inspection;
+  /** By table: how its rows differed when they were last compared from here. */
+  damage: Map<string, string>;
 }
 
 /** Changes were seen to arrive, the schemas were looked at, and nothing is wrong with the subscription as a whole. */
@@ -50,7 +52,10 @@ function withFindings<T extends Omit<Watched, 'findings'>>(watched: T): T & Watc
   return {
     ...watched,
     get findings(): Finding[] {
-      return (findings ??= findingsFor(watched.view, watched.health, watched.inspection));
+      return (findings ??= worstFirst([
+        ...findingsFor(watched.view, watched.health, watched.inspection),
+        ...damageFindings(watched.damage),
+      ]));
     },
   };
 }
@@ -133,6 +138,20 @@ export class Fleet {
     return [...closure([connection], (name) => pairs.filter((pair) => pair.includes(name)).flat())];
   }
 
+  /** No server knows that rows differ, so it is remembered here. A table without a reason is equal again. */
+  noteRows(
+    { connection, subscription }: { connection: string; subscription: string },
+    tables: readonly { table: string; reason?: string }[],
+  ): void {
+    const { damage } = this.find(connection, subscription) ?? {};
+    for (const { table, reason } of tables) {
+      if (reason === undefined) damage?.delete(table);
+      else damage?.set(table, reason);
+    }
+    this.digest();
+    this.onChange();
+  }
+
   /** Makes every inspection due. */
   outdate(): void {
     this.inspector.outdate();
@@ -210,7 +229,11 @@ export class Fleet {
           subscriber,
           publisher: pairing.state === 'paired' ? current.get(pairing.publisher) : undefined,
         };
-        const { tracker = new HealthTracker(), history = new History() } = before ?? {};
+        const {
+          tracker = new HealthTracker(),
+          history = new History(),
+          damage = new Map<string, string>(),
+        } = before ?? {};
         const isNew = before?.view.subscriber !== subscriber;
         const health = isNew ? tracker.observe(view) : tracker.withPublisher(before.health, view);
         const { appliedLsn, lagBytes } = health;
@@ -219,7 +242,7 @@ export class Fleet {
         const inspection = view.publisher && this.inspector.get(keyOf(connection, subscription));
         return [
           subscription.oid,
-          withFindings({ connection, view, pairing, health, history, tracker, inspection }),
+          withFindings({ connection, view, pairing, health, history, tracker, inspection, damage }),
         ] as const;
       });
       this.watched.set(connection, new Map(entries));

@@ -45,7 +45,7 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   if (!props.valid || createsTable(context, notNull) || tableOf(context.target, relation)?.props.server) return [set];
   const mayFail: Hazard = {
     kind: 'may-fail',
-    message: `Fails while ${notNull.name} holds a NULL; catch up, or resync the table, first.`,
+    message: `Making ${notNull.name} NOT NULL fails if a row still has no value by then; a catch-up or a resync fills it.`,
   };
   if (!context.live(relation)) {
     return [

@@ -7,6 +7,7 @@ import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
 import { compare } from '../../schema/compare';
 import { diffOnSessions, type Ignored, type SchemaDiff, setAside } from '../../schema/diff';
+import { destructible } from '../../schema/difference';
 import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
 import { memberKey, Schema } from '../../schema/model';
 import { applyRename, parseRename, type Rename, renameStatement } from '../../schema/rename';
@@ -39,8 +40,10 @@ export type CatchUpOperation =
 export interface CatchUpPlan extends Plan<CatchUpOperation> {
   subscription: string;
   possibleRenames: Rename[];
-  /** With `drop`, it would do more. */
-  keepsSomething: boolean;
+  /** What `drop` would take away as well. */
+  destructible: string[];
+  /** False if it would only pause and resume a subscription that is running. */
+  hasWork: boolean;
 }
 
 const step = subscriberStep<CatchUpOperation>;
@@ -215,17 +218,23 @@ export async function planCatchUp(
     ),
     ...(doubtful.length
       ? [
-          step(`Verify ${listSome(doubtful)}: a rewrite sends no rows, and would call for a resync`, [], {
+          step(`Verify ${listSome(doubtful)}, since ALTER TABLE can change rows without sending them`, [], {
             operation: { kind: 'verify', tables: doubtful },
           }),
         ]
       : []),
-    ...(doubtful.length || unfinished ? [step('Clear the record', [], { operation: { kind: 'record' } })] : []),
+    ...(doubtful.length || unfinished
+      ? [step('Record that it is finished', [], { operation: { kind: 'record' } })]
+      : []),
     ...final['post-data'],
   ];
   // The plan itself sees to what these warn of.
   for (const each of steps)
     each.hazards = each.hazards.filter(({ kind }) => kind !== 'needs-resync' && kind !== 'order');
+  const ddl = new Set<unknown>([...stages.stages.flatMap((stage) => stage.steps), ...Object.values(final).flat()]);
+  // Without a heading, DDL would read as part of the step before it.
+  for (const [i, each] of steps.entries())
+    if (ddl.has(each) && !ddl.has(steps[i - 1])) each.title ??= 'Change the schema';
   const questions = stages.possibleRenames.map(
     ({ table, from, to }) => `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so.`,
   );
@@ -236,6 +245,7 @@ export async function planCatchUp(
     }),
     subscription: name,
     possibleRenames: stages.possibleRenames,
-    keepsSomething: diff.differences.some(({ change, loses }) => change === 'extra' || loses),
+    destructible: destructible(diff.differences),
+    hasWork: !view.subscription.enabled || Boolean(unfinished) || ddl.size + fresh.length + doubtful.length > 0,
   };
 }

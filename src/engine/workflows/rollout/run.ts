@@ -143,13 +143,13 @@ export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan
   return `Done: ${done.title}. ${rest ?? 'The rollout is finished.'}`;
 }
 
-export function renderRollout({ stages, notes }: RolloutPlan): string {
+export function renderRollout({ stages, notes }: RolloutPlan, comment = sqlComment): string {
   const blocks = stages.flatMap(({ title, when, waitsFor, parts }, i) => [
     sqlComment(`==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waitsFor ? when : 'Now.'}`),
-    ...parts.map(({ plan }) => renderPlan(plan).trimEnd()),
+    ...parts.map(({ plan }) => renderPlan(plan, comment).trimEnd()),
   ]);
   const heading = stages.length
     ? 'Schema rollout. Each stage leaves apply running, however long it stands.'
     : 'Every database has the wanted schema.';
-  return `${[[heading, ...notes].map(sqlComment).join('\n'), ...blocks].join('\n\n')}\n`;
+  return `${[[heading, ...notes].map(comment).join('\n'), ...blocks].join('\n\n')}\n`;
 }

@@ -135,7 +135,7 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
       step('Gather statistics', [`ANALYZE ${part.join(', ')}`], { transactional: false }),
     ),
     step('Compare the schemas a last time', [], { operation: { kind: 'compare' } }),
-    step('Clear the record', [
+    step('Record that it is finished', [
       writeJournal(name, { comment: '', ...subscription?.journal, stepping: undefined, setup: undefined }),
     ]),
   ];
@@ -157,7 +157,7 @@ export function planAbandon(view: LinkView, empty: boolean): Plan {
   if (setup.tables) {
     return makePlan(
       title,
-      [subscriberStep('Clear the record', [writeJournal(name, { ...journal, setup: undefined })])],
+      [subscriberStep('Record that it is finished', [writeJournal(name, { ...journal, setup: undefined })])],
       {
         subscription: name,
         notes: [`The subscription was there before, so it stays, and goes on with ${listSome(setup.tables)}.`],

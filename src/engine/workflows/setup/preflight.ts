@@ -121,6 +121,9 @@ export async function preflight(
   const refusal = 'The replica cannot be set up';
   refuseProblems(refusal, [
     isSameDatabase(publisher, subscriber) && 'The publisher and the subscriber are the same database.',
+    !subscription &&
+      !subject.own.length &&
+      'There is no table to replicate; check that publisher and subscriber are not swapped.',
     publisher.server.inRecovery &&
       (publish ?? publisher.server.version < 16) &&
       `The publisher is a standby, which ${publish ? 'cannot create a publication; create it on the primary' : 'can feed a subscription only from version 16; use the primary'}.`,
