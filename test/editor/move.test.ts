@@ -103,10 +103,7 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.toast('no password supplied').waitFor();
     await ui.accept('as new reaches it');
     await ui.type("That role's password", PASSWORD);
-    await page
-      .locator('.notification-list-item', { hasText: 'Checking that the replica' })
-      .waitFor({ state: 'detached' });
-    await ui.editorText('password=');
+    await ui.toast('Set up replica all_tables_to_new').waitFor({ state: 'detached' });
     await ui.editorText('The preflight passed for 32 tables');
     await ui.screenshot('setup plan');
     await ui.command('Save Plan as Script...');

@@ -148,9 +148,9 @@ describe('the preflight refuses, with nothing changed,', () => {
     ['one database on both sides', table, '', /same database/, (r) => ['--subscriber', r.pub.uri]],
     [
       'an extension that is not there',
-      `CREATE EXTENSION citext; UPDATE pg_extension SET extversion = '9.9' WHERE extname = 'citext'; CREATE TABLE t (id citext PRIMARY KEY)`,
+      `CREATE EXTENSION citext; UPDATE pg_extension SET extname = 'absent' WHERE extname = 'citext'; CREATE TABLE t (id citext PRIMARY KEY)`,
       '',
-      /no files for extension citext/,
+      /no files for extension absent/,
     ],
   ])('%s', async ([, publisherSql, subscriberSql, message, flags = () => []]) => {
     const replica = await blank(publisherSql, subscriberSql);

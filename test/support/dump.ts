@@ -28,7 +28,7 @@ export function dumpDifferences(actual, expected) {
   // Before 18 a NOT NULL has no name.
   const named = [actual, expected].every((dump) => /^-- Dumped from database version (18|19)/m.test(dump));
   const [a, b] = [actual, expected].map((dump) =>
-    normaliseDump(named ? dump : dump.replace(/ CONSTRAINT (\w+|"[^"]*") NOT NULL/g, ' NOT NULL')),
+    normaliseDump(named ? dump : dump.replace(/ CONSTRAINT (\w+|("[^"]*")+) NOT NULL/g, ' NOT NULL')),
   );
   return [
     ...a.filter((entry) => !b.includes(entry)).map((entry) => `unexpected: ${entry}`),

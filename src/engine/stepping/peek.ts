@@ -1,7 +1,7 @@
 import { hasCode, LensError } from '../../core/error';
 import { formatLsn, type Lsn, parseLsn } from '../../core/lsn';
 import { quoteIdent, quoteLiteral } from '../../core/names';
-import type { Session } from '../connection/session';
+import { closing, Session } from '../connection/session';
 import { CopyFrames } from '../pgoutput/copyFrames';
 import type { Message } from '../pgoutput/messages';
 import { PEEK_SLOTS } from '../topology/slots';
@@ -21,6 +21,8 @@ export interface PeekRange {
   /** Read on in the copy that `holdCopy` made, and keep it. */
   held?: boolean;
 }
+
+type Consume = (messages: Message[]) => void | Promise<void>;
 
 const copyName = (publisher: Session): string => quoteLiteral(`${PEEK_SLOTS}${publisher.pid}`);
 
@@ -76,33 +78,63 @@ async function startAt(publisher: Session, subscription: Subscription, from: Lsn
 }
 
 function changesUpTo(publisher: Session, subscription: Subscription, to: Lsn, most: number): string {
+  starts.set(publisher, (starts.get(publisher) ?? 0) + 1);
   const options = pluginOptions(subscription, publisher.version);
   return `pg_logical_slot_get_binary_changes(${copyName(publisher)}, '${formatLsn(to)}', ${most}, ${options})`;
 }
 
+/** How often pgoutput has been started in a session; Infinity once it has failed there. */
+const starts = new WeakMap<Session, number>();
+
+/**
+ * pgoutput expects a process of its own. Older minor releases up to 15 end a session that starts it about ten times, and
+ * after an error it can read freed memory, which crashes the server. So a worn session hands the work to a new one.
+ */
+async function decoding<T>(publisher: Session, work: (session: Session) => Promise<T>, held = false): Promise<T> {
+  if (!held && (starts.get(publisher) ?? 0) > (publisher.version <= 15 ? 4 : Number.MAX_VALUE))
+    return closing(Session.openDirect(publisher.endpoint, publisher.signal), work);
+  try {
+    return await work(publisher);
+  } catch (error) {
+    starts.set(publisher, Infinity);
+    throw error;
+  }
+}
+
 /** What the server warns of as it decodes the first pending changes. A COPY stream would swallow that. */
-export async function decodingWarnings(
+export function decodingWarnings(
   publisher: Session,
   subscription: Subscription,
   { from, to }: PeekRange,
 ): Promise<string[]> {
-  await startAt(publisher, subscription, from);
-  const warnings: string[] = [];
-  const stopListening = publisher.onNotice((message) => warnings.push(message));
-  await publisher.query(`SELECT count(*) FROM ${changesUpTo(publisher, subscription, to, 200)}`).finally(stopListening);
-  await dropCopy(publisher);
-  return warnings;
+  return decoding(publisher, async (session) => {
+    await startAt(session, subscription, from);
+    const warnings: string[] = [];
+    const stopListening = session.onNotice((message) => warnings.push(message));
+    await session.query(`SELECT count(*) FROM ${changesUpTo(session, subscription, to, 200)}`).finally(stopListening);
+    await dropCopy(session);
+    return warnings;
+  });
 }
 
 /**
  * Decodes what the subscription would be sent, from a temporary copy of its slot. The slot itself is never moved.
  * Gives true if it reached the end of the range.
  */
-export async function peek(
+export function peek(
+  publisher: Session,
+  subscription: Subscription,
+  range: PeekRange,
+  consume: Consume,
+): Promise<boolean> {
+  return decoding(publisher, (session) => readPages(session, subscription, range, consume), range.held);
+}
+
+async function readPages(
   publisher: Session,
   subscription: Subscription,
   { from, to, enough, held }: PeekRange,
-  consume: (messages: Message[]) => void | Promise<void>,
+  consume: Consume,
 ): Promise<boolean> {
   await startAt(publisher, subscription, from, held);
   // Spilling a large transaction to disk and reading it back takes longer than decoding it.

@@ -145,7 +145,7 @@ export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan
 
 export function renderRollout({ stages, notes }: RolloutPlan, comment = sqlComment): string {
   const blocks = stages.flatMap(({ title, when, waitsFor, parts }, i) => [
-    sqlComment(`==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waitsFor ? when : 'Now.'}`),
+    comment(`==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waitsFor ? when : 'Now.'}`),
     ...parts.map(({ plan }) => renderPlan(plan, comment).trimEnd()),
   ]);
   const heading = stages.length
