@@ -28,7 +28,7 @@ async function fromPalette({ targets, profiles }: Services, title: string): Prom
 
 /** What to compare. A publication stands for each of its subscribers, so there may be several. */
 export async function chooseScopes(services: Services, title: string, given: Target): Promise<DiffScope[]> {
-  const { targets, profiles } = services;
+  const { targets } = services;
   const target = (given.connection ?? given.subscription) === undefined ? await fromPalette(services, title) : given;
   const { publication, table } = target;
   const scope = (
