@@ -1,7 +1,7 @@
 import * as vscode from 'vscode';
 import { LensError, required } from '../core/error';
 import { oneLine } from '../core/units';
-import { CatchUpAdapter } from '../debug/adapter';
+import type { CatchUpAdapter } from '../debug/adapter';
 import { describeEndpoint } from '../engine/connection/endpoint';
 import { refuseReadOnly } from '../engine/plan/run';
 import { planResume } from '../engine/topology/control';
@@ -96,6 +96,7 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
     const link = await this.targets.linkOf(
       required(this.monitor.fleet.find(connection, subscription), 'the subscription'),
     );
+    const { CatchUpAdapter } = await import('../debug/adapter');
     const adapter = new CatchUpAdapter({
       link,
       // Each session numbers its lines afresh, so each has a document of its own.

@@ -8,6 +8,6 @@ export async function activation(publisher) {
   for (let i = 0; i < 5; i++) runs.push(await runSuite(settings, { HOST_ACTIVATION: '1' }));
   const [ours, peer] = ['ours', 'peer'].map((side) => median(runs.map((run) => run[side])));
   console.log(
-    `activation: ${ours.toFixed(0)} ms; the built-in Emmet extension ${peer.toFixed(0)} ms; time ratio ${(ours / peer).toFixed(2)}`,
+    `activation: ${ours.toFixed(0)} ms; the built-in Markdown extension ${peer.toFixed(0)} ms; time ratio ${(ours / peer).toFixed(2)}`,
   );
 }

@@ -90,6 +90,7 @@ const TESTS = {
 };
 
 async function activationTime(id) {
+  assert.equal(vscode.extensions.getExtension(id).isActive, false);
   const start = performance.now();
   await vscode.extensions.getExtension(id).activate();
   return performance.now() - start;
@@ -100,7 +101,7 @@ export async function run() {
     // The editor's own start-up has the cores at first.
     await new Promise((resolve) => setTimeout(resolve, 5000));
     const times = {
-      peer: await activationTime('vscode.emmet'),
+      peer: await activationTime('vscode.markdown-language-features'),
       ours: await activationTime('replica-lens.replica-lens'),
     };
     return writeFileSync(HOST_RESULT, JSON.stringify(times));

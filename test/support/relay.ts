@@ -21,11 +21,11 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
     let answered = true;
     sockets.add(client);
     client.on('data', (bytes) => {
-      if (answered) relay.roundTrips++;
       answered = false;
       if (!relay.silent) upstream.write(bytes);
     });
     upstream.on('data', (bytes) => {
+      if (!answered) relay.roundTrips++;
       answered = true;
       if (!relay.silent) client.write(rewrite(bytes));
     });

@@ -1,5 +1,5 @@
 import type { ConnectionOptions } from 'node:tls';
-import pg from 'pg';
+import type pg from 'pg';
 import { hasCode, LensError, required, throwIfCancelled } from '../../core/error';
 import { type Address, isSocket, resolveAddresses } from './address';
 import type { Endpoint } from './endpoint';
@@ -19,9 +19,6 @@ const CONNECT_TIMEOUT_SECONDS = 10;
 
 // bool, int2, int4, oid, json, float8 and text[]. All else stays text, so that no value loses precision.
 const PARSED_TYPES = new Set([16, 21, 23, 26, 114, 701, 1009]);
-const types = {
-  getTypeParser: (oid: number): unknown => (PARSED_TYPES.has(oid) ? pg.types.getTypeParser(oid) : String),
-};
 
 async function passwordFor(endpoint: Endpoint, address: Address): Promise<string> {
   const { host, port, dbname, user, options } = address;
@@ -49,7 +46,9 @@ async function attempt(
     const message = `${subject(address, endpoint.side)} does not offer channel binding; use TLS with SCRAM, or drop channel_binding=require.`;
     throw new LensError('connect', message, { side: endpoint.side });
   };
-  const client = new pg.Client({
+  // Loaded at the first connection, to keep it out of the extension's activation.
+  const { Client, types } = (await import('pg')).default;
+  const client = new Client({
     host: address.dial,
     port: address.port,
     user: address.user,
@@ -67,7 +66,7 @@ async function attempt(
     connectionTimeoutMillis: 1000 * (Number(options.connect_timeout) || CONNECT_TIMEOUT_SECONDS),
     keepAlive: true,
     keepAliveInitialDelayMillis: 30_000,
-    types,
+    types: { getTypeParser: (oid: number): unknown => (PARSED_TYPES.has(oid) ? types.getTypeParser(oid) : String) },
   });
   // A dropped connection fails its next query; unheard, this event would end the process.
   client.on('error', () => undefined);

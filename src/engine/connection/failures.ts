@@ -1,4 +1,4 @@
-import pg from 'pg';
+import type pg from 'pg';
 import { type ErrorCode, LensError, messageOf, type Side } from '../../core/error';
 import { type Address, hostAndPort } from './address';
 import type { Endpoint } from './endpoint';
@@ -28,7 +28,7 @@ export function subject(address: Address, side: Side | undefined): string {
 }
 
 export function isServerError(error: unknown): error is pg.DatabaseError {
-  return error instanceof pg.DatabaseError;
+  return error instanceof Error && 'severity' in error;
 }
 
 /** node-postgres gives this failure no code. */

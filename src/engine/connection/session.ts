@@ -2,7 +2,6 @@ import { connect as dial } from 'node:net';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type pg from 'pg';
-import copyStreams from 'pg-copy-streams';
 import { required, throwIfCancelled } from '../../core/error';
 import { type Address, isSocket } from './address';
 import { connect, type Connected } from './connect';
@@ -161,8 +160,9 @@ export class Session {
   /** Runs COPY TO STDOUT. `consume` must read to the end. */
   copyOut<T>(sql: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
     return this.run(async () => {
+      const { to } = (await import('pg-copy-streams')).default;
       try {
-        return await consume(this.client.query(copyStreams.to(sql)));
+        return await consume(this.client.query(to(sql)));
       } catch (error) {
         // The protocol cannot leave a COPY half read.
         this.destroy();
@@ -172,7 +172,9 @@ export class Session {
   }
 
   copyIn(sql: string, bytes: AsyncIterable<Buffer>): Promise<void> {
-    return this.run(() => pipeline(bytes, this.client.query(copyStreams.from(sql))));
+    return this.run(async () =>
+      pipeline(bytes, this.client.query((await import('pg-copy-streams')).default.from(sql))),
+    );
   }
 
   /** Gives the function that stops listening. */

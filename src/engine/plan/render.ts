@@ -4,7 +4,7 @@ import { type AnyPlan, sidesChanged, sqlOf, type Step } from './plan';
 type Comment = (text: string) => string;
 
 /** Breaks at spaces only, and never inside SQL that runs. */
-export const wrappedComment: Comment = (text) => sqlComment(text.replace(/(?=.{87})(.{1,86}) +/g, '$1\n  '));
+export const wrappedComment: Comment = (text) => sqlComment(text.replace(/(?=.{77})(.{1,76}) +/g, '$1\n  '));
 
 function renderStep(step: Step<unknown>, showSide: boolean, comment: Comment): string {
   const heading = [showSide && `On the ${step.side}:`, step.title].filter(Boolean).join(' ');
