@@ -2,7 +2,7 @@ import { Command, CommanderError } from 'commander';
 import { version } from '../../package.json';
 import { LensError, messageOf } from '../core/error';
 import { formatLsn } from '../core/lsn';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import type { CliCommand, CommonOptions, Outcome } from './command';
 import { catchUp } from './commands/catchUp';
 import { check } from './commands/check';

@@ -2,7 +2,7 @@ import { DebugSession, InitializedEvent, OutputEvent, StoppedEvent, TerminatedEv
 import type { DebugProtocol as Dap } from '@vscode/debugprotocol';
 import { hasCode, LensError, messageOf } from '../core/error';
 import { formatLsn, parseLsn } from '../core/lsn';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import type { Link } from '../engine/connection/endpoint';
 import { tablesReceived } from '../engine/topology/link';
 import { FILTERS, parseBreakpoint } from './breakpoints';

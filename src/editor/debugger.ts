@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { LensError, required } from '../core/error';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import type { CatchUpAdapter } from '../debug/adapter';
 import { describeEndpoint } from '../engine/connection/endpoint';
 import { refuseReadOnly } from '../engine/plan/run';

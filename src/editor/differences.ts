@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { groupBy } from '../core/collections';
-import { capitalise, oneLine } from '../core/units';
+import { capitalise, oneLine } from '../core/text';
 import type { Pair } from '../engine/connection/endpoint';
 import { SEVERITY_OF } from '../engine/diagnose/inspection';
 import { type Description, describeSides } from '../engine/schema/describe';

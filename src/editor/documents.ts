@@ -1,5 +1,5 @@
 import * as vscode from 'vscode';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import { Owner } from './owner';
 
 export const SCHEME = 'replica-lens';

@@ -1,7 +1,7 @@
 import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../core/error';
 import type { Task } from '../core/task';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import { Owner } from './owner';
 
 /** Notifications turn `[a](b)` into a link, and picks turn `$(a)` into an icon. A name must become neither. */

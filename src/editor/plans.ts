@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import { unique } from '../core/collections';
 import { LensError } from '../core/error';
 import type { Task } from '../core/task';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import { describeEndpoint, type Endpoint, type Pair } from '../engine/connection/endpoint';
 import { type AnyPlan, hazardsOf, type Plan, sidesChanged } from '../engine/plan/plan';
 import { renderPlan, wrappedComment } from '../engine/plan/render';

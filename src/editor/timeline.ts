@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import * as vscode from 'vscode';
 import { hasCode, messageOf } from '../core/error';
 import { bytesBetween, lsnText, maxLsn, parseLsn } from '../core/lsn';
-import { oneLine } from '../core/units';
+import { oneLine } from '../core/text';
 import { isProblem } from '../engine/diagnose/finding';
 import type { Backlog } from '../engine/stepping/backlog';
 import { pendingFrom } from '../engine/stepping/position';

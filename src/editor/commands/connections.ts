@@ -1,7 +1,7 @@
 import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
-import { oneLine } from '../../core/units';
+import { oneLine } from '../../core/text';
 import { formatConninfo } from '../../engine/connection/conninfo';
 import type { PoolerError } from '../../engine/connection/failures';
 import { readServices } from '../../engine/connection/libpqFiles';

@@ -1,4 +1,4 @@
-import { capitalise } from '../../core/units';
+import { capitalise } from '../../core/text';
 import { type EventTrigger, previewEventTrigger } from '../../engine/workflows/eventTriggers';
 import type { Command } from '../services';
 

@@ -1,7 +1,8 @@
 import { append, groupBy } from '../../core/collections';
 import { formatLsn, lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
-import { capitalise, count, formatBytes } from '../../core/units';
+import { capitalise } from '../../core/text';
+import { count, formatBytes } from '../../core/units';
 import { type Finding, isProblem } from '../../engine/diagnose/finding';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/topology/snapshot';

@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
-import { count, oneLine } from '../../core/units';
+import { oneLine } from '../../core/text';
+import { count } from '../../core/units';
 import type { Profiles } from '../connections/profiles';
 import { type Choice, choose } from '../feedback';
 import type { Monitor } from '../monitor';

@@ -1,6 +1,7 @@
 import { groupBy } from '../../core/collections';
 import { listSome, qualify, quoteIdent } from '../../core/names';
-import { capitalise, count } from '../../core/units';
+import { capitalise } from '../../core/text';
+import { count } from '../../core/units';
 import { type Difference, type Risk, type Verdict, VERDICTS } from '../schema/difference';
 import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
 import type { LinkView } from '../topology/link';

@@ -1,6 +1,7 @@
 import { append } from '../../core/collections';
 import { formatLsn } from '../../core/lsn';
-import { formatNumber, oneLine } from '../../core/units';
+import { oneLine } from '../../core/text';
+import { formatNumber } from '../../core/units';
 import type { Backlog, PendingTransaction, Shape, TableChanges } from './backlog';
 
 function summariseTable({ table, subscribed, inserts, updates, deletes, truncated }: TableChanges): string {

@@ -1,6 +1,7 @@
 import { sum } from '../../core/collections';
 import { quoteIdent, quoteLiteral } from '../../core/names';
-import { alignColumns, count, oneLine } from '../../core/units';
+import { alignColumns, oneLine } from '../../core/text';
+import { count } from '../../core/units';
 import type { RowDifference } from './rows';
 import { isEqual, summariseVerification, type TableVerification } from './verify';
 

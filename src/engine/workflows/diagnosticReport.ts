@@ -1,6 +1,6 @@
 import { groupBy } from '../../core/collections';
 import { quoteIdent } from '../../core/names';
-import { oneLine } from '../../core/units';
+import { oneLine } from '../../core/text';
 import type { Finding } from '../diagnose/finding';
 import { RELATION_STATES } from '../topology/snapshot';
 import { describePublication, describeSlot, describeSubscription } from '../topology/wording';
