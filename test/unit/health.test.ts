@@ -45,3 +45,21 @@ test('a copy is sound once its rows rise, or once its worker has lasted', () => 
     [true, 0],
   ]);
 });
+
+test.for([
+  [true, 100n, 'streaming'],
+  [true, 50n, 'stalled'],
+  [false, 100n, 'stalled'],
+])('a worker that has been sent nothing, with its slot active (%s) at %s, is %s', ([active, lsn, expected]) => {
+  const tracker = new HealthTracker();
+  const workers = [{ pid: 1, type: 'apply', blockedBy: [] }];
+  const slots = [{ name: 's', type: 'logical', database: 'd', active, confirmedFlushLsn: lsn }];
+  const [, last] = [0, 2500].map((takenAt) =>
+    tracker.observe({
+      subscription: { enabled: true, slotName: 's', journal: {}, workers, relations: [] },
+      subscriber: { takenAt, server: { retryInterval: 200 } },
+      publisher: { slots, server: { lsn: 100n, database: 'd' } },
+    }),
+  );
+  expect(last.state).toBe(expected);
+});

@@ -120,7 +120,11 @@ export class HealthTracker {
       this.workerChanges++;
     this.lastPid = worker?.pid ?? this.lastPid;
 
-    if (survived && worker.latestEndLsn !== undefined && this.gotSomewhere(view, before)) {
+    if (
+      survived &&
+      (worker.latestEndLsn !== undefined || this.isOwedNothing(view)) &&
+      this.gotSomewhere(view, before)
+    ) {
       this.lastProgress = subscriber.takenAt;
       this.failing = false;
       this.workerChanges = 0;
@@ -136,6 +140,11 @@ export class HealthTracker {
     // The time that a worker took to start is not held against it.
     if (Math.min(idleFor, subscriber.takenAt - this.workerSince) > patience) return 'stalled';
     return this.streaming ? 'streaming' : 'checking';
+  }
+
+  /** A worker that starts at the end of an idle publisher's WAL is sent no keepalive for a long while. */
+  private isOwedNothing({ subscription, publisher }: SubscriptionView): boolean {
+    return Boolean(slotOf(subscription, publisher)?.active) && bytesBetween(this.applied, publisher?.server.lsn) === 0;
   }
 
   private gotSomewhere(view: SubscriptionView, before: Lsn | undefined): boolean {
