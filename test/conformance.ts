@@ -8,8 +8,11 @@ import { converge } from './support/converge';
 import { dumpDifferences } from './support/dump';
 import { Database, startCluster } from './support/servers';
 
-/** The share of non-trivial pairs that must converge from a to b. */
-const REQUIRED = 272 / 275;
+/** docs/benchmarks.md explains each. Any other miss fails the run, and so does one of these that converges. */
+const KNOWN_MISSES = new Set([
+  'migra-inherit2, b to a',
+  'apgdiff-modify_inherits, b to a',
+]);
 
 const { values, positionals } = parseArgs({ options: { forward: { type: 'boolean' } }, allowPositionals: true });
 const [corpus, only = ''] = positionals;
@@ -26,12 +29,15 @@ async function main() {
     full_page_writes: 'off',
   });
   const scores = { 'a to b': [0, 0], 'b to a': [0, 0], 'schemas from empty': [0, 0], 'schemas to empty': [0, 0] };
+  const surprises = [];
   const record = async (score, name, wanted, database, dump) => {
     const { script, problems } = await converge(wanted, database, undefined, dump).catch((error) => ({
       script: '',
       problems: [error.stack],
     }));
     scores[score][1]++;
+    const isKnown = KNOWN_MISSES.has(`${name}, ${score}`);
+    if (isKnown !== problems.length > 0) surprises.push(`${name}, ${score}: ${isKnown ? 'converges, but is listed as a miss' : 'a new miss'}`);
     if (!problems.length) scores[score][0]++;
     else
       console.log(
@@ -70,9 +76,8 @@ async function main() {
   }
   for (const [name, [passed, total]] of Object.entries(scores))
     if (total) console.log(`${name}: ${passed} of ${total}`);
-  const { 'a to b': pairs, 'schemas from empty': schemas } = scores;
-  if (pairs[0] < pairs[1] * REQUIRED - 1e-9 || schemas[0] < schemas[1] || !(pairs[1] + schemas[1]))
-    process.exitCode = 1;
+  for (const surprise of surprises) console.log(surprise);
+  if (surprises.length || !Object.values(scores).some(([, total]) => total)) process.exitCode = 1;
 }
 
 main().catch((error) => {

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
@@ -24,4 +24,5 @@ jobs:
       - run: xvfb-run -a npm test
         env:
           REPLICA_LENS_DESKTOP: required
+          REPLICA_LENS_EXHAUSTIVE: '1'
       - run: npm run test:package

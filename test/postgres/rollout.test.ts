@@ -95,7 +95,7 @@ test.for(CASES)(
     const errors = () => logs().split('ERROR: ').length;
     const before = errors();
     let phase = 0;
-    const start = () => startWriter(first.pub, writes[phase].replaceAll('$phase', phase), 40);
+    const start = () => startWriter(first.pub, writes[phase].replaceAll('$phase', phase));
     let stop = start();
     const planned = (await previewRollout(request)).stages.map(({ title }) => title);
     const done = [];

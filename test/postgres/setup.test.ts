@@ -147,6 +147,12 @@ describe('the preflight refuses, with nothing changed,', () => {
     ],
     ['one database on both sides', table, '', /same database/, (r) => ['--subscriber', r.pub.uri]],
     [
+      'a version of an extension that is not there',
+      `CREATE EXTENSION citext; UPDATE pg_extension SET extversion = '9.9' WHERE extname = 'citext'; CREATE TABLE t (id citext PRIMARY KEY)`,
+      '',
+      /no files for extension citext/,
+    ],
+    [
       'an extension that is not there',
       `CREATE EXTENSION citext; UPDATE pg_extension SET extname = 'absent' WHERE extname = 'citext'; CREATE TABLE t (id citext PRIMARY KEY)`,
       '',
@@ -180,7 +186,7 @@ test.runIf(exhaustive)(
   async () => {
     const replica = await blank(SHOP);
     const request = { publication: 'p', subscription: replica.name, tables: 'all' };
-    const stop = startWriter(replica.pub, WRITE, 50);
+    const stop = startWriter(replica.pub, WRITE, 20);
     const { steps } = await previewSetup(replica.link, request);
     let kills = 0;
     // Each run gets one step further than the one before it: into the plan that is left, which is shorter.
@@ -245,7 +251,7 @@ test.for([
     { drop: true },
     async (_plan, statements) => void asked.push(...statements),
   );
-  const stop = startWriter(replica.pub, WRITE, 50);
+  const stop = startWriter(replica.pub, WRITE, 20);
   await replica.pub.sql(ddl);
   await until('consent is asked', () => asked.length);
   expect(

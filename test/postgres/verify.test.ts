@@ -25,7 +25,7 @@ async function repairs(replica, ...args) {
 
 test('under writes: no false alarm, exactly the damaged rows, and a repair of just those', async () => {
   const replica = await servers.replica({ schema, rows });
-  const stop = startWriter(replica.pub, CHURN, 2);
+  const stop = startWriter(replica.pub, CHURN, 0);
   for (let run = 0; run < 5; run++) expect(await found(replica)).toEqual([]);
   await replica.sub.sql(DAMAGE);
   expect(await found(replica)).toEqual(['extra -3', 'missing 1', 'changed 2']);

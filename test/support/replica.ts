@@ -8,7 +8,7 @@ import { Database, run, startCluster, startPair } from './servers';
 
 export { Replica };
 
-/** Long variants of what other tests cover run in the version matrix only, so that `npm test` stays short. */
+/** Long variants of what other tests cover run in CI and the version matrix only, so that `npm test` stays short. */
 export const exhaustive = Boolean(process.env.REPLICA_LENS_EXHAUSTIVE);
 
 /** Two servers for a test file, and a way to make subscriptions on them that are removed after each test. */
@@ -44,7 +44,7 @@ export function useServers(versions?, settings = {}) {
 }
 
 /** Runs `sql` over and over, with $n counting up, until it is stopped. It reconnects if the server goes away. */
-export function startWriter(database, sql, pause = 15) {
+export function startWriter(database, sql, pause = 3) {
   let running = true;
   let commits = 0;
   const done = (async () => {
