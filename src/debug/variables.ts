@@ -1,13 +1,12 @@
 import type { DebugProtocol } from '@vscode/debugprotocol';
 import { bytesBetween, formatLsn } from '../core/lsn';
 import { count, formatBytes } from '../core/units';
+import { slotOf } from '../engine/catalog/snapshot';
 import { UNCHANGED, type Value } from '../engine/pgoutput/messages';
 import type { PendingTransaction } from '../engine/stepping/backlog';
 import { type Change, readChanges, type Row, showChange, showValue } from '../engine/stepping/changes';
 import type { Stepper } from '../engine/stepping/stepper';
 import { summariseTables } from '../engine/stepping/summary';
-import { slotOf } from '../engine/topology/snapshot';
-
 type Variable = DebugProtocol.Variable;
 type Expansion = (page: DebugProtocol.VariablesArguments) => Variable[] | Promise<Variable[]>;
 

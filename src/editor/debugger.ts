@@ -4,7 +4,7 @@ import { oneLine } from '../core/text';
 import type { CatchUpAdapter } from '../debug/adapter';
 import { describeEndpoint } from '../engine/connection/endpoint';
 import { refuseReadOnly } from '../engine/plan/run';
-import { planResume } from '../engine/topology/control';
+import { planResume } from '../engine/subscription/control';
 import { readSubscription } from '../engine/topology/readOnce';
 import { type Documents, SCHEME } from './documents';
 import { answered, type Feedback } from './feedback';
@@ -12,7 +12,6 @@ import type { Monitor } from './monitor';
 import { Owner } from './owner';
 import type { Plans } from './plans';
 import type { Chosen, Target, Targets } from './targets';
-
 export const DEBUG_TYPE = 'replica-lens';
 
 export interface Attachment {

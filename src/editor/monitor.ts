@@ -1,8 +1,7 @@
 import * as vscode from 'vscode';
-import { Fleet } from '../engine/workflows/fleet';
+import { Fleet } from '../engine/monitor/fleet';
 import type { Profiles } from './connections/profiles';
 import { Owner } from './owner';
-
 const FIRST_INTERVAL = 400;
 
 /** Polls the connections for as long as something that shows them is visible. */

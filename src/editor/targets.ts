@@ -1,12 +1,11 @@
 import { LensError } from '../core/error';
 import { qualify } from '../core/names';
 import { describeEndpoint, type Endpoint, type Link } from '../engine/connection/endpoint';
-import { describePublication, describeSubscription } from '../engine/topology/wording';
-import type { Watched } from '../engine/workflows/fleet';
+import { describePublication, describeSubscription } from '../engine/diagnose/wording';
+import type { Watched } from '../engine/monitor/fleet';
 import type { Profiles } from './connections/profiles';
 import { type Choice, choose } from './feedback';
 import type { Monitor } from './monitor';
-
 /** What a command acts on. The tree's nodes have these fields, and a caller can pass them too. What is missing is asked for. */
 export interface Target {
   /** The name of the connection that has the subscription, publication or slot. */

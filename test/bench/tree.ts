@@ -1,7 +1,7 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { connectionNode } from '../../src/editor/tree/connectionNode';
-import { Fleet } from '../../src/engine/workflows/fleet';
+import { Fleet } from '../../src/engine/monitor/fleet';
 import { Database } from '../support/servers';
 import { Replica } from '../support/subscribe';
 import { race, report } from './measure';

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
+import { Fleet } from '../../src/engine/monitor/fleet';
 import { runPlan } from '../../src/engine/plan/run';
-import { planPause, planResume } from '../../src/engine/topology/control';
-import { readSubscription } from '../../src/engine/topology/readOnce';
 import { previewResync, runResync } from '../../src/engine/resync/run';
-import { Fleet } from '../../src/engine/workflows/fleet';
+import { planPause, planResume } from '../../src/engine/subscription/control';
+import { readSubscription } from '../../src/engine/topology/readOnce';
 import { exhaustive, interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';

@@ -1,7 +1,7 @@
 import { createServer } from 'node:net';
 import { describe, expect, test } from 'vitest';
 import { freePort } from '../../scripts/tools/cluster';
-import { Fleet } from '../../src/engine/workflows/fleet';
+import { Fleet } from '../../src/engine/monitor/fleet';
 import { readServer } from '../../src/engine/topology/readOnce';
 import { openSession, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster, until } from '../support/servers';

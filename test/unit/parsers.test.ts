@@ -4,12 +4,12 @@ import { LensError } from '../../src/core/error';
 import { formatLsn, parseLsn } from '../../src/core/lsn';
 import { findTable, parseName, qualify, withSuffix } from '../../src/core/names';
 import { parseBreakpoint } from '../../src/debug/breakpoints';
+import { formatJournal, parseJournal } from '../../src/engine/catalog/journal';
 import { resolveAddresses } from '../../src/engine/connection/address';
 import { formatConninfo, parseConninfo } from '../../src/engine/connection/conninfo';
 import { findPassword, parseServiceFile, serviceConninfo } from '../../src/engine/connection/libpqFiles';
 import { tidy } from '../../src/engine/schema/tidy';
-import { formatJournal, parseJournal, writeJournal } from '../../src/engine/topology/journal';
-
+import { writeJournal } from '../../src/engine/subscription/record';
 fc.configureGlobal({ seed: 20261225, numRuns: 500 });
 const awkward = fc.string({ unit: fc.constantFrom(...'\'"\\$ \n=:/@?&%,.[]aZ0é名😀'), minLength: 1, maxLength: 12 });
 

@@ -1,9 +1,8 @@
 import { runPlan } from '../../engine/plan/run';
-import { planDrop, slotsLeft } from '../../engine/topology/drop';
+import { planDrop, slotsLeft } from '../../engine/subscription/drop';
 import { readSubscription } from '../../engine/topology/readOnce';
 import { previewDrop } from '../../engine/workflows/cutover/drop';
 import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
-
 export const drop: CliCommand<{ publisherGone?: boolean }> = {
   name: 'drop',
   summary: 'drop a subscription and its slot, or one whose publisher is gone',

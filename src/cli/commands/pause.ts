@@ -1,10 +1,9 @@
+import type { Subscription } from '../../engine/catalog/snapshot';
 import type { Plan } from '../../engine/plan/plan';
 import { runPlan } from '../../engine/plan/run';
-import { planPause, planResume } from '../../engine/topology/control';
+import { planPause, planResume } from '../../engine/subscription/control';
 import { readSubscription } from '../../engine/topology/readOnce';
-import type { Subscription } from '../../engine/topology/snapshot';
 import { type CliCommand, dryRun, ran, requireSide } from '../command';
-
 function control(
   name: string,
   summary: string,

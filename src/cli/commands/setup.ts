@@ -1,13 +1,12 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { runPlan } from '../../engine/plan/run';
-import { slotsLeft } from '../../engine/topology/drop';
+import { slotsLeft } from '../../engine/subscription/drop';
 import { readLinkView } from '../../engine/topology/readOnce';
 import { planAbandon } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
 import { type CliCommand, collect, conninfoOf, dryRun, linkOf, ran } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions } from '../options';
-
 interface Options extends IgnoreOptions {
   publication?: string;
   source?: string;

@@ -1,16 +1,15 @@
 import { bytesBetween } from '../../core/lsn';
 import { qualify, quoteIdent } from '../../core/names';
-import { RELATION_STATES, type Snapshot } from '../../engine/topology/snapshot';
+import { RELATION_STATES, type Snapshot } from '../../engine/catalog/snapshot';
 import {
   describePublication,
   describePublishedTable,
   describeRelation,
   describeSlot,
   describeSubscription,
-} from '../../engine/topology/wording';
+} from '../../engine/diagnose/wording';
 import { readStatus, type Status, statusHasProblems } from '../../engine/workflows/status';
 import { type CliCommand, findingJson, sidesOf } from '../command';
-
 const heading = (side: string, { server }: Snapshot): string =>
   `${side} ${quoteIdent(server.database)}, PostgreSQL ${server.version}`;
 

@@ -1,10 +1,9 @@
 import * as vscode from 'vscode';
 import type { Plan } from '../../engine/plan/plan';
-import { planDisable, planPause, planRefresh, planResume } from '../../engine/topology/control';
+import { planDisable, planPause, planRefresh, planResume } from '../../engine/subscription/control';
 import type { SubscriptionView } from '../../engine/topology/link';
 import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
 import type { Command } from '../services';
-
 function control(
   verb: string,
   done: string,

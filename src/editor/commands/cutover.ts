@@ -1,8 +1,7 @@
 import * as vscode from 'vscode';
 import type { Task } from '../../core/task';
 import { describeEndpoint } from '../../engine/connection/endpoint';
-import { planDrop, slotsLeft } from '../../engine/topology/drop';
-
+import { planDrop, slotsLeft } from '../../engine/subscription/drop';
 import { readSubscription } from '../../engine/topology/readOnce';
 import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
 import { previewDrop } from '../../engine/workflows/cutover/drop';
@@ -12,7 +11,6 @@ import { answered, choose } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command } from '../services';
 import { marginSetting } from '../settings';
-
 const TITLE = 'Cut Over';
 
 const REMEDIES: Partial<Record<Item['id'], [label: string, command: string]>> = {

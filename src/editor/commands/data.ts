@@ -1,16 +1,14 @@
 import { hasCode, LensError, messageOf } from '../../core/error';
-
 import { count } from '../../core/units';
+import type { Watched } from '../../engine/monitor/fleet';
 import { describeResync, previewResync, runResync } from '../../engine/resync/run';
 import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
 import { describeVerification, summariseUnequal, verdictsOf } from '../../engine/verify/report';
 import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
-import type { Watched } from '../../engine/workflows/fleet';
 import { choose, chooseMany, Dismissed } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command, Services } from '../services';
 import type { Target } from '../targets';
-
 function selectedTables(target: Target, selection: Target[]): string[] {
   const siblings = selection.filter(
     ({ connection, subscription }) => connection === target.connection && subscription === target.subscription,

@@ -1,13 +1,12 @@
 import * as vscode from 'vscode';
 import { version } from '../../../package.json';
 import { hasCode, LensError, messageOf } from '../../core/error';
+import { diagnosticReport } from '../../engine/monitor/diagnosticReport';
 import { sidesChanged } from '../../engine/plan/plan';
 import { check, listFindings, reportFindings, summariseFindings } from '../../engine/workflows/check';
-import { diagnosticReport } from '../../engine/workflows/diagnosticReport';
 import { choose } from '../feedback';
 import type { Command } from '../services';
 import { findingKey } from '../tree/node';
-
 export const diagnosisCommands: Record<string, Command> = {
   async check({ targets, profiles, feedback, documents, monitor }, target) {
     const all = await targets.candidates(target);

@@ -3,9 +3,9 @@ import { nameOf, qualify, withSuffix } from '../../core/names';
 import type { Task } from '../../core/task';
 import type { Endpoint, Pair } from '../../engine/connection/endpoint';
 import { closing, Session } from '../../engine/connection/session';
+import { describePublication } from '../../engine/diagnose/wording';
+import { SourceError } from '../../engine/subscription/subscribe';
 import { readLinkView, readServer } from '../../engine/topology/readOnce';
-import { SourceError } from '../../engine/topology/subscribe';
-import { describePublication } from '../../engine/topology/wording';
 import { verdictsOf } from '../../engine/verify/report';
 import { planAbandon, type SetupPlan } from '../../engine/workflows/setup/plan';
 import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
@@ -16,7 +16,6 @@ import type { Proposal } from '../plans';
 import type { Command, Services } from '../services';
 import { privilegesSetting } from '../settings';
 import { sole, type Target } from '../targets';
-
 const TITLE = 'Set Up Replica';
 
 const tablesOf = async (endpoint: Endpoint): Promise<string[]> =>

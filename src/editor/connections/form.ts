@@ -3,11 +3,10 @@ import { hasCode, LensError, messageOf } from '../../core/error';
 import { describeAddress, resolveAddresses } from '../../engine/connection/address';
 import { type Conninfo, formatConninfo, parseConninfo, withoutSecrets } from '../../engine/connection/conninfo';
 import type { Endpoint } from '../../engine/connection/endpoint';
+import { addressOf } from '../../engine/subscription/subscribe';
 import { readServer } from '../../engine/topology/readOnce';
-import { addressOf } from '../../engine/topology/subscribe';
 import { answered, choose, Dismissed, type Feedback, inert, validateBy } from '../feedback';
 import type { Profile, Profiles } from './profiles';
-
 const BACK = Symbol('back');
 
 interface Question extends Pick<vscode.InputBoxOptions, 'title' | 'prompt' | 'value' | 'placeHolder' | 'password'> {

@@ -5,10 +5,9 @@ import { type Address, resolveAddresses } from '../../engine/connection/address'
 import { parseConninfo } from '../../engine/connection/conninfo';
 import type { Endpoint } from '../../engine/connection/endpoint';
 import { runPasswordCommand } from '../../engine/connection/passwordCommand';
+import type { Member } from '../../engine/monitor/fleet';
 import { type Verdict, VERDICTS } from '../../engine/schema/difference';
-import type { Member } from '../../engine/workflows/fleet';
 import { Owner } from '../owner';
-
 // Loose, so that what a later release adds survives a save by this one.
 const Profile = v.looseObject({
   name: v.string(),

@@ -1,15 +1,14 @@
 import { lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { formatDuration } from '../../core/units';
+import { isAtRisk, isLost, PEEK_SLOTS, slotsOfInterest, syncSlotOf } from '../../engine/catalog/slots';
+import type { Publication, Slot, Snapshot } from '../../engine/catalog/snapshot';
 import type { Finding } from '../../engine/diagnose/finding';
-import { isAtRisk, isLost, PEEK_SLOTS, slotsOfInterest, syncSlotOf } from '../../engine/topology/slots';
-import type { Publication, Slot, Snapshot } from '../../engine/topology/snapshot';
-import { describePublication, describePublishedTable, describeSlot } from '../../engine/topology/wording';
-import type { Fleet } from '../../engine/workflows/fleet';
+import { describePublication, describePublishedTable, describeSlot } from '../../engine/diagnose/wording';
+import type { Fleet } from '../../engine/monitor/fleet';
 import type { Profile } from '../connections/profiles';
 import { findingNodes, folder, type Node, type Tone, toneOf } from './node';
 import { subscriptionNode } from './subscriptionNode';
-
 const STALE_AFTER = 10_000;
 
 function publicationNode(fleet: Fleet, connection: string, publication: Publication, writable: boolean): Node {

@@ -3,13 +3,12 @@ import { formatLsn, lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { capitalise } from '../../core/text';
 import { count, formatBytes } from '../../core/units';
+import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/catalog/snapshot';
 import { type Finding, isProblem } from '../../engine/diagnose/finding';
+import { describeRelation } from '../../engine/diagnose/wording';
+import { isFlowing, type Watched } from '../../engine/monitor/fleet';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
-import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/topology/snapshot';
-import { describeRelation } from '../../engine/topology/wording';
-import { isFlowing, type Watched } from '../../engine/workflows/fleet';
 import { findingNodes, FOLDER, type Node, toneOf } from './node';
-
 /** Above this, a subscription's tables are grouped by state. */
 const MANY_TABLES = 30;
 const TROUBLED = 'with problems';

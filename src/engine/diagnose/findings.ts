@@ -1,15 +1,14 @@
 import { quoteIdent } from '../../core/names';
+import { slotsOfInterest } from '../catalog/slots';
+import type { Snapshot } from '../catalog/snapshot';
 import type { Health } from '../topology/health';
 import { type SubscriptionView, walLevelProblem } from '../topology/link';
-import { slotsOfInterest } from '../topology/slots';
-import type { Snapshot } from '../topology/snapshot';
 import { type Finding, finding, fix, type Found, gather, worstFirst } from './finding';
 import { type Inspection, inspectionFindings } from './inspection';
 import { operationFindings } from './operations';
 import { publisherFindings } from './publisher';
 import { otherSlotFindings } from './slots';
 import { workerFindings } from './workers';
-
 /** Worst first. Without an inspection it reads only the snapshots, so schemas and sequences are outside it. */
 export function findingsFor(view: SubscriptionView, health: Health, inspection?: Inspection): Finding[] {
   const { subscription, publisher } = view;

@@ -2,13 +2,12 @@ import { groupBy } from '../../core/collections';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import { capitalise } from '../../core/text';
 import { count } from '../../core/units';
+import { youngPublications } from '../catalog/publications';
 import { type Difference, type Risk, type Verdict, VERDICTS } from '../schema/difference';
 import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
+import type { CopyObstacle, GarblingSetting } from '../subscription/source';
 import type { LinkView } from '../topology/link';
-import { youngPublications } from '../topology/publications';
-import type { CopyObstacle, GarblingSetting } from '../topology/source';
 import { finding, fix, type Found, type Severity } from './finding';
-
 /** What takes more than a snapshot to find out. */
 export interface Inspection {
   takenAt: number;

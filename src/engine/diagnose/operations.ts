@@ -1,7 +1,6 @@
 import { listSome, qualify } from '../../core/names';
-import type { Subscription } from '../topology/snapshot';
+import type { Subscription } from '../catalog/snapshot';
 import { finding, type Found } from './finding';
-
 /** What our own operations have left in the subscription's record. */
 export function operationFindings({ journal, claimed, relations }: Subscription): Found[] {
   const { resync, catchUp, setup, cutover, unreadable } = journal;

@@ -1,11 +1,10 @@
 import { listSome, qualify } from '../../core/names';
 import { count } from '../../core/units';
+import { slotOf } from '../catalog/snapshot';
 import { missingPublications, refreshDelta, slotProblem, type SubscriptionView } from '../topology/link';
 import { isAheadOf } from '../topology/pairing';
-import { slotOf } from '../topology/snapshot';
 import { finding, type Found } from './finding';
 import { retentionFindings } from './slots';
-
 /** Can this publisher feed the subscription, and do the two agree on the tables? */
 export function publisherFindings(view: SubscriptionView): Found[] {
   const { publisher, subscription } = view;

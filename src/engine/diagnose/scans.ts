@@ -1,9 +1,8 @@
 import { qualify } from '../../core/names';
+import type { ReceivedTable } from '../catalog/publications';
 import type { SchemaDiff } from '../schema/diff';
 import type { IndexProps } from '../schema/kinds/index';
 import { childLinks, type Constraint, identityOf, primaryKeyOf, tableOf } from '../schema/tables';
-import type { ReceivedTable } from '../topology/publications';
-
 /** From 16, apply can search an index that is not partial and starts with a column; from 17 a hash index too. */
 export function scannedTables(
   { reading: { publisher, subscriber, versions } }: SchemaDiff,

@@ -1,11 +1,10 @@
 import { bytesBetween } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { formatBytes, formatNumber } from '../../core/units';
+import { isAtRisk, isLost, syncSlotOf, systemOfSlots } from '../catalog/slots';
+import type { Server, Slot, Snapshot } from '../catalog/snapshot';
 import type { SubscriptionView } from '../topology/link';
-import { isAtRisk, isLost, syncSlotOf, systemOfSlots } from '../topology/slots';
-import type { Server, Slot, Snapshot } from '../topology/snapshot';
 import { finding, fix, type Found, type Severity } from './finding';
-
 const OLD_XMIN = 10_000_000;
 
 export function retentionFindings(slot: Slot, server: Server, severity: Severity): Found[] {

@@ -1,12 +1,11 @@
 import { bytesBetween } from '../../core/lsn';
 import { listSome, qualify } from '../../core/names';
 import { count, formatBytes } from '../../core/units';
+import { slotOf } from '../catalog/snapshot';
 import { describeShortage, shortages } from '../topology/capacity';
 import type { Health } from '../topology/health';
 import type { SubscriptionView } from '../topology/link';
-import { slotOf } from '../topology/snapshot';
 import { finding, fix, type Found } from './finding';
-
 function keptWal({ subscription, publisher }: SubscriptionView): string {
   const slot = slotOf(subscription, publisher);
   const bytes = bytesBetween(slot?.restartLsn, publisher?.server.lsn);

@@ -3,9 +3,8 @@ import { poll, type Task } from '../../core/task';
 import { describeEndpoint, type Endpoint, type Pair } from '../connection/endpoint';
 import { closeAll, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { claimSubscription } from './lock';
+import { claimSubscription } from './claim';
 import { type AnyPlan, type Plan, type Precondition, sidesChanged, type Step } from './plan';
-
 export function refuseReadOnly(endpoint: Endpoint): void {
   if (endpoint.readOnly) {
     throw new LensError(

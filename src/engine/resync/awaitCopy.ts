@@ -2,13 +2,12 @@ import { sum } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { listSome, type QualifiedName, qualify } from '../../core/names';
 import { poll, type Task } from '../../core/task';
+import { readLocalTable } from '../catalog/localTable';
+import { RELATION_STATES } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import { HealthTracker } from '../topology/health';
 import { type LinkView, readLink } from '../topology/link';
-import { readLocalTable } from '../topology/localTable';
-import { RELATION_STATES } from '../topology/snapshot';
 import { describeCopy } from '../verify/fencedCopy';
-
 /** How long apply or a copy may keep failing before the wait ends. The server goes on trying. */
 const FAILING_PATIENCE = 10_000;
 

@@ -1,13 +1,14 @@
 import { unique } from '../../core/collections';
 import { LensError, required } from '../../core/error';
 import { listSome, qualify } from '../../core/names';
+import type { ResyncEntry } from '../catalog/journal';
+import { readLocalTable } from '../catalog/localTable';
 import type { Sessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { refuseWriteBack, republishing } from '../topology/republishing';
-import { alterSubscription, refuseAfterCutover, refuseWhileHeld } from '../topology/control';
-import { type ResyncEntry, writeJournal } from '../topology/journal';
+import { alterSubscription, refuseAfterCutover, refuseWhileHeld } from '../subscription/control';
+import { writeJournal } from '../subscription/record';
+import { refuseWriteBack, republishing } from '../subscription/republishing';
 import { type LinkView, refreshDelta, requireSlot } from '../topology/link';
-import { readLocalTable } from '../topology/localTable';
 import { fenceHazards, requireFence } from '../verify/fencedCopy';
 import {
   chooseTables,
@@ -22,7 +23,6 @@ import { requireReady, requireStreaming } from '../verify/verify';
 import { readReferencingKeys, type ReferencingKey } from './foreignKeys';
 import { requireOwnership, requireSameTables, requireSwap } from './preflight';
 import { heldName, type ResyncOperation, type SwapStage, swapSteps, type SwapTable } from './swap';
-
 export interface ResyncRequest {
   /** With none, and without `all`, it finishes an interrupted resync. */
   tables: readonly string[];

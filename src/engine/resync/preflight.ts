@@ -4,15 +4,13 @@ import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { diffOnSessions } from '../schema/diff';
 import { findBlocker } from '../stepping/blocker';
+import { republishing } from '../subscription/republishing';
+import { copyObstacles, longTransaction, replicationRole } from '../subscription/source';
 import { describeShortage, shortages } from '../topology/capacity';
 import { findSubscription, type LinkView, missingPublications, refreshDelta } from '../topology/link';
 import { observe } from '../topology/observe';
-
-import { republishing } from '../topology/republishing';
-import { copyObstacles, longTransaction, replicationRole } from '../topology/source';
 import type { TablePair } from '../verify/tablePair';
 import type { ReferencingKey } from './foreignKeys';
-
 // After the stand-ins are in place there is no way back, so everything that could stop the copy is checked here.
 
 function refuse(message: string): never {

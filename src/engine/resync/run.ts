@@ -1,19 +1,19 @@
 import { required } from '../../core/error';
 import { listSome, qualify, quoteLiteral } from '../../core/names';
-import { type Task } from '../../core/task';
+import type { Task } from '../../core/task';
+import type { ResyncEntry } from '../catalog/journal';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/lock';
+import { claimSubscription } from '../plan/claim';
 import { refuseReadOnly, refuseStale, runSteps } from '../plan/run';
-import { alterSubscription } from '../topology/control';
-import { type ResyncEntry, writeJournal } from '../topology/journal';
+import { alterSubscription } from '../subscription/control';
+import { writeJournal } from '../subscription/record';
 import { type LinkView, readLink } from '../topology/link';
 import { fencedCopy } from '../verify/fencedCopy';
 import { chooseTables, pairTable } from '../verify/tablePair';
 import { awaitCopy } from './awaitCopy';
 import { ALREADY_COPIED, planResync, type ResyncPlan, type ResyncRequest } from './plan';
 import type { ResyncOperation } from './swap';
-
 class Resync {
   readonly warnings: string[] = [];
 

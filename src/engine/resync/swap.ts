@@ -1,12 +1,11 @@
 import { dollarQuote, listSome, qualify, quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
+import type { ResyncEntry } from '../catalog/journal';
+import { type LocalTable, ordinaryTriggers } from '../catalog/localTable';
 import { type Hazard, type Step, subscriberStep } from '../plan/plan';
-import { alterSubscription, workersStopped } from '../topology/control';
-import { type ResyncEntry, writeJournal } from '../topology/journal';
-import { ordinaryTriggers } from '../topology/localTable';
+import { alterSubscription, workersStopped } from '../subscription/control';
+import { writeJournal } from '../subscription/record';
 import type { LinkView } from '../topology/link';
-import type { LocalTable } from '../topology/localTable';
 import type { ReferencingKey } from './foreignKeys';
-
 // REFRESH tracks tables by OID but finds them by name. So:
 //
 //   1. the table gives its name to an empty stand-in;

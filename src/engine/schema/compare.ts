@@ -1,6 +1,6 @@
 import { closure, compareText } from '../../core/collections';
 import { qualify } from '../../core/names';
-import type { ReceivedTable } from '../topology/publications';
+import type { ReceivedTable } from '../catalog/publications';
 import { type Difference, type Risk, severity } from './difference';
 import { kindOf, rankOf } from './kinds';
 import { relationKey, type Schema, type SchemaObject } from './model';
@@ -11,7 +11,6 @@ import { publishedPart, type Scoped, wholeDatabase } from './scope';
 import { tableFaults } from './tableFaults';
 import { type Column, columnsOf, keysOf, parentLinks } from './tables';
 import { judgeDifference, type Setting } from './verdicts';
-
 export interface Replication {
   tables: readonly ReceivedTable[];
   binary: boolean;

@@ -1,6 +1,8 @@
 import { LensError } from '../../core/error';
 import { findTable, listSome, qualify } from '../../core/names';
 import type { Task } from '../../core/task';
+import { receivedTables } from '../catalog/publications';
+import { readSnapshot } from '../catalog/read';
 import type { Pair } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import {
@@ -10,13 +12,10 @@ import {
   requireLogicalWal,
   tablesReceived,
 } from '../topology/link';
-import { receivedTables } from '../topology/publications';
-import { readSnapshot } from '../topology/read';
 import { compare, type Comparison, type Replication } from './compare';
 import { type Difference, severity, type Verdict } from './difference';
 import { respell } from './equivalence';
 import { readSchemas } from './read/reading';
-
 /** An intended difference. If it has a verdict, it is reported again once its verdict is worse than that. */
 export interface Ignored {
   id: string;

@@ -1,10 +1,9 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
-import type { ReceivedTable } from '../topology/publications';
+import type { ReceivedTable } from '../catalog/publications';
 import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import type { Reading } from './read/reading';
 import { childLinks, type Column, columnsOf, fillsItself, keysOf, type NotNull, parentLinks, tableOf } from './tables';
-
 export interface Scoped {
   /** What the subscriber should have. */
   wanted: Schema;

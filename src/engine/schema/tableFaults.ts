@@ -1,5 +1,5 @@
 import { parseName, qualify, quoteIdents } from '../../core/names';
-import type { ReceivedTable } from '../topology/publications';
+import type { ReceivedTable } from '../catalog/publications';
 import type { Judgement, Verdict } from './difference';
 import type { SchemaObject } from './model';
 import type { Reading } from './read/reading';
@@ -17,7 +17,6 @@ import {
   type Trigger,
 } from './tables';
 import { withoutLiterals } from './tidy';
-
 /** A fault that comes from how a table's parts combine. */
 export interface TableFault extends Judgement {
   /** The objects to blame, if they differ. */

@@ -1,5 +1,5 @@
 import { listSome, quoteLiteral } from '../../core/names';
-import type { ReceivedTable } from '../topology/publications';
+import type { ReceivedTable } from '../catalog/publications';
 import { convert } from './conversion';
 import type { Difference, Judgement, Verdict } from './difference';
 import type { DomainProps } from './kinds/domain';
@@ -16,7 +16,6 @@ import {
   type Table,
   type Trigger,
 } from './tables';
-
 // What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
 
 export interface Setting {

@@ -2,13 +2,12 @@ import { groupBy, unique } from '../../core/collections';
 import type { Lsn } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { count } from '../../core/units';
+import { currentLsn } from '../catalog/read';
+import { RELATION_STATES } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import { type LinkView, tablesReceived } from '../topology/link';
-import { currentLsn } from '../topology/read';
-import { RELATION_STATES } from '../topology/snapshot';
 import { readSequences, type Sequence, type Use } from './catalog';
 import { type Furthest, nextOf, readFurthest, readValues, type Value } from './values';
-
 export type DriftState =
   | 'in step'
   | 'behind'

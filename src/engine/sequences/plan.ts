@@ -3,13 +3,12 @@ import { LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import { dollarQuote, listSome, quoteLiteral } from '../../core/names';
 import { count } from '../../core/units';
+import type { Subscription } from '../catalog/snapshot';
 import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
-import { alterSubscription } from '../topology/control';
-import type { Subscription } from '../topology/snapshot';
+import { alterSubscription } from '../subscription/control';
 import type { Sequence } from './catalog';
 import { describeDrift, type Drift, type DriftRequest, type Drifts, isInterleaved } from './drift';
 import { nextOf, type Value } from './values';
-
 export interface SyncRequest extends DriftRequest {
   /** Move this many values beyond the publisher's. */
   margin?: bigint;

@@ -1,14 +1,13 @@
 import { required } from '../../core/error';
 import type { Lsn } from '../../core/lsn';
 import { qualify } from '../../core/names';
+import { readLocalTable, unwritableColumns } from '../catalog/localTable';
+import { subscribedTables, type Subscription } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import type { Message, Relation, RowMessage } from '../pgoutput/messages';
-import { subscribedTables, type Subscription } from '../topology/snapshot';
 import { GateCandidates } from './gateCandidates';
-import { readLocalTable, unwritableColumns } from '../topology/localTable';
 import { MARKER_PREFIX, type MarkerContent, parseMarker } from './marker';
 import { peek } from './peek';
-
 export interface TableChanges {
   table: string;
   /** False for a table that is published but not yet refreshed, or missing on the subscriber. */

@@ -2,18 +2,17 @@ import { groupBy } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { quoteIdents } from '../../core/names';
 import type { Task } from '../../core/task';
+import { readLocalTable, unwritableColumns } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { diffOnSessions } from '../schema/diff';
 import { LOOKUP_FAILS } from '../schema/tableFaults';
 import type { LinkView } from '../topology/link';
-import { readLocalTable, unwritableColumns } from '../topology/localTable';
 import type { PendingTransaction } from './backlog';
 import { type Change, forEachChange, identityOf, type Row } from './changes';
 import { readPending } from './pending';
 import { type Cause, readRules, RowChecks } from './rowChecks';
 import { changesNothing } from './rowLookup';
-
 export interface Blocker {
   view: LinkView;
   /** The first pending transaction that would write. Those before it change no row, so the worker gets through them. */

@@ -1,12 +1,11 @@
 import { required } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
+import type { Subscription } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
 import { valuesOf } from '../pgoutput/decode';
 import { type Relation, type Tuple, UNCHANGED, type Value } from '../pgoutput/messages';
-import type { Subscription } from '../topology/snapshot';
 import type { PendingTransaction } from './backlog';
 import { peek } from './peek';
-
 export type Row = ReadonlyMap<string, Value>;
 
 export interface Change {

@@ -1,13 +1,11 @@
 import { formatLsn, type Lsn } from '../../core/lsn';
 import { dollarQuote, quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
+import { LOCK_CLASS } from '../catalog/claims';
+import { type LocalTable, unwritableColumns } from '../catalog/localTable';
+import { originOf, type Subscription } from '../catalog/snapshot';
 import { valuesOf } from '../pgoutput/decode';
-
-import { LOCK_CLASS } from '../plan/lock';
-import { alterSubscription } from '../topology/control';
-import { originOf, type Subscription } from '../topology/snapshot';
+import { alterSubscription } from '../subscription/control';
 import type { GateCandidate } from './gateCandidates';
-import { type LocalTable, unwritableColumns } from '../topology/localTable';
-
 // Gates are DO blocks, so they finish on the server even if the client is killed. They say "armed" once, before the
 // subscription is enabled, and nothing after: writing to a dead client would end them.
 

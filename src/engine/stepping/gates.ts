@@ -1,23 +1,21 @@
 import { hasCode, LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
+import { originOf } from '../catalog/snapshot';
 import { closeAll, openAll, Session } from '../connection/session';
-import { joinClaim } from '../plan/lock';
-
-import { originOf } from '../topology/snapshot';
+import { joinClaim } from '../plan/claim';
 import {
   ARMED,
   disableSql,
   enableSql,
   type GateRun,
-  type Outcome,
-  READ_OUTCOME,
   keyGateHolder,
   keyGateWatcher,
+  type Outcome,
+  READ_OUTCOME,
   rowGate,
   tableGate,
 } from './gateSql';
-
 interface Running {
   session: Session;
   finished: Promise<unknown>;

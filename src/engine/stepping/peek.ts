@@ -1,12 +1,11 @@
 import { hasCode, LensError } from '../../core/error';
 import { formatLsn, type Lsn, parseLsn } from '../../core/lsn';
 import { quoteIdent, quoteLiteral } from '../../core/names';
+import { PEEK_SLOTS } from '../catalog/slots';
+import type { Subscription } from '../catalog/snapshot';
 import { closing, Session } from '../connection/session';
 import { CopyFrames } from '../pgoutput/copyFrames';
 import type { Message } from '../pgoutput/messages';
-import { PEEK_SLOTS } from '../topology/slots';
-import type { Subscription } from '../topology/snapshot';
-
 // The server decodes a whole page before it sends a row, and starts again from the slot's restart_lsn for each. So the
 // first pages are small, to show something soon, and the rest are large.
 const PAGES = [200, 10_000, 3_000_000];

@@ -1,12 +1,11 @@
 import { LensError } from '../../core/error';
 import { type Lsn, maxLsn, optionalLsn } from '../../core/lsn';
 import { listSome, qualify, quoteIdent } from '../../core/names';
+import { subscribedTables } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
-import { refuseAfterCutover, refuseDuringResync } from '../topology/control';
+import { refuseAfterCutover, refuseDuringResync } from '../subscription/control';
 import { appliedLsn } from '../topology/health';
 import { type LinkView, requireSlot } from '../topology/link';
-import { subscribedTables } from '../topology/snapshot';
-
 /** Transactions that end after this are pending. It counts those that were stepped over without changing a row. */
 export function pendingFrom(view: LinkView): Lsn {
   return maxLsn(appliedLsn(view), optionalLsn(view.subscription.journal.stepping?.passed)) ?? 0n;

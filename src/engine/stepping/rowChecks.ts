@@ -1,12 +1,11 @@
 import { hasCode } from '../../core/error';
 import { quoteIdent } from '../../core/names';
+import type { LocalTable } from '../catalog/localTable';
 import type { Session } from '../connection/session';
 import { UNCHANGED } from '../pgoutput/messages';
-import type { LocalTable } from '../topology/localTable';
 import { asText } from '../verify/hashing';
 import { type Change, identityOf, type Row } from './changes';
 import { findsRow, incomingRows, readingRows, rowsAsJson } from './rowLookup';
-
 /** Why the worker would fail on a change, found by reading only. */
 export interface Cause {
   kind: 'schema' | 'value' | 'duplicate key' | 'trial';

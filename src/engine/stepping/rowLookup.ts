@@ -1,13 +1,12 @@
 import { groupBy } from '../../core/collections';
 import { quoteIdent } from '../../core/names';
+import { type LocalTable, readLocalTable, unwritableColumns } from '../catalog/localTable';
+import type { Subscription } from '../catalog/snapshot';
 import { beginRead, type Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { UNCHANGED } from '../pgoutput/messages';
-import type { Subscription } from '../topology/snapshot';
 import type { PendingTransaction } from './backlog';
 import { type Change, forEachChange, identityOf, type Row } from './changes';
-import { type LocalTable, readLocalTable, unwritableColumns } from '../topology/localTable';
-
 /** Reads rows as they are: row security must fail the read rather than hide one. */
 export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Promise<T> {
   return subscriber.transaction(work, `${beginRead()}; SET LOCAL row_security = off`);

@@ -5,10 +5,9 @@ import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
 import { runSteps } from '../plan/run';
-import { planPause } from '../topology/control';
+import { planPause } from '../subscription/control';
 import type { LinkView } from '../topology/link';
 import { type Stop, withStepper } from './stepper';
-
 /** The next `count` transactions, or all that end at or before `lsn`. */
 export type Goal = { count: number } | { lsn: Lsn };
 

@@ -2,25 +2,24 @@ import { LensError, required } from '../../core/error';
 import { formatLsn, type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { poll, type Task } from '../../core/task';
+import { readLocalTable } from '../catalog/localTable';
+import { currentLsn } from '../catalog/read';
+import { originOf, type Subscription } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import { closeAll, openAll, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/lock';
+import { claimSubscription } from '../plan/claim';
 import { refuseReadOnly, runSteps } from '../plan/run';
-import { planPause, planResume, workersStopped } from '../topology/control';
-import { writeJournal } from '../topology/journal';
+import { planPause, planResume, workersStopped } from '../subscription/control';
+import { writeJournal } from '../subscription/record';
 import { type LinkView, readLink } from '../topology/link';
-import { currentLsn } from '../topology/read';
-import { originOf, type Subscription } from '../topology/snapshot';
 import { Backlog, type PendingTransaction } from './backlog';
 import type { GateCandidate } from './gateCandidates';
 import { Gates } from './gates';
 import { type GateRun, type Outcome, takeStatement } from './gateSql';
-import { readLocalTable } from '../topology/localTable';
 import { requirePeek } from './peek';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireSteppable } from './position';
 import { changesNothing } from './rowLookup';
-
 // PostgreSQL cannot "apply until this LSN". But a worker that is disabled in the middle of a transaction finishes that
 // one and stops. So we hold something that the target transaction needs, enable the subscription, wait until the worker
 // blocks on it, disable the subscription and let go. Rows are only ever written by the native worker.

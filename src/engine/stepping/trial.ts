@@ -1,17 +1,16 @@
 import { hasCode, LensError, required } from '../../core/error';
 import { quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
 import type { Task } from '../../core/task';
+import { type LocalTable, readLocalTable } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import { UNCHANGED } from '../pgoutput/messages';
-import { claimSubscription } from '../plan/lock';
+import { claimSubscription } from '../plan/claim';
 import { LOCK_TIMEOUT, makePlan, type Plan, subscriberStep } from '../plan/plan';
 import { runSteps } from '../plan/run';
-import { type LocalTable, readLocalTable } from '../topology/localTable';
 import type { Blocker } from './blocker';
 import { type Change, forEachChange, identityOf } from './changes';
 import type { Cause } from './rowChecks';
-
 const MOST_CHANGES = 50_000;
 
 function statementFor(change: Change, local: LocalTable): string {

@@ -4,10 +4,11 @@ import { quoteIdent } from '../../core/names';
 import type { Task } from '../../core/task';
 import { alignColumns, oneLine } from '../../core/text';
 import { count } from '../../core/units';
+import { readLocalTable } from '../catalog/localTable';
+import { originOf } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { describeShortage, shortages } from '../topology/capacity';
 import {
   alterSubscription,
   pausedJournal,
@@ -16,18 +17,16 @@ import {
   refuseAfterCutover,
   whileUnchanged,
   workersStopped,
-} from '../topology/control';
+} from '../subscription/control';
+import { refuseWriteBack } from '../subscription/republishing';
+import { describeShortage, shortages } from '../topology/capacity';
 import type { ApplyState } from '../topology/health';
 import { findSubscription } from '../topology/link';
-import { readLocalTable } from '../topology/localTable';
 import { type Observation, observe } from '../topology/observe';
-import { refuseWriteBack } from '../topology/republishing';
-import { originOf } from '../topology/snapshot';
 import { type Blocker, findBlocker } from './blocker';
 import { readChanges, showChange, showRow, showValue } from './changes';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
 import { summariseTables, summariseTransaction, TRANSACTION_HEADING } from './summary';
-
 export type WayOut = 'mend schema' | 'remove local row' | 'resync' | 'trial' | 'skip';
 
 /** What to say when no transaction blocks apply. */

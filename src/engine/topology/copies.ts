@@ -1,4 +1,4 @@
-import type { Subscription } from './snapshot';
+import type { Subscription } from '../catalog/snapshot';
 
 /** A worker that is bound to fail still lives while it connects, which on a busy server spans several samples. */
 const PROBATION = 2000;

@@ -1,8 +1,7 @@
-import { type Lsn, bytesBetween, maxLsn } from '../../core/lsn';
+import { bytesBetween, type Lsn, maxLsn } from '../../core/lsn';
+import { applyWorker, slotOf, type Subscription, type Worker } from '../catalog/snapshot';
 import { CopyTracker } from './copies';
 import type { SubscriptionView } from './link';
-import { applyWorker, slotOf, type Subscription, type Worker } from './snapshot';
-
 // When apply fails, every table still says ready and no view holds the error. All that shows is a worker that keeps
 // vanishing, a position that stands still and, from version 15, a counter. So health is judged over several samples,
 // and "streaming" needs evidence: one worker that lived through two of them and got somewhere.

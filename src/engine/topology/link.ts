@@ -1,12 +1,18 @@
 import { LensError } from '../../core/error';
 import { findNamed, listSome, qualify } from '../../core/names';
+import { type ReceivedTable, receivedTables } from '../catalog/publications';
+import { readSnapshot } from '../catalog/read';
+import { isLost } from '../catalog/slots';
+import {
+  type Publication,
+  type Slot,
+  slotOf,
+  type Snapshot,
+  subscribedTables,
+  type Subscription,
+} from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import { isAheadOf } from './pairing';
-import { type ReceivedTable, receivedTables } from './publications';
-import { readSnapshot } from './read';
-import { isLost } from './slots';
-import { type Publication, type Slot, slotOf, type Snapshot, subscribedTables, type Subscription } from './snapshot';
-
 /** A subscription with both its sides, as far as the publisher is known. */
 export interface SubscriptionView {
   subscription: Subscription;

@@ -1,11 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { poll } from '../../core/task';
+import { readSnapshot } from '../catalog/read';
+import type { Snapshot, Subscription } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import { type Health, HealthTracker } from './health';
 import type { SubscriptionView } from './link';
-import { readSnapshot } from './read';
-import type { Snapshot, Subscription } from './snapshot';
-
 export interface Observation {
   subscriber: Snapshot;
   publisher?: Snapshot;

@@ -1,7 +1,6 @@
 import { groupBy } from '../../core/collections';
 import { maxLsn } from '../../core/lsn';
-import { applyWorker, slotOf, type Snapshot, type Subscription } from './snapshot';
-
+import { applyWorker, slotOf, type Snapshot, type Subscription } from '../catalog/snapshot';
 // subconninfo is unreadable without a superuser, and names the publisher as the subscriber reaches it, not as we do.
 
 export type Pairing =

@@ -1,11 +1,10 @@
 import type { Task } from '../../core/task';
+import { readSnapshot } from '../catalog/read';
+import type { Snapshot } from '../catalog/snapshot';
 import type { Endpoint, LinkRequest } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import { withSessions } from '../connection/sessions';
 import { findSubscription, type LinkView, readLink, type SubscriptionView } from './link';
-import { readSnapshot } from './read';
-import type { Snapshot } from './snapshot';
-
 export function readServer(endpoint: Endpoint, { signal }: Task = {}): Promise<Snapshot> {
   return closing(Session.open(endpoint, signal), readSnapshot);
 }

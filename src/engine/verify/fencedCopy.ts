@@ -5,11 +5,10 @@ import { count, formatDuration } from '../../core/units';
 import { beginRead, closing, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { type Hazard, LOCK_TIMEOUT } from '../plan/plan';
-import { barrier } from '../topology/barrier';
+import { barrier } from '../subscription/barrier';
 import type { LinkView } from '../topology/link';
 import { mend, type Mended, type MendScope, STAGING } from './mend';
 import { columnList, type TablePair } from './tablePair';
-
 // For a moment, the publisher's table is closed to writers. Once the subscriber has applied all that came before, it
 // locks its own table and the publisher takes a snapshot: the two now stand at the same point of the stream. Writers go
 // on, and their changes wait in the apply worker until the copy has committed. It is one transaction, so a kill at any

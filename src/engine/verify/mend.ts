@@ -1,10 +1,9 @@
 import { hasCode, LensError } from '../../core/error';
 import { quoteIdent, quoteIdents } from '../../core/names';
+import { ordinaryTriggers } from '../catalog/localTable';
 import type { Session } from '../connection/session';
-import { ordinaryTriggers } from '../topology/localTable';
 import type { DifferenceKind } from './rows';
 import type { TablePair } from './tablePair';
-
 export const STAGING = 'pg_temp.replica_lens_rows';
 
 export type Mended = Record<DifferenceKind, number>;

@@ -1,15 +1,15 @@
 import { LensError } from '../../core/error';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
+import { readLocalTable } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/lock';
+import { claimSubscription } from '../plan/claim';
 import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { refuseReadOnly, runSteps } from '../plan/run';
-import { refuseDuringResync } from '../topology/control';
+import { refuseDuringResync } from '../subscription/control';
+import { refuseWriteBack } from '../subscription/republishing';
 import { type LinkView, readLink } from '../topology/link';
-import { readLocalTable } from '../topology/localTable';
-import { refuseWriteBack } from '../topology/republishing';
 import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
 import type { Mended } from './mend';
@@ -25,7 +25,6 @@ import {
   verifyOnSessions,
   type VerifyRequest,
 } from './verify';
-
 export interface RepairTable {
   table: string;
   predicate?: string;

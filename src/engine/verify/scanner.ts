@@ -1,13 +1,12 @@
 import { sum } from '../../core/collections';
 import { hasCode, LensError, type Side } from '../../core/error';
 import { quoteLiteral, textArray } from '../../core/names';
+import { namingLockHolders } from '../catalog/lockHolders';
 import type { Sessions } from '../connection/sessions';
-import { barrier } from '../topology/barrier';
+import { barrier } from '../subscription/barrier';
 import type { LinkView } from '../topology/link';
-import { namingLockHolders } from '../topology/lockHolders';
 import { asText, keyTypes, type RowSql, rowSql } from './hashing';
 import type { TablePair } from './tablePair';
-
 const ROWS_PER_BUCKET = 256;
 const MOST_BUCKETS = 1 << 15;
 

@@ -1,13 +1,12 @@
 import { unique } from '../../core/collections';
 import { LensError, type Side } from '../../core/error';
 import { findTable, listSome, qualify, quoteIdent, quoteIdents } from '../../core/names';
+import { type LocalColumn, type LocalTable, readLocalTable, unwritableColumns } from '../catalog/localTable';
+import type { ReceivedTable } from '../catalog/publications';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { loadParser } from '../schema/parser';
-import { type LocalColumn, type LocalTable, readLocalTable, unwritableColumns } from '../topology/localTable';
 import { type LinkView, requireRowFilter, tablesReceived } from '../topology/link';
-import type { ReceivedTable } from '../topology/publications';
-
 /** Which of a table's rows come from this subscription, where several feed it. By table name as the user wrote it. */
 export type Predicates = Readonly<Record<string, string>>;
 

@@ -2,12 +2,12 @@ import { hasCode, LensError } from '../../core/error';
 import { qualify } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
+import { RELATION_STATES } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { barrier } from '../topology/barrier';
-import { refuseAfterCutover } from '../topology/control';
+import { barrier } from '../subscription/barrier';
+import { refuseAfterCutover } from '../subscription/control';
 import { type LinkView, missingPublications, readLink, refreshDelta, requireSlot } from '../topology/link';
-import { RELATION_STATES } from '../topology/snapshot';
 import { hashesAgree } from './hashing';
 import {
   describeRows,
@@ -20,7 +20,6 @@ import {
 } from './rows';
 import { type Buckets, Scanner } from './scanner';
 import { chooseTables, FanInError, pairTable, type Predicates, predicatesByTable, type TablePair } from './tablePair';
-
 // Each server hashes its rows into buckets by key. Rows of buckets that differ are compared by hash, and those that
 // differ are candidates. Under live writes most are merely in flight, so each is checked again behind a barrier.
 

@@ -1,16 +1,15 @@
 import { unique } from '../../core/collections';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
+import { slotOf } from '../catalog/snapshot';
 import type { Pair } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import { type Finding, finding, gather, worstFirst } from '../diagnose/finding';
 import { findingsOnce, serverFindings } from '../diagnose/findings';
 import { sqlOf } from '../plan/plan';
 import type { Ignored } from '../schema/diff';
-import { slotOf } from '../topology/snapshot';
 import { inspect } from './inspect';
 import { readStatus, type Status } from './status';
-
 export interface CheckedFinding extends Finding {
   subscription?: string;
 }

@@ -1,5 +1,6 @@
 import { hasCode, messageOf } from '../../core/error';
 import { qualify } from '../../core/names';
+import { youngPublications } from '../catalog/publications';
 import { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { Inspection } from '../diagnose/inspection';
@@ -9,11 +10,9 @@ import { readDrifts } from '../sequences/drift';
 import { findBlocker } from '../stepping/blocker';
 import { decodingWarnings } from '../stepping/peek';
 import { pendingFrom } from '../stepping/position';
+import { copyObstacles, garblingSettings, replicationRole } from '../subscription/source';
 import type { Health } from '../topology/health';
 import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
-import { youngPublications } from '../topology/publications';
-import { copyObstacles, garblingSettings, replicationRole } from '../topology/source';
-
 /** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
 async function lateBornPublication(session: Session, view: LinkView): Promise<string | undefined> {
   const { subscription, publisher } = view;

@@ -7,14 +7,13 @@ import { withSessions } from '../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { runSteps } from '../plan/run';
 import type { Marker } from '../stepping/backlog';
-import { markerStatement, type MarkerStatement } from '../stepping/markerStatement';
+import { type MarkerStatement, markerStatement } from '../stepping/markerStatement';
 import { MARKERS_INSTALLED } from '../stepping/markerTrigger';
 import { readPending } from '../stepping/pending';
 import { withStepper } from '../stepping/stepper';
-import { pausedJournal, planPause } from '../topology/control';
-import { writeJournal } from '../topology/journal';
+import { pausedJournal, planPause } from '../subscription/control';
+import { writeJournal } from '../subscription/record';
 import type { LinkView } from '../topology/link';
-
 export interface PendingMarkers {
   view: LinkView;
   installed: boolean;

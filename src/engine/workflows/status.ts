@@ -1,5 +1,8 @@
 import { LensError } from '../../core/error';
 import type { Task } from '../../core/task';
+import { readSnapshot } from '../catalog/read';
+import { isLost, slotsOfInterest } from '../catalog/slots';
+import { slotOf, type Snapshot, type Subscription } from '../catalog/snapshot';
 import type { Pair } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import { withSessions } from '../connection/sessions';
@@ -7,11 +10,7 @@ import { type Finding, isProblem } from '../diagnose/finding';
 import { findingsOnce } from '../diagnose/findings';
 import { findSubscription, requireLogicalWal } from '../topology/link';
 import { type Observation, observe } from '../topology/observe';
-import { readSnapshot } from '../topology/read';
 import { readServer } from '../topology/readOnce';
-import { isLost, slotsOfInterest } from '../topology/slots';
-import { slotOf, type Snapshot, type Subscription } from '../topology/snapshot';
-
 export interface Status extends Partial<Pick<Observation, 'publisher' | 'subscriber'>> {
   subscriptions: (Observation['subscriptions'][number] & { findings: Finding[] })[];
 }

@@ -1,6 +1,7 @@
 import { formatLsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
 import type { Mark, Transactions } from '../../protocol/timeline';
+import type { Subscription } from '../catalog/snapshot';
 import type { Link } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import type { Backlog, PendingTransaction } from '../stepping/backlog';
@@ -8,8 +9,6 @@ import { findBlocker } from '../stepping/blocker';
 import { readChanges, showChange } from '../stepping/changes';
 import { readPending } from '../stepping/pending';
 import { annotations, summariseTables, summariseTransaction } from '../stepping/summary';
-import type { Subscription } from '../topology/snapshot';
-
 const FIRST_PAGE = 20;
 const MOST_TRANSACTIONS = 250_000;
 const DETAIL_CHANGES = 100;

@@ -1,15 +1,14 @@
 import { unique } from '../../../core/collections';
 import type { Side } from '../../../core/error';
 import { quoteIdent } from '../../../core/names';
+import { namingLockHolders } from '../../catalog/lockHolders';
 import type { Sessions } from '../../connection/sessions';
-import { namingLockHolders } from '../../topology/lockHolders';
 import type { Schema } from '../model';
 import { isSame } from '../sameness';
 import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
 import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
-
 // Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
 // differ, or that a change could reach, cross the network. That is four round trips a side at any size.
 

@@ -2,6 +2,7 @@ import { append, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { formatLsn, type Lsn } from '../../../core/lsn';
 import { listSome, qualify, quoteLiteral } from '../../../core/names';
+import type { CatchUpEntry } from '../../catalog/journal';
 import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
@@ -14,14 +15,12 @@ import { applyRename, parseRename, type Rename, renameStatement } from '../../sc
 import { type Column, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Backlog } from '../../stepping/backlog';
-import { flushedLsn } from '../../topology/barrier';
-import { allEmpty, alterSubscription, planPause } from '../../topology/control';
+import { flushedLsn } from '../../subscription/barrier';
+import { allEmpty, alterSubscription, planPause } from '../../subscription/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
-import type { CatchUpEntry } from '../../topology/journal';
 import { fenceHazards } from '../../verify/fencedCopy';
 import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
-
 export interface CatchUpRequest {
   drop?: boolean;
   /** Confirmed renames, each as `table.old=new`. */

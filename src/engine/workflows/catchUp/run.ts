@@ -9,14 +9,13 @@ import { awaitCopy } from '../../resync/awaitCopy';
 import { Backlog } from '../../stepping/backlog';
 import { pendingFrom, requireSteppable } from '../../stepping/position';
 import { type Stepper, withStepper } from '../../stepping/stepper';
-import { planPause } from '../../topology/control';
-import { chooseTables } from '../../verify/tablePair';
-import { writeJournal } from '../../topology/journal';
+import { planPause } from '../../subscription/control';
+import { writeJournal } from '../../subscription/record';
 import { readLink } from '../../topology/link';
 import { repairTable } from '../../verify/repair';
+import { chooseTables } from '../../verify/tablePair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
 import { type CatchUpOperation, type CatchUpPlan, type CatchUpRequest, planCatchUp } from './plan';
-
 export function previewCatchUp(
   link: LinkRequest,
   request: CatchUpRequest,

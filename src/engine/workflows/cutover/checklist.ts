@@ -2,17 +2,16 @@ import { hasCode } from '../../../core/error';
 import { listSome, qualify } from '../../../core/names';
 import type { Task } from '../../../core/task';
 import { count } from '../../../core/units';
+import { RELATION_STATES } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
 import { diffOnSessions, type Ignored } from '../../schema/diff';
 import { readDrifts, summariseDrifts } from '../../sequences/drift';
 import { planSync, type SyncRequest } from '../../sequences/plan';
-import { barrier } from '../../topology/barrier';
+import { barrier } from '../../subscription/barrier';
 import { type LinkView, readLink, refreshDelta, tablesReceived } from '../../topology/link';
-import { RELATION_STATES } from '../../topology/snapshot';
 import { FanInError, type Predicates } from '../../verify/tablePair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
 import { hasWrites, type Writes, type WriteWatch } from './writes';
-
 export interface ChecklistRequest {
   ignored?: readonly Ignored[];
   predicates?: Predicates;

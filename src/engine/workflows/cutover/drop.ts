@@ -4,11 +4,10 @@ import type { Task } from '../../../core/task';
 import type { LinkRequest } from '../../connection/endpoint';
 import { closing, Session } from '../../connection/session';
 import type { Plan } from '../../plan/plan';
-import { planDrop } from '../../topology/drop';
+import { planDrop } from '../../subscription/drop';
 import { slotProblem } from '../../topology/link';
 import { readLinkView } from '../../topology/readOnce';
 import { WriteWatch } from './writes';
-
 /** Drops a subscription. After a cutover it looks for writes that came late, which the slot alone still holds. */
 export async function previewDrop(link: LinkRequest, task: Task = {}): Promise<Plan> {
   const view = await readLinkView(link, task);

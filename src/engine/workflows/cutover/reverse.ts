@@ -1,12 +1,10 @@
 import { qualify, quoteIdent, withSuffix } from '../../../core/names';
+import { foreseePublication, receivedTables } from '../../catalog/publications';
+import { subscribedTables } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
 import { publisherStep, type Step, subscriberStep } from '../../plan/plan';
 import { diffInScope } from '../../schema/diff';
-import { describeShortage, shortages } from '../../topology/capacity';
-import { type LinkView, tablesReceived, walLevelProblem } from '../../topology/link';
-import { foreseePublication, receivedTables } from '../../topology/publications';
-import { subscribedTables } from '../../topology/snapshot';
 import {
   addressOf,
   createSlot,
@@ -14,10 +12,11 @@ import {
   slotNameFor,
   slotPrivilegeProblem,
   type WithSource,
-} from '../../topology/subscribe';
+} from '../../subscription/subscribe';
+import { describeShortage, shortages } from '../../topology/capacity';
+import { type LinkView, tablesReceived, walLevelProblem } from '../../topology/link';
 import { publishingProblems, refuseProblems, subscribingProblems } from '../setup/preflight';
 import { publishableTables } from '../setup/subject';
-
 export type ReverseOperation = { kind: 'probe'; source: Conninfo } | ({ kind: 'subscribe' } & WithSource);
 
 export const reverseName = (subscription: string): string => withSuffix(subscription, '_reverse');

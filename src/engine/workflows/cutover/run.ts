@@ -3,26 +3,25 @@ import { LensError } from '../../../core/error';
 import { formatLsn, optionalLsn } from '../../../core/lsn';
 import { listSome } from '../../../core/names';
 import type { Task } from '../../../core/task';
+import { slotOf } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { LinkRequest } from '../../connection/endpoint';
 import { Session } from '../../connection/session';
 import { type Sessions, withSessions } from '../../connection/sessions';
-import { claimSubscription } from '../../plan/lock';
+import { claimSubscription } from '../../plan/claim';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
 import { refuseStale, runSteps } from '../../plan/run';
 import { syncOnSessions } from '../../sequences/sync';
-import { barrier } from '../../topology/barrier';
-import { alterSubscription, planResume, workersStopped } from '../../topology/control';
-import { dropStoppedSteps } from '../../topology/drop';
-import { writeJournal } from '../../topology/journal';
+import { barrier } from '../../subscription/barrier';
+import { alterSubscription, planResume, workersStopped } from '../../subscription/control';
+import { dropStoppedSteps } from '../../subscription/drop';
+import { writeJournal } from '../../subscription/record';
+import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink, requireSlot } from '../../topology/link';
-import { slotOf } from '../../topology/snapshot';
-import { probeSource, runWithSource } from '../../topology/subscribe';
 import { verifyOnSessions } from '../../verify/verify';
-import { CHECKS, type Checklist, type ChecklistRequest, describeWrites, finalSync } from './checklist';
+import { type Checklist, type ChecklistRequest, CHECKS, describeWrites, finalSync } from './checklist';
 import { NO_REVERSE, planReverse, reverseName, type ReverseOperation, undoReverse } from './reverse';
 import { hasWrites, WriteWatch } from './writes';
-
 export interface CutoverRequest extends ChecklistRequest {
   /** Drop the subscription, and not only disable it. */
   drop?: boolean;

@@ -5,9 +5,8 @@ import { qualify } from '../../../core/names';
 import { poll } from '../../../core/task';
 import type { Session } from '../../connection/session';
 import { holdCopy, peek } from '../../stepping/peek';
-import { flushedLsn } from '../../topology/barrier';
+import { flushedLsn } from '../../subscription/barrier';
 import { type LinkView, tablesReceived } from '../../topology/link';
-
 export interface Writes {
   /** Tables that a committed transaction changed. */
   tables: string[];

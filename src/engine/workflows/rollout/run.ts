@@ -11,11 +11,10 @@ import { refuseReadOnly, refuseStale, runPlan } from '../../plan/run';
 import { memberKey } from '../../schema/model';
 import { parseRename, possibleRenames, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
-import { barrier } from '../../topology/barrier';
+import { barrier } from '../../subscription/barrier';
 import { NOT_FILLED, readConversions } from './conversions';
 import { type Member, readServers, type Server } from './servers';
 import { Rollout, type Stage } from './stages';
-
 export interface RolloutRequest {
   /** A database that has the wanted schema. It is only read. */
   wanted: Endpoint;

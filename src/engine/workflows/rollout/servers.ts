@@ -1,16 +1,15 @@
 import { LensError } from '../../../core/error';
 import { qualify } from '../../../core/names';
+import { type ReceivedTable, type TableRow, TABLES } from '../../catalog/publications';
+import { readSnapshot } from '../../catalog/read';
+import { syncSlotOf } from '../../catalog/slots';
+import type { Snapshot } from '../../catalog/snapshot';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
 import type { Session } from '../../connection/session';
 import { diffInScope, type Ignored, type SchemaDiff } from '../../schema/diff';
 import type { Schema } from '../../schema/model';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { databaseOf, pairSubscription } from '../../topology/pairing';
-import { type ReceivedTable, type TableRow, TABLES } from '../../topology/publications';
-import { readSnapshot } from '../../topology/read';
-import { syncSlotOf } from '../../topology/slots';
-import type { Snapshot } from '../../topology/snapshot';
-
 export interface Member {
   endpoint: Endpoint;
   ignored?: readonly Ignored[];

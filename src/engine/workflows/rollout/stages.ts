@@ -11,11 +11,10 @@ import { memberKey, Schema } from '../../schema/model';
 import { applyRename, type Rename } from '../../schema/rename';
 import { type Column, columnsOf, inheritedFrom, tableOf } from '../../schema/tables';
 import type { Target } from '../../schema/target';
-import { planRefresh } from '../../topology/control';
+import { planRefresh } from '../../subscription/control';
 import { backfill, endConversion, NOT_FILLED, startConversion } from './conversions';
 import type { Feed, Server } from './servers';
 import { expandedTarget, finalTarget, isMatchedWhole, typeChange } from './targets';
-
 // Expand from the last subscriber up to the publishers, so that each can take whatever comes from above. Then contract
 // from the publishers down, each level once it has applied all that had the old shape.
 

@@ -1,13 +1,12 @@
 import { qualify } from '../../../core/names';
 import type { Task } from '../../../core/task';
+import type { Subscription } from '../../catalog/snapshot';
 import type { Endpoint } from '../../connection/endpoint';
 import { Session } from '../../connection/session';
-import { joinClaim } from '../../plan/lock';
+import { joinClaim } from '../../plan/claim';
 import type { Plan } from '../../plan/plan';
 import { runSteps } from '../../plan/run';
-import type { Subscription } from '../../topology/snapshot';
 import type { IndexBuild } from './schemaWork';
-
 /**
  * Builds each table's indexes once it is ready, on a session of its own. A concurrent build ends only after the copies
  * that are under way, and the set-up must go on watching the publisher meanwhile.

@@ -2,28 +2,27 @@ import { chunked } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent } from '../../../core/names';
 import { count } from '../../../core/units';
+import { slotOf } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../../plan/plan';
 import { DDL_SETTINGS } from '../../schema/migration/migrate';
-import { alterSubscription, planResume } from '../../topology/control';
-import { planDrop } from '../../topology/drop';
-import { writeJournal } from '../../topology/journal';
-import { type LinkView, refreshDelta } from '../../topology/link';
-import { slotOf } from '../../topology/snapshot';
-import { replicationRole } from '../../topology/source';
+import { alterSubscription, planResume } from '../../subscription/control';
+import { planDrop } from '../../subscription/drop';
+import { writeJournal } from '../../subscription/record';
+import { replicationRole } from '../../subscription/source';
 import {
   addressOf,
   createSlot,
   LOGGED_PASSWORD,
   shown,
-  type WithSource,
   withoutRowSecurity,
-} from '../../topology/subscribe';
+  type WithSource,
+} from '../../subscription/subscribe';
+import { type LinkView, refreshDelta } from '../../topology/link';
 import { preflight } from './preflight';
 import { type IndexBuild, readSchemaWork, type SchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest, type Subject } from './subject';
-
 export type SetupOperation =
   | { kind: 'probe'; source: Conninfo }
   | ({ kind: 'subscribe' } & WithSource)

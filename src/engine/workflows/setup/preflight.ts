@@ -6,13 +6,12 @@ import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import type { SchemaDiff } from '../../schema/diff';
 import { isPartitioned, tableOf } from '../../schema/tables';
+import { copyObstacles, longTransaction } from '../../subscription/source';
+import { slotPrivilegeProblem } from '../../subscription/subscribe';
 import { describeShortage, shortages } from '../../topology/capacity';
-import { isSameCluster, isSameDatabase } from '../../topology/pairing';
 import { slotProblem } from '../../topology/link';
-import { copyObstacles, longTransaction } from '../../topology/source';
-import { slotPrivilegeProblem } from '../../topology/subscribe';
+import { isSameCluster, isSameDatabase } from '../../topology/pairing';
 import type { Subject } from './subject';
-
 type Problems = (string | false | undefined)[];
 
 const MOST_PROBLEMS = 6;

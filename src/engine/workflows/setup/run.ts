@@ -4,20 +4,19 @@ import { poll, type Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import type { Pair } from '../../connection/endpoint';
 import { type Sessions, withSessions } from '../../connection/sessions';
-import { claimSubscription } from '../../plan/lock';
+import { claimSubscription } from '../../plan/claim';
 import { refuseStale, runSteps } from '../../plan/run';
 import { awaitCopy } from '../../resync/awaitCopy';
 import type { Difference } from '../../schema/difference';
 import { syncOnSessions } from '../../sequences/sync';
+import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink, tablesReceived } from '../../topology/link';
-import { probeSource, runWithSource } from '../../topology/subscribe';
 import { repairTable } from '../../verify/repair';
 import { summariseVerification, type TableVerification, verifyOnSessions } from '../../verify/verify';
 import { IndexBuilder } from './indexBuilder';
 import { ddlOf, planSetup, type SetupOperation, type SetupPlan } from './plan';
 import { type IndexBuild, ownDifferences, readSchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest } from './subject';
-
 // Every plan is made from what the servers hold, so running it again is how a set-up goes on, be it after a crash, a
 // lock timeout or DDL on the publisher.
 

@@ -1,13 +1,15 @@
 import { closure, groupBy } from '../../../core/collections';
 import { hasCode } from '../../../core/error';
 import { qualify } from '../../../core/names';
+import { slotOf } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
 import type { Step } from '../../plan/plan';
 import { diffInScope, type SchemaDiff } from '../../schema/diff';
 import type { Difference } from '../../schema/difference';
 import { isBuiltByPartition } from '../../schema/kinds/index';
-import { migrate, type Unit, migrationUnits } from '../../schema/migration/migrate';
+import { migrate, migrationUnits, type Unit } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/model';
+import { isInvalidIndex } from '../../schema/scope';
 import {
   childLinks,
   type Column,
@@ -18,16 +20,13 @@ import {
   parentLinks,
   tableOf,
 } from '../../schema/tables';
-import { isInvalidIndex } from '../../schema/scope';
 import { buildTarget } from '../../schema/target';
 import { Backlog, type Shape } from '../../stepping/backlog';
 import { pendingFrom } from '../../stepping/position';
-import { barrier, flushedLsn } from '../../topology/barrier';
-import { slotOf } from '../../topology/snapshot';
-import { holdsEveryValue, type SentColumn, ShapeEdits, sentColumnsOf } from '../catchUp/shapeEdits';
+import { barrier, flushedLsn } from '../../subscription/barrier';
+import { holdsEveryValue, type SentColumn, sentColumnsOf, ShapeEdits } from '../catchUp/shapeEdits';
 import { Stages } from '../catchUp/stages';
 import type { SetupRequest, Subject } from './subject';
-
 // While tables are still copying, apply cannot be stopped at an LSN. So DDL that the publisher ran meanwhile comes across
 // in three moves: the tables are opened to rows of every shape in the backlog, the rows are verified and mended once it
 // has passed, and only then do the tables take their final form.

@@ -1,23 +1,22 @@
 import { unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { findNamed, findTable, listSome, nameOf, type QualifiedName, qualify } from '../../../core/names';
-import type { Conninfo } from '../../connection/conninfo';
-import type { Sessions } from '../../connection/sessions';
-import type { Ignored } from '../../schema/diff';
-import { refuseDuringResync } from '../../topology/control';
-import type { SetupEntry } from '../../topology/journal';
-import { findPublication, requireLogicalWal, tablesReceived } from '../../topology/link';
+import type { SetupEntry } from '../../catalog/journal';
 import {
   foreseePublication,
   type ReceivedTable,
   receivedTables,
   type TableRow,
   TABLES,
-} from '../../topology/publications';
-import { readSnapshot } from '../../topology/read';
-import type { Snapshot, Subscription } from '../../topology/snapshot';
-import { slotNameFor } from '../../topology/subscribe';
-
+} from '../../catalog/publications';
+import { readSnapshot } from '../../catalog/read';
+import type { Snapshot, Subscription } from '../../catalog/snapshot';
+import type { Conninfo } from '../../connection/conninfo';
+import type { Sessions } from '../../connection/sessions';
+import type { Ignored } from '../../schema/diff';
+import { refuseDuringResync } from '../../subscription/control';
+import { slotNameFor } from '../../subscription/subscribe';
+import { findPublication, requireLogicalWal, tablesReceived } from '../../topology/link';
 export interface SetupRequest {
   /** May be left out for a subscription that exists. */
   publication?: string;

@@ -2,12 +2,11 @@ import { LensError } from '../../core/error';
 import { type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { poll } from '../../core/task';
+import { currentLsn } from '../catalog/read';
+import { originOf } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import type { LinkView } from './link';
-import { currentLsn } from './read';
-import { originOf } from './snapshot';
-
+import type { LinkView } from '../topology/link';
 // The write position misses transactions that committed without waiting for the disk, so the insert position is taken.
 // It may lie inside a record; an empty commit after it makes sure that the stream gets that far.
 const MARK = `SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END AS lsn,

@@ -1,9 +1,8 @@
 import { LensError, messageOf } from '../../core/error';
+import { readSnapshot } from '../catalog/read';
+import type { Snapshot } from '../catalog/snapshot';
 import type { Endpoint } from '../connection/endpoint';
 import { Session } from '../connection/session';
-import { readSnapshot } from './read';
-import type { Snapshot } from './snapshot';
-
 const DEADLINE = 20_000;
 /** Trying a rejected password over and over can lock the account. */
 const PASSWORD_RETRY = 60_000;

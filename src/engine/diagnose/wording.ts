@@ -1,8 +1,7 @@
 import { bytesBetween } from '../../core/lsn';
 import { quoteIdents } from '../../core/names';
 import { count, formatBytes } from '../../core/units';
-import type { Health } from './health';
-import { isLost } from './slots';
+import { isLost } from '../catalog/slots';
 import {
   type Publication,
   type PublishedTable,
@@ -11,8 +10,8 @@ import {
   type Slot,
   type SubscribedRelation,
   type Subscription,
-} from './snapshot';
-
+} from '../catalog/snapshot';
+import type { Health } from '../topology/health';
 // The tree and the command line say these things in the same words.
 
 const joined = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');

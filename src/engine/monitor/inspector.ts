@@ -6,8 +6,7 @@ import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
 import type { Health } from '../topology/health';
 import type { LinkView } from '../topology/link';
-import { inspect, noInspection } from './inspect';
-
+import { inspect, noInspection } from '../workflows/inspect';
 export interface Subject {
   key: string;
   pair: Pair;

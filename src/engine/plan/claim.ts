@@ -1,24 +1,11 @@
-import { createHash } from 'node:crypto';
 import { LensError } from '../../core/error';
 import { poll } from '../../core/task';
+import { claimKey, LOCK_CLASS } from '../catalog/claims';
 import type { Session } from '../connection/session';
-
-/** The first key of every advisory lock that we take: "RLns". */
-export const LOCK_CLASS = 0x524c6e73;
-
 /** A killed client's backends take a moment to notice and let go. */
 const PATIENCE = 1500;
 
-/** Advisory locks are per database, as subscription names are. */
-export function claimKey(subscription: string): number {
-  return createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1;
-}
-
 const lockKey = (subscription: string): string => `${LOCK_CLASS}, ${claimKey(subscription)}`;
-
-/** The keys that are claimed in this database, as JSON. */
-export const CLAIMS = `SELECT coalesce(json_agg(objid::int8), '[]') FROM pg_locks WHERE locktype = 'advisory' AND classid = ${LOCK_CLASS}
-  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
 
 /**
  * Claims a subscription until the session ends. The claim is left as a shared lock, so that the operation's other

@@ -2,8 +2,7 @@ import { quoteIdent, quoteLiteral } from '../../core/names';
 import { type Conninfo, parseConninfo } from '../connection/conninfo';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import type { LinkView } from './link';
-
+import type { LinkView } from '../topology/link';
 // What the subscription's own connection to the publisher can do. It has its own role and settings, not ours.
 
 /** Only a superuser can read it, and it may hold a password. */

@@ -1,11 +1,10 @@
 import { groupBy } from '../../core/collections';
 import { quoteIdent } from '../../core/names';
 import { oneLine } from '../../core/text';
+import { RELATION_STATES } from '../catalog/snapshot';
 import type { Finding } from '../diagnose/finding';
-import { RELATION_STATES } from '../topology/snapshot';
-import { describePublication, describeSlot, describeSubscription } from '../topology/wording';
+import { describePublication, describeSlot, describeSubscription } from '../diagnose/wording';
 import type { Fleet, Watched } from './fleet';
-
 const MOST_FINDINGS = 50;
 
 /** Names stay text inside a fence that is longer than any run of backticks in them. */

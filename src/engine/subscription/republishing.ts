@@ -1,9 +1,8 @@
 import { LensError } from '../../core/error';
 import { qualify } from '../../core/names';
-import type { LinkView } from './link';
-import type { LocalTable } from './localTable';
-import type { Publication } from './snapshot';
-
+import type { LocalTable } from '../catalog/localTable';
+import type { Publication } from '../catalog/snapshot';
+import type { LinkView } from '../topology/link';
 /** The subscriber's own publications that send on a table's changes. `viaAncestor` ones send no TRUNCATE of it. */
 export function republishing({ subscriber }: LinkView, table: LocalTable): (Publication & { viaAncestor: boolean })[] {
   return subscriber.publications.flatMap((publication) => {

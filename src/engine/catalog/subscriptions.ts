@@ -1,9 +1,8 @@
 import { groupBy } from '../../core/collections';
 import { optionalLsn } from '../../core/lsn';
-import { claimKey, CLAIMS } from '../plan/lock';
+import { claimKey, CLAIMS } from './claims';
 import { parseJournal } from './journal';
 import type { SubscribedRelation, Subscription, Worker } from './snapshot';
-
 interface SubscriptionRow extends Pick<
   Subscription,
   'oid' | 'name' | 'enabled' | 'publications' | 'binary' | 'twoPhase' | 'disableOnError' | 'origin'

@@ -1,7 +1,4 @@
 import * as v from 'valibot';
-import { LensError } from '../../core/error';
-import { quoteIdent, quoteLiteral } from '../../core/names';
-
 // The journal is the last line of the subscription's comment. There it commits together with the change that it
 // describes, needs no privilege beyond owning the subscription, and is found from any machine.
 
@@ -96,14 +93,4 @@ export function formatJournal(journal: Journal): string {
   const entries = entriesOf(journal);
   const line = Object.values(entries).some(Boolean) && PREFIX + JSON.stringify({ version: FORMAT_VERSION, ...entries });
   return [journal.comment, line].filter(Boolean).join('\n');
-}
-
-export function writeJournal(subscription: string, journal: Journal): string {
-  if (journal.unreadable) {
-    throw new LensError(
-      'refused',
-      `The comment on subscription "${subscription}" holds a recovery record that this release cannot read; update Replica Lens.`,
-    );
-  }
-  return `COMMENT ON SUBSCRIPTION ${quoteIdent(subscription)} IS ${quoteLiteral(formatJournal(journal) || null)}`;
 }

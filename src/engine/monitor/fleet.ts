@@ -1,18 +1,17 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
+import { slotOf, type Snapshot, type Subscription } from '../catalog/snapshot';
 import type { Endpoint } from '../connection/endpoint';
 import { type Finding, isProblem, worstFirst } from '../diagnose/finding';
 import { damageFindings, findingsFor, serverFindings } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
 import { type Health, HealthTracker } from '../topology/health';
-import { History } from '../topology/history';
 import type { SubscriptionView } from '../topology/link';
 import { type Pairing, pairSubscription } from '../topology/pairing';
-import { Poller } from '../topology/poller';
-import { slotOf, type Snapshot, type Subscription } from '../topology/snapshot';
+import { History } from './history';
 import { Inspector, type Subject } from './inspector';
-
+import { Poller } from './poller';
 export interface Member {
   name: string;
   endpoint: Endpoint;

@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { LensError, required } from '../../core/error';
 import { listSome, qualify, quoteIdent } from '../../core/names';
+import type { Journal } from '../catalog/journal';
+import { readSnapshot } from '../catalog/read';
+import type { Subscription } from '../catalog/snapshot';
 import { makePlan, type Plan, type Precondition, subscriberStep } from '../plan/plan';
 import { stalePlan } from '../plan/run';
-import { type Journal, writeJournal } from './journal';
-import { refreshDelta, type SubscriptionView } from './link';
-import { readSnapshot } from './read';
-import type { Subscription } from './snapshot';
-
+import { refreshDelta, type SubscriptionView } from '../topology/link';
+import { writeJournal } from './record';
 export function alterSubscription(name: string, action: string): string {
   return `ALTER SUBSCRIPTION ${quoteIdent(name)} ${action}`;
 }

@@ -1,11 +1,10 @@
 import { LensError } from '../../core/error';
 import { quoteIdent, quoteLiteral, textArray } from '../../core/names';
+import { systemOfSlots } from '../catalog/slots';
+import { slotOf } from '../catalog/snapshot';
 import { hazardsOf, makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../plan/plan';
+import type { SubscriptionView } from '../topology/link';
 import { alterSubscription, refuseDuringResync, whileUnchanged, workersStopped } from './control';
-import type { SubscriptionView } from './link';
-import { systemOfSlots } from './slots';
-import { slotOf } from './snapshot';
-
 export function slotsLeft(plan: Plan): string[] {
   return hazardsOf(plan).flatMap(({ kind, message }) => (kind === 'holds-wal' ? message : []));
 }

@@ -1,0 +1,13 @@
+import { createHash } from 'node:crypto';
+
+/** The first key of every advisory lock that we take: "RLns". */
+export const LOCK_CLASS = 0x524c6e73;
+
+/** Advisory locks are per database, as subscription names are. */
+export function claimKey(subscription: string): number {
+  return createHash('sha256').update(subscription).digest().readUInt32BE() >>> 1;
+}
+
+/** The keys that are claimed in this database, as JSON. */
+export const CLAIMS = `SELECT coalesce(json_agg(objid::int8), '[]') FROM pg_locks WHERE locktype = 'advisory' AND classid = ${LOCK_CLASS}
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`;
