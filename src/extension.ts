@@ -14,7 +14,7 @@ import { ReplicationTree } from './editor/tree/view';
 
 export function activate(context: vscode.ExtensionContext): void {
   const feedback = new Feedback();
-  const profiles = new Profiles(context.secrets);
+  const profiles = new Profiles(context.secrets, context.globalState);
   const monitor = new Monitor(profiles);
   const documents = new Documents();
   const targets = new Targets(profiles, monitor);

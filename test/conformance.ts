@@ -10,6 +10,8 @@ import { Database, startCluster } from './support/servers';
 
 /** docs/benchmarks.md explains each. Any other miss fails the run, and so does one of these that converges. */
 const KNOWN_MISSES = new Set([
+  'pgschema-create_index-issue_473_partial_index_in_list, a to b',
+  'pgschema-create_index-issue_473_partial_index_in_list, b to a',
   'migra-inherit2, b to a',
   'apgdiff-modify_inherits, b to a',
 ]);
@@ -37,7 +39,8 @@ async function main() {
     }));
     scores[score][1]++;
     const isKnown = KNOWN_MISSES.has(`${name}, ${score}`);
-    if (isKnown !== problems.length > 0) surprises.push(`${name}, ${score}: ${isKnown ? 'converges, but is listed as a miss' : 'a new miss'}`);
+    if (isKnown !== problems.length > 0)
+      surprises.push(`${name}, ${score}: ${isKnown ? 'converges, but is listed as a miss' : 'a new miss'}`);
     if (!problems.length) scores[score][0]++;
     else
       console.log(

@@ -1,13 +1,15 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { LensError, type Side } from '../core/error';
+import { LensError, required, type Side } from '../core/error';
+import { findNamed } from '../core/names';
 import type { Task } from '../core/task';
 import { type Conninfo, parseConninfo } from '../engine/connection/conninfo';
-import type { Endpoint, LinkRequest, Pair } from '../engine/connection/endpoint';
+import { type Endpoint, type LinkRequest, locationOf, type Pair } from '../engine/connection/endpoint';
 import type { Finding } from '../engine/diagnose/finding';
 import { type AnyPlan, sqlOf } from '../engine/plan/plan';
 import { renderPlan } from '../engine/plan/render';
-
-export interface CommonOptions extends Partial<Record<Side, string>> {
+import type { Member } from '../engine/topology/graph';
+export interface CommonOptions extends Partial<Record<Side, string[]>> {
+  db?: string[];
   subscription?: string;
   json?: boolean;
   yes?: boolean;
@@ -26,6 +28,8 @@ export interface CliCommand<Options = object> {
   summary: string;
   /** It changes a server, and so takes --yes. */
   changes?: boolean;
+  /** It takes several databases in any role, or is run for each of several subscribers. */
+  several?: 'databases' | 'subscribers';
   configure?(command: Command): void;
   run(options: Options & CommonOptions, task: Task, args: string[]): Promise<Outcome>;
 }
@@ -40,10 +44,37 @@ export function conninfoOf(option: string, text: string | undefined): Conninfo |
 
 export function sidesOf(options: CommonOptions): Partial<Pair> {
   const endpoint = (side: Side): Endpoint | undefined => {
-    const conninfo = conninfoOf(side, options[side]);
+    const conninfo = conninfoOf(side, options[side]?.at(-1));
     return conninfo && { side, conninfo };
   };
   return { publisher: endpoint('publisher'), subscriber: endpoint('subscriber') };
+}
+
+/** A lone publisher is taken at the user's word for a subscriber's only or named subscription. */
+export function membersOf(options: CommonOptions): Member[] {
+  const given = (['publisher', 'subscriber', 'db'] as const).flatMap((option) =>
+    (options[option] ?? []).map((text): Endpoint => ({
+      side: option === 'db' ? undefined : option,
+      conninfo: required(conninfoOf(option, text), option),
+    })),
+  );
+  if (!given.length)
+    throw new LensError('input', 'There is nothing to look at; give --publisher, --subscriber or --db.');
+  const places = given.map(locationOf);
+  const names = places.map((place, i) => (places.indexOf(place) < i ? `${place} (${i + 1})` : place));
+  const isLone = options.publisher?.length === 1 && !options.db;
+  const publisherOf: Member['publisherOf'] = (subscription, { subscriptions }) => {
+    const isMeant =
+      options.subscription === undefined
+        ? subscriptions.length === 1
+        : findNamed(options.subscription, subscriptions) === subscription;
+    return isLone && isMeant ? names[0] : undefined;
+  };
+  return given.map((endpoint, i) => ({
+    name: names[i] ?? '',
+    endpoint,
+    publisherOf: endpoint.side === 'subscriber' ? publisherOf : undefined,
+  }));
 }
 
 export function requireSide(options: CommonOptions, side: Side): Endpoint {

@@ -1,9 +1,9 @@
 import { Command, CommanderError } from 'commander';
 import { version } from '../../package.json';
-import { LensError, messageOf } from '../core/error';
+import { LensError, messageOf, type Side } from '../core/error';
 import { formatLsn } from '../core/lsn';
 import { oneLine } from '../core/text';
-import type { CliCommand, CommonOptions, Outcome } from './command';
+import { type CliCommand, collect, type CommonOptions, type Outcome } from './command';
 import { catchUp } from './commands/catchUp';
 import { check } from './commands/check';
 import { cutover } from './commands/cutover';
@@ -24,7 +24,7 @@ import { status } from './commands/status';
 import { step } from './commands/step';
 import { verify } from './commands/verify';
 import { why } from './commands/why';
-
+import { forEachSubscriber } from './subscribers';
 const COMMANDS: CliCommand[] = [
   status,
   check,
@@ -76,7 +76,13 @@ async function execute(command: CliCommand, parser: Command, terminal: Terminal)
   const progress = (message: string): void => {
     if (message !== latest) terminal.err(`${oneLine((latest = message))}\n`);
   };
-  const outcome = await command.run(options, { signal: terminal.signal, progress }, parser.args);
+  const run = (given: CommonOptions): Promise<Outcome> =>
+    command.run(given, { signal: terminal.signal, progress }, parser.args);
+  const repeats = (side: Side): boolean => (options[side]?.length ?? 0) > 1 && command.several !== 'databases';
+  if (repeats('subscriber') && !command.several)
+    throw new LensError('input', `${command.name} works on one subscriber at a time; give --subscriber once.`);
+  if (repeats('publisher')) progress('Of several --publisher, only the last is used.');
+  const outcome = await (repeats('subscriber') ? forEachSubscriber(options, run) : run(options));
   terminal.out(options.json ? json({ command: command.name, ...outcome.json }) : plain(outcome, terminal.isTty));
   return outcome.problems ? 1 : 0;
 }
@@ -109,10 +115,12 @@ export async function runProgram(args: string[], terminal: Terminal): Promise<nu
     const parser = program
       .command(command.name)
       .description(command.summary)
-      .option('--publisher <conn>', 'a URI or keyword=value string, as for psql')
-      .option('--subscriber <conn>', 'likewise')
+      .option('--publisher <conn>', 'a URI or keyword=value string, as for psql', collect)
+      .option('--subscriber <conn>', command.several ? 'likewise; may be repeated' : 'likewise', collect)
       .option('--subscription <name>', 'needed only where there are several')
       .option('--json', 'print the result as JSON');
+    if (command.several === 'databases')
+      parser.option('--db <conn>', 'a database whose role is to be found; may be repeated', collect);
     if (command.changes) parser.option('--yes', 'run the plan; without this it is only printed');
     command.configure?.(parser);
     parser.action(async () => {

@@ -3,14 +3,14 @@ import type { DebugProtocol as Dap } from '@vscode/debugprotocol';
 import { hasCode, LensError, messageOf } from '../core/error';
 import { formatLsn, parseLsn } from '../core/lsn';
 import { oneLine } from '../core/text';
-import type { Link } from '../engine/connection/endpoint';
+import type { LinkAddress } from '../engine/connection/endpoint';
 import { tablesReceived } from '../engine/topology/link';
 import { FILTERS, parseBreakpoint } from './breakpoints';
 import { CatchUpSession, type Halt } from './catchUpSession';
 import { Variables } from './variables';
 
 export interface DebugHost {
-  link: Link;
+  link: LinkAddress;
   /** Shows the source, and gives its path or URI. */
   publish(text: string): string | Promise<string>;
   /** The position or the breakpoints have changed. */

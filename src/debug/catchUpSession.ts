@@ -1,5 +1,5 @@
 import type { Lsn } from '../core/lsn';
-import type { Link } from '../engine/connection/endpoint';
+import type { LinkAddress } from '../engine/connection/endpoint';
 import type { PendingTransaction } from '../engine/stepping/backlog';
 import { findCause } from '../engine/stepping/blocker';
 import { describeStop } from '../engine/stepping/step';
@@ -26,7 +26,7 @@ export class CatchUpSession {
 
   private constructor(readonly stepper: Stepper) {}
 
-  static async attach(link: Link): Promise<CatchUpSession> {
+  static async attach(link: LinkAddress): Promise<CatchUpSession> {
     const stepper = await Stepper.open(link);
     try {
       await stepper.pause();

@@ -21,7 +21,7 @@ export class StatusBar extends Owner {
     const { item, monitor } = this;
     const { fleet, isWatching } = monitor;
     const problems = fleet.problems();
-    const subscriptions = fleet.subscriptions();
+    const subscriptions = fleet.subscriptions().filter(({ health }) => health.state !== 'standby');
     if (!problems.length && (!isWatching || !subscriptions.length)) return item.hide();
     const blocked = subscriptions.some(({ health }) => health.state === 'failing' || health.state === 'blocked');
     const checked = subscriptions.every((watched) => isFlowing(watched) && !watched.view.subscription.journal.setup);

@@ -1,6 +1,7 @@
 import { LensError } from '../core/error';
 import { qualify } from '../core/names';
-import { describeEndpoint, type Endpoint, type Link } from '../engine/connection/endpoint';
+import { slotOf } from '../engine/catalog/snapshot';
+import { describeEndpoint, type Endpoint, type LinkAddress } from '../engine/connection/endpoint';
 import { describePublication, describeSubscription } from '../engine/diagnose/wording';
 import type { Watched } from '../engine/monitor/fleet';
 import type { Profiles } from './connections/profiles';
@@ -25,7 +26,7 @@ export interface Target {
   finding?: string;
 }
 
-export interface Chosen extends Link {
+export interface Chosen extends LinkAddress {
   /** The subscriber's connection. */
   connection: string;
 }
@@ -71,7 +72,8 @@ export class Targets {
     if (connection !== undefined) this.profiles.get(connection);
     const problem = connection === undefined ? undefined : fleet.server(connection)?.error;
     if (problem) throw problem;
-    if (connection !== undefined && publication !== undefined) return fleet.downstreamOf(connection, publication);
+    if (connection !== undefined && publication !== undefined)
+      return fleet.subscribersOf(connection, publication, 'downstream');
     return fleet
       .subscriptions(connection)
       .filter(({ view }) => subscription === undefined || view.subscription.name === subscription);
@@ -108,9 +110,9 @@ export class Targets {
   }
 
   /** Asks which connection publishes to a subscription, and remembers the answer. */
-  async choosePublisher({ connection, view: { subscription }, pairing }: Watched): Promise<string> {
-    const likely =
-      pairing.state === 'ambiguous' ? pairing.candidates : pairing.state === 'paired' ? [pairing.publisher] : [];
+  async choosePublisher({ connection, view: { subscription } }: Watched): Promise<string> {
+    const { databases } = this.monitor.fleet.graph;
+    const likely = databases.filter(({ snapshot }) => slotOf(subscription, snapshot)).map(({ name }) => name);
     const others = this.profiles.all().filter(({ name }) => name !== connection);
     if (!others.length)
       throw new LensError(
@@ -133,8 +135,8 @@ export class Targets {
   }
 
   async linkOf(watched: Watched): Promise<Chosen> {
-    const { connection, pairing, view } = watched;
-    const publisher = pairing.state === 'paired' ? pairing.publisher : await this.choosePublisher(watched);
+    const { connection, view } = watched;
+    const publisher = watched.publisher?.name ?? (await this.choosePublisher(watched));
     return {
       connection,
       subscription: view.subscription.name,

@@ -14,7 +14,6 @@ function refresher(pub, sub) {
   const members = Object.entries({ pub, sub }).map(([name, database]) => ({
     name,
     endpoint: { ...database.endpoint(), name },
-    publishers: {},
   }));
   fleet.setMembers(members, () => true);
   const rows = (node) => 1 + (node.expanded ? node.children().reduce((total, child) => total + rows(child), 0) : 0);

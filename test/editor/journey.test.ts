@@ -191,9 +191,12 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.menu(ui.row('sales_copy', 'paused'), 'Debug Catch-up');
     await ui.confirm('Attach');
     await ui.editorText('next to be applied');
-    // Rows arrive before the debugger has stopped, and until then it ignores keys.
-    const pausedOn = (reason) =>
-      page.locator('.call-stack-state-message', { hasText: `Paused on ${reason}` }).waitFor();
+    // The editor says "Paused" as soon as it knows the threads, but ignores F5 and F10 until it has the stack too.
+    // The toolbar's buttons follow the same state as the keys.
+    const pausedOn = async (reason) => {
+      await page.locator('.call-stack-state-message', { hasText: `Paused on ${reason}` }).waitFor();
+      await page.locator('.debug-toolbar a[aria-label^="Continue"]:not(.disabled)').waitFor();
+    };
     await pausedOn('entry');
     await page.locator('.part.editor .codicon-debug-stackframe').first().waitFor();
     await page.keyboard.press('F10');

@@ -7,15 +7,19 @@ import { cli } from '../support/subscribe';
 
 const servers = useServers(undefined, { autovacuum_freeze_max_age: 100_000 });
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, a int)';
+const membersOf = (sides) =>
+  ['publisher', 'subscriber']
+    .filter((side) => sides[side])
+    .map((side) => ({ name: side, endpoint: { ...sides[side], side }, publisherOf: () => 'publisher' }));
 const problems = async (replica, sides = replica.link) =>
-  (await check(sides, { subscription: sides.subscriber && replica.name })).filter(
+  (await check({ members: membersOf(sides), subscription: sides.subscriber && replica.name })).filter(
     ({ severity }) => severity !== 'note',
   );
 const codes = async (replica, sides?) => (await problems(replica, sides)).map(({ code }) => code);
 const role = (name, more = '') => `CREATE ROLE ${name} LOGIN ${more} PASSWORD '${PASSWORD}'`;
 
 async function found(replica, code) {
-  const findings = await check(replica.link, { subscription: replica.name });
+  const findings = await check({ members: replica.members, subscription: replica.name });
   expect(findings.map((each) => each.code)).toContain(code);
   return findings.find((each) => each.code === code);
 }
@@ -31,7 +35,9 @@ test('a healthy pair raises nothing, idle, busy or still copying, and sequences 
     schema: 'CREATE TABLE t (id serial PRIMARY KEY)',
     rows: 'INSERT INTO t DEFAULT VALUES',
   });
-  expect(await replica.succeeds('check')).toMatch(/note: 1 sequence not in step[^]*0 errors, 0 warnings, 1 note/);
+  expect(await replica.succeeds('check')).toMatch(
+    /note: Publisher not proven[^]*note: 1 sequence not in step[^]*0 errors, 0 warnings, 2 notes/,
+  );
   const stop = startWriter(replica.pub, 'INSERT INTO t DEFAULT VALUES');
   expect(await codes(replica)).toEqual([]);
   const slow =

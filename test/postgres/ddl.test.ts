@@ -215,9 +215,9 @@ test('a plan is refused once the schema has changed, and by a read-only connecti
   const [pub, sub] = await databases('CREATE TABLE t (a int)', '');
   const pair = pairOf(pub, sub);
   const plan = planDdl(await diffSchemas(pair, ALL), ALL);
-  await expect(applyDdl({ ...pair, subscriber: { ...pair.subscriber, readOnly: true } }, ALL, plan)).rejects.toThrow(
-    'marked read-only',
-  );
+  await expect(
+    applyDdl({ ...pair, subscriber: { ...pair.subscriber, isReadOnly: () => true } }, ALL, plan),
+  ).rejects.toThrow('marked read-only');
   await pub.sql('ALTER TABLE t ADD b int');
   await expect(applyDdl(pair, ALL, plan)).rejects.toThrow('have changed since');
   expect(await sub.sql("SELECT to_regclass('t') IS NULL")).toBe('t');

@@ -18,7 +18,7 @@ const ours = (database) =>
 function fleetOf(endpoints) {
   const fleet = new Fleet(() => undefined);
   fleet.setMembers(
-    Object.entries(endpoints).map(([name, endpoint]) => ({ name, endpoint: { ...endpoint, name }, publishers: {} })),
+    Object.entries(endpoints).map(([name, endpoint]) => ({ name, endpoint: { ...endpoint, name } })),
     () => true,
   );
   const sees = (what, probe) =>

@@ -155,13 +155,12 @@ test('a subscriber that republishes passes the resync on, and the fleet sees the
     Object.entries({ top: replica.pub, middle: replica.sub, end: onward.sub }).map(([name, database]) => ({
       name,
       endpoint: database.endpoint(),
-      publishers: {},
     })),
     () => true,
   );
   await fleet.poll();
   fleet.rest();
-  expect(fleet.downstreamOf('top', 'p').map(({ connection }) => connection)).toEqual(['middle', 'end']);
+  expect(fleet.subscribersOf('top', 'p', 'downstream').map(({ connection }) => connection)).toEqual(['middle', 'end']);
   await onward.remove();
 });
 

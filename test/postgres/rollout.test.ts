@@ -109,7 +109,7 @@ test.for(CASES)(
       done.push(plan.stages[0].title);
       expect(done.length).toBeLessThanOrEqual(planned.length);
       await first.ready();
-      expect((await check(first.link, {})).filter(({ severity }) => severity !== 'note')).toEqual([]);
+      expect((await check({ members: first.members })).filter(({ severity }) => severity !== 'note')).toEqual([]);
       // The triggers remember a rename.
       if (done.at(-1).startsWith('Add')) request.renames = undefined;
     }

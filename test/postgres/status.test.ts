@@ -140,26 +140,25 @@ test('pairs by what the servers show, as a plain role, and asks when two publish
       ...Object.entries({ twin, real: replica.pub, replica: replica.sub }).map(([name, database]) => ({
         name,
         endpoint: database.endpoint('looker'),
-        publishers,
+        publisherOf: ({ name }) => publishers[name],
       })),
       {
         name: 'silent',
         endpoint: { conninfo: { host: '127.0.0.1', port: String(silent.address().port), connect_timeout: '600' } },
-        publishers,
       },
     ];
     const pairing = (expected) =>
       until(`the pairing is ${expected}`, async () => {
         void fleet.poll();
-        const found = fleet.find('replica', replica.name)?.pairing;
-        return (found?.publisher ?? found?.candidates?.join()) === expected;
+        const found = fleet.find('replica', replica.name);
+        return (found?.publisher?.name ?? found?.candidates.map(({ name }) => name).join()) === expected;
       });
     await replica.caughtUp();
     fleet.setMembers(members(), () => true);
     await pairing('real');
     await replica.disable();
     fleet.setMembers(members(), () => true);
-    await pairing('twin,real');
+    await pairing('twin,real,silent');
     fleet.setMembers(members({ [replica.name]: 'real' }), () => false);
     await pairing('real');
     expect(fleet.server('silent').snapshot).toBeUndefined();

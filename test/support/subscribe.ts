@@ -55,12 +55,21 @@ export class Replica {
     return { publisher: this.pub.endpoint(), subscriber: this.sub.endpoint(), subscription: this.name };
   }
 
+  get members() {
+    return [
+      { name: 'pub', endpoint: { ...this.pub.endpoint(), side: 'publisher' } },
+      { name: 'sub', endpoint: { ...this.sub.endpoint(), side: 'subscriber' }, publisherOf: () => 'pub' },
+    ];
+  }
+
   get flags() {
     return ['--publisher', this.pub.uri, '--subscriber', this.sub.uri, '--subscription', this.name];
   }
 
+  /** A flag among `args` takes the place of the replica's own. */
   cli(command, ...args) {
-    return cli(command, ...this.flags, ...args);
+    const own = this.flags.filter((_flag, i) => !args.includes(this.flags[i - (i % 2)]));
+    return cli(command, ...own, ...args);
   }
 
   /** Gives the output, and fails with it on any exit code but 0. */

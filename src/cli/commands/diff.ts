@@ -6,6 +6,7 @@ import { diffRequestOf, type ScopeOptions, scopeOptions } from '../options';
 export const diff: CliCommand<ScopeOptions> = {
   name: 'diff',
   summary: 'list schema differences, worst first',
+  several: 'subscribers',
   configure: scopeOptions,
   async run(options, task) {
     const result = await diffSchemas(linkOf(options), diffRequestOf(options), task);

@@ -1,44 +1,82 @@
+import type { Side } from '../../core/error';
 import { bytesBetween } from '../../core/lsn';
 import { qualify, quoteIdent } from '../../core/names';
+import { capitalise } from '../../core/text';
+import { slotsOfInterest } from '../../engine/catalog/slots';
 import { RELATION_STATES, type Snapshot } from '../../engine/catalog/snapshot';
+import type { Finding } from '../../engine/diagnose/finding';
+import { diagnose } from '../../engine/diagnose/findings';
 import {
   describePublication,
   describePublishedTable,
   describeRelation,
   describeSlot,
+  describeSource,
   describeSubscription,
 } from '../../engine/diagnose/wording';
-import { readStatus, type Status, statusHasProblems } from '../../engine/workflows/status';
-import { type CliCommand, findingJson, sidesOf } from '../command';
-const heading = (side: string, { server }: Snapshot): string =>
-  `${side} ${quoteIdent(server.database)}, PostgreSQL ${server.version}`;
+import type { Database, Link } from '../../engine/topology/graph';
+import { readStatus, roleFindings, type Status, statusHasProblems } from '../../engine/workflows/status';
+import { type CliCommand, findingJson, membersOf } from '../command';
+type FindingsOf = (link: Link) => Finding[];
 
-function publisherLines(publisher: Snapshot): string[] {
+const publishes = ({ endpoint, snapshot }: Database): boolean =>
+  endpoint.side
+    ? endpoint.side === 'publisher'
+    : Boolean(snapshot && snapshot.publications.length + slotsOfInterest(snapshot).length);
+
+function rolesOf(database: Database): Side[] {
+  const { endpoint, snapshot } = database;
+  const subscribes = endpoint.side ? endpoint.side === 'subscriber' : Boolean(snapshot?.subscriptions.length);
+  return [...(publishes(database) ? ['publisher' as const] : []), ...(subscribes ? ['subscriber' as const] : [])];
+}
+
+function publisherLines({ publications, slots, server }: Snapshot): string[] {
   return [
-    heading('Publisher', publisher),
-    ...publisher.publications.flatMap((publication) => [
+    ...publications.flatMap((publication) => [
       `  publication ${quoteIdent(publication.name)}: ${describePublication(publication)}`,
       ...publication.tables.map((table) => `    ${qualify(table)} ${describePublishedTable(table)}`.trimEnd()),
     ]),
-    ...publisher.slots.map((slot) => `  slot ${slot.name}: ${describeSlot(slot, publisher.server)}`),
+    ...slots.map((slot) => `  slot ${slot.name}: ${describeSlot(slot, server)}`),
   ];
 }
 
-function subscriptionLines({ view: { subscription }, health, findings }: Status['subscriptions'][number]): string[] {
+const findingLine = ({ severity, title, message }: Finding): string => `    ${severity}: ${title}. ${message}`;
+
+function subscriptionLines(link: Link, findings: Finding[]): string[] {
+  const {
+    view: { subscription },
+    health,
+  } = link;
+  const facts = [describeSubscription(subscription, health), describeSource(link)].filter(Boolean).join(', ');
   return [
-    `  subscription ${quoteIdent(subscription.name)}: ${describeSubscription(subscription, health)}`,
-    ...findings.map(({ severity, title, message }) => `    ${severity}: ${title}. ${message}`),
+    `  subscription ${quoteIdent(subscription.name)}: ${facts}`,
+    ...findings.map(findingLine),
     ...subscription.relations.map((relation) => `    ${qualify(relation)}: ${describeRelation(relation, health)}`),
   ];
 }
 
-function toJson({ publisher, subscriber, subscriptions }: Status): Record<string, unknown> {
-  const server = (snapshot: Snapshot | undefined): object | undefined =>
-    snapshot && { database: snapshot.server.database, version: snapshot.server.version, lsn: snapshot.server.lsn };
+function databaseLines(status: Status, database: Database, findingsOf: FindingsOf): string[] {
+  const { name, snapshot, error } = database;
+  if (!snapshot) return [`Database ${name}`, `  error: Not reachable. ${error?.message}`];
+  const { server } = snapshot;
+  const roles = capitalise(rolesOf(database).join(' and ') || 'database');
+  return [
+    `${roles} ${quoteIdent(server.database)}, PostgreSQL ${server.version}${server.inRecovery ? ', standby' : ''}, at ${name}`,
+    ...(publishes(database) ? publisherLines(snapshot) : []),
+    ...status.links
+      .filter(({ subscriber }) => subscriber === database)
+      .flatMap((link) => subscriptionLines(link, findingsOf(link))),
+    ...roleFindings(status, database).map((finding) => findingLine(finding).slice(2)),
+  ];
+}
+
+function serverJson({ server }: Snapshot): object {
+  return { database: server.database, version: server.version, lsn: server.lsn };
+}
+
+function publishingJson({ publications, slots, server }: Snapshot): object {
   return {
-    publisher: server(publisher),
-    subscriber: server(subscriber),
-    publications: publisher?.publications.map(({ name, operations, allTables, schemas, viaPartitionRoot, tables }) => ({
+    publications: publications.map(({ name, operations, allTables, schemas, viaPartitionRoot, tables }) => ({
       ...{ name, operations, allTables, schemas, viaPartitionRoot },
       tables: tables.map((table) => ({
         table: qualify(table),
@@ -47,46 +85,64 @@ function toJson({ publisher, subscriber, subscriptions }: Status): Record<string
         rowFilterLocked: table.rowFilterLocked,
       })),
     })),
-    slots: publisher?.slots.map(({ name, type, database, active, walStatus, restartLsn, confirmedFlushLsn }) => ({
+    slots: slots.map(({ name, type, database, active, walStatus, restartLsn, confirmedFlushLsn }) => ({
       ...{ name, type, database, active, walStatus, restartLsn, confirmedFlushLsn },
-      retainedBytes: bytesBetween(restartLsn, publisher.server.lsn),
+      retainedBytes: bytesBetween(restartLsn, server.lsn),
     })),
-    subscriptions: subscriptions.map(
-      ({ view: { subscription }, health: { state, appliedLsn, lagBytes }, findings }) => {
-        const { name, enabled, slotName, publications, workers, relations } = subscription;
-        return {
-          ...{ name, enabled, state, slotName, publications, appliedLsn, lagBytes },
-          findings: findings.map(findingJson),
-          workers: workers.map(({ pid, type }) => ({ pid, type })),
-          relations: relations.map((relation) => ({
-            table: qualify(relation),
-            state: RELATION_STATES[relation.state],
-            rowsCopied: relation.rowsCopied,
-          })),
-        };
-      },
-    ),
+  };
+}
+
+function subscriptionJson(link: Link, findings: Finding[]): object {
+  const { name, enabled, slotName, publications, workers, relations } = link.view.subscription;
+  const { state, appliedLsn, lagBytes } = link.health;
+  return {
+    ...{ name, enabled, state, slotName, publications, appliedLsn, lagBytes },
+    ...{ subscriber: link.subscriber.name, publisher: link.publisher?.name, pair: link.standing },
+    findings: findings.map(findingJson),
+    workers: workers.map(({ pid, type }) => ({ pid, type })),
+    relations: relations.map((relation) => ({
+      table: qualify(relation),
+      state: RELATION_STATES[relation.state],
+      rowsCopied: relation.rowsCopied,
+    })),
+  };
+}
+
+function toJson(status: Status, findingsOf: FindingsOf): Record<string, unknown> {
+  const [publisher, subscriber] = ['publisher', 'subscriber'].map(
+    (side) => status.databases.findLast(({ endpoint }) => endpoint.side === side)?.snapshot,
+  );
+  return {
+    publisher: publisher && serverJson(publisher),
+    subscriber: subscriber && serverJson(subscriber),
+    ...(publisher && publishingJson(publisher)),
+    databases: status.databases.map((database) => {
+      const { name, snapshot, error } = database;
+      return {
+        name,
+        roles: rolesOf(database),
+        error: error && { code: error.code, message: error.message },
+        ...(snapshot && { ...serverJson(snapshot), standby: snapshot.server.inRecovery }),
+        // The publisher's stand at the top, and can be long.
+        ...(snapshot && snapshot !== publisher && publishes(database) && publishingJson(snapshot)),
+        findings: roleFindings(status, database).map(findingJson),
+      };
+    }),
+    subscriptions: status.links.map((link) => subscriptionJson(link, findingsOf(link))),
   };
 }
 
 export const status: CliCommand = {
   name: 'status',
   summary: "show publications, slots, subscriptions, each relation's state, and lag",
+  several: 'databases',
   async run(options, task) {
-    const result = await readStatus(sidesOf(options), options.subscription, task);
-    const { publisher, subscriber, subscriptions } = result;
+    const result = await readStatus({ members: membersOf(options), subscription: options.subscription }, task);
+    const findingsOf = diagnose(result.graph, () => ({ final: true }));
     return {
-      problems: statusHasProblems(result),
-      text: [
-        ...(publisher ? publisherLines(publisher) : []),
-        ...(subscriber
-          ? [
-              heading('Subscriber', subscriber),
-              ...(subscriptions.length ? subscriptions.flatMap(subscriptionLines) : ['  no subscription']),
-            ]
-          : []),
-      ],
-      json: toJson(result),
+      problems: statusHasProblems(result, findingsOf),
+      text: result.databases.flatMap((database) => databaseLines(result, database, findingsOf)),
+      json: toJson(result, findingsOf),
     };
   },
 };

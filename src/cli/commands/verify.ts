@@ -6,6 +6,7 @@ import { predicatesOf, whereOption } from '../options';
 export const verify: CliCommand<{ where?: string[] }> = {
   name: 'verify',
   summary: 'compare rows while writes go on',
+  several: 'subscribers',
   configure: (command) =>
     whereOption(command.argument('[tables...]', 'all that the subscription receives, if none is named')),
   async run(options, task, names) {

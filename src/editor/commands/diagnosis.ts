@@ -1,39 +1,32 @@
 import * as vscode from 'vscode';
 import { version } from '../../../package.json';
-import { hasCode, LensError, messageOf } from '../../core/error';
+import { LensError } from '../../core/error';
 import { diagnosticReport } from '../../engine/monitor/diagnosticReport';
 import { sidesChanged } from '../../engine/plan/plan';
-import { check, listFindings, reportFindings, summariseFindings } from '../../engine/workflows/check';
+import type { Ignored } from '../../engine/schema/diff';
+import type { Link } from '../../engine/topology/graph';
+import { check, reportFindings } from '../../engine/workflows/check';
 import { choose } from '../feedback';
 import type { Command } from '../services';
 import { findingKey } from '../tree/node';
 export const diagnosisCommands: Record<string, Command> = {
-  async check({ targets, profiles, feedback, documents, monitor }, target) {
-    const all = await targets.candidates(target);
-    if (!all.length)
-      throw new LensError('input', "No connection has a subscription to check; add the subscriber's database.");
-    const lines: string[] = [];
-    for (const { connection, pairing, view } of all) {
-      const { name: subscription } = view.subscription;
-      const sides = {
-        subscriber: targets.endpoint(connection),
-        publisher: pairing.state === 'paired' ? targets.endpoint(pairing.publisher) : undefined,
-      };
-      const request = { subscription, ignored: profiles.get(connection).ignoredDifferences, slots: false };
-      const report = await feedback.progress(`Checking ${subscription}`, (task) =>
-        check(sides, request, task).then(reportFindings, (error: Error) =>
-          hasCode(error, 'cancelled') ? Promise.reject(error) : [`not checked: ${messageOf(error)}`],
-        ),
-      );
-      lines.push(`-- ${subscription} on ${connection}`, ...report, '');
-    }
-    // Only with every connection in view can a slot be said to have no reader.
-    for (const { name } of target.subscription === undefined ? profiles.all() : []) {
-      const findings = monitor.fleet.serverFindings(name).filter(({ code }) => code.startsWith('slot-'));
-      if (findings.length)
-        lines.push(`-- Other slots on ${name}`, ...listFindings(findings), summariseFindings(findings), '');
-    }
-    await documents.show(['check', 'findings.report'], lines);
+  async check({ profiles, feedback, documents }, { connection, subscription, publication }) {
+    const members = profiles.members();
+    if (connection !== undefined) profiles.get(connection);
+    if (!members.length)
+      throw new LensError('input', 'There is no connection yet; add one with "Replica Lens: Add Connection".');
+    // A connection stands for its links in both directions. All stay in view, or a slot would seem to have no reader.
+    const only = ({ publisher, subscriber, view }: Link): boolean =>
+      connection === undefined ||
+      (publication === undefined && subscriber.name === connection) ||
+      (subscription === undefined &&
+        publisher?.name === connection &&
+        (publication === undefined || view.subscription.publications.includes(publication)));
+    const ignored = (name: string): Ignored[] | undefined => profiles.get(name).ignoredDifferences;
+    const findings = await feedback.progress('Checking replication', (task) =>
+      check({ members, only, subscription, ignored }, task),
+    );
+    await documents.show(['check', 'findings.report'], reportFindings(findings));
   },
 
   async fix({ targets, plans, profiles, monitor }, target) {

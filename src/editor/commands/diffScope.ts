@@ -26,10 +26,31 @@ async function fromPalette({ targets, profiles }: Services, title: string): Prom
   );
 }
 
+/** A database that subscribes can be the side to change, and if it publishes too, the side to take the schema from. */
+async function withDirection({ targets, monitor }: Services, title: string, target: Target): Promise<Target> {
+  const { connection, subscription, publication, subscriber, all } = target;
+  if (connection === undefined || (subscription ?? publication ?? subscriber ?? all) !== undefined) return target;
+  const incoming = (await targets.candidates({ connection })).map(({ view, publisher }): Choice<Target> => ({
+    label: `Into ${connection}, from ${publisher?.name ?? 'its publisher'}`,
+    description: `subscription ${view.subscription.name}`,
+    value: { ...target, subscription: view.subscription.name },
+  }));
+  const outgoing = {
+    label: `From ${connection}, into another database`,
+    description: 'the whole database',
+    value: target,
+  };
+  const publishes = monitor.fleet.server(connection)?.snapshot?.publications.length;
+  return sole(`${title}: the direction`, [...incoming, ...(publishes || !incoming.length ? [outgoing] : [])], '');
+}
+
 /** What to compare. A publication stands for each of its subscribers, so there may be several. */
 export async function chooseScopes(services: Services, title: string, given: Target): Promise<DiffScope[]> {
   const { targets } = services;
-  const target = (given.connection ?? given.subscription) === undefined ? await fromPalette(services, title) : given;
+  const target =
+    (given.connection ?? given.subscription) === undefined
+      ? await fromPalette(services, title)
+      : await withDirection(services, title, given);
   const { publication, table } = target;
   const scope = (
     publisher: DiffScope['pair']['publisher'],

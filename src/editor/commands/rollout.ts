@@ -1,5 +1,7 @@
 import { LensError } from '../../core/error';
+import { locationOf } from '../../engine/connection/endpoint';
 import { wrappedComment } from '../../engine/plan/render';
+import { joinedTo } from '../../engine/topology/flow';
 import {
   describeStageRun,
   planOfStage,
@@ -9,27 +11,31 @@ import {
   type RolloutRequest,
   runNextStage,
 } from '../../engine/workflows/rollout/run';
+import { choose } from '../feedback';
 import { askRenames } from '../questions';
 import type { Command } from '../services';
-import { sole } from '../targets';
-
 const TITLE = 'Plan Schema Rollout';
 
 export const rolloutCommands: Record<string, Command> = {
   async planRollout({ targets, profiles, monitor, plans, feedback }, target) {
     const { name = '' } = await targets.publisher(TITLE, target);
     await monitor.refresh();
-    const members = monitor.fleet.joinedTo(name);
+    const members = joinedTo(monitor.fleet.graph, name);
     if (members.length < 2)
       throw new LensError('input', `No connection subscribes to ${name}; add its subscribers first.`);
     const others = profiles.all().filter((profile) => !members.includes(profile.name));
-    const wanted = await sole(
-      `${TITLE}: the database that has the wanted schema`,
-      others
-        .filter((profile) => (target.wanted ?? profile.name) === profile.name)
-        .map((profile) => ({ label: profile.name, value: profile.name })),
-      'A rollout needs a database that has the wanted schema, and takes no part in the replication; add it as a connection.',
-    );
+    if (!others.some((profile) => (target.wanted ?? profile.name) === profile.name))
+      throw new LensError(
+        'input',
+        'A rollout needs a database that has the wanted schema, and takes no part in the replication; add it as a connection.',
+      );
+    // Even a lone candidate may be some unrelated database, whose schema would replace this one.
+    const wanted =
+      target.wanted ??
+      (await choose(
+        `${TITLE}: the database that has the wanted schema`,
+        others.map(({ name: value }) => ({ label: value, description: locationOf(targets.endpoint(value)), value })),
+      ));
     const request: RolloutRequest = {
       wanted: targets.endpoint(wanted),
       members: members.map((member) => ({

@@ -3,9 +3,9 @@ import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
 import { type Address, resolveAddresses } from '../../engine/connection/address';
 import { parseConninfo } from '../../engine/connection/conninfo';
-import type { Endpoint } from '../../engine/connection/endpoint';
+import type { Endpoint, Proofs } from '../../engine/connection/endpoint';
 import { runPasswordCommand } from '../../engine/connection/passwordCommand';
-import type { Member } from '../../engine/monitor/fleet';
+import type { Connection } from '../../engine/monitor/fleet';
 import { type Verdict, VERDICTS } from '../../engine/schema/difference';
 import { Owner } from '../owner';
 // Loose, so that what a later release adds survives a save by this one.
@@ -50,8 +50,17 @@ export class Profiles extends Owner {
   readonly onDidChange = this.changes.event;
   private known = this.all();
 
-  constructor(private readonly secrets: vscode.SecretStorage) {
+  private readonly proofs: Proofs;
+
+  constructor(
+    private readonly secrets: vscode.SecretStorage,
+    state: vscode.Memento,
+  ) {
     super();
+    this.proofs = {
+      get: (subscription) => state.get<string>(`proof ${subscription}`),
+      set: (subscription, publisher) => void state.update(`proof ${subscription}`, publisher),
+    };
     this.showWhetherEmpty();
     this.own(
       vscode.workspace.onDidChangeConfiguration(
@@ -99,7 +108,13 @@ export class Profiles extends Owner {
   endpoint({ name, connection, directConnection, passwordCommand, readOnly }: Profile): Endpoint {
     return {
       name,
-      readOnly,
+      proofs: this.proofs,
+      // By its address too, since it may have been renamed by now. Once it is gone, the mark that it had stands.
+      isReadOnly: () => {
+        const now = this.all().filter((profile) => profile.name === name || profile.connection === connection);
+        const own = now.find((profile) => profile.name === name && profile.connection === connection);
+        return Boolean(own ? own.readOnly : (readOnly ?? false) || now.some((profile) => profile.readOnly));
+      },
       // Parsed on use, so that a mistake in the settings shows on its own node.
       get conninfo() {
         return parseConninfo(connection);
@@ -112,11 +127,11 @@ export class Profiles extends Owner {
     };
   }
 
-  members(): Member[] {
+  members(): Connection[] {
     return this.all().map((profile) => ({
       name: profile.name,
       endpoint: this.endpoint(profile),
-      publishers: profile.publishers ?? {},
+      publisherOf: ({ name }) => new Map(Object.entries(profile.publishers ?? {})).get(name),
       ignored: profile.ignoredDifferences,
     }));
   }

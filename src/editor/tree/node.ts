@@ -47,7 +47,7 @@ export function findingNodes(findings: readonly Finding[], target: Target, writa
       tone: toneOf([finding]),
       context: [
         'finding',
-        `remedy-${code === 'publisher-unknown' ? 'pair' : (remedy?.replace(' ', '-') ?? 'none')}`,
+        `remedy-${code === 'publisher-unknown' || code === 'wrong-publisher' ? 'pair' : (remedy?.replace(' ', '-') ?? 'none')}`,
         code === 'setup-unfinished' && 'setting-up',
         fix && 'fixable',
         writable && 'writable',

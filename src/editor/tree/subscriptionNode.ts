@@ -5,7 +5,7 @@ import { capitalise } from '../../core/text';
 import { count, formatBytes } from '../../core/units';
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/catalog/snapshot';
 import { type Finding, isProblem } from '../../engine/diagnose/finding';
-import { describeRelation } from '../../engine/diagnose/wording';
+import { describeRelation, describeSource } from '../../engine/diagnose/wording';
 import { isFlowing, type Watched } from '../../engine/monitor/fleet';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
 import { findingNodes, FOLDER, type Node, toneOf } from './node';
@@ -159,30 +159,32 @@ function lagNode({ connection, view: { subscription }, health }: Watched): Node 
 }
 
 export function subscriptionNode(shown: Shown): Node {
-  const { connection, view, health, findings, pairing, stale, writable } = shown;
+  const { connection, view, health, findings, stale, writable } = shown;
   const { subscription } = view;
   const { enabled, journal, twoPhase, relations } = subscription;
   const target = { connection, subscription: subscription.name };
   const tone = stale ? undefined : (toneOf(findings) ?? (isFlowing(shown) && !journal.setup ? 'good' : undefined));
-  const source =
-    pairing.state === 'paired'
-      ? `from ${pairing.publisher}`
-      : pairing.state === 'ambiguous'
-        ? 'choose its publisher'
-        : undefined;
-  // The folder of sequences says the same.
-  const listed = findings.filter(({ code }) => code !== 'sequences-behind');
+  const source = describeSource(shown);
+  // The folder of sequences, and the row's own description, say the same.
+  const listed = findings.filter(({ code }) => code !== 'sequences-behind' && code !== 'pair-unproven');
   const ready = relations.every(({ state }) => state === 'r');
   return {
     key: subscription.name,
     label: subscription.name,
-    description: [stale ? 'not known just now' : health.state, source].filter(Boolean).join(', '),
+    description: [
+      stale ? 'not known just now' : health.state,
+      findings.some(({ code }) => code === 'upstream-trouble') && 'trouble upstream',
+      source,
+    ]
+      .filter(Boolean)
+      .join(', '),
     tooltip: [
       `${enabled ? 'Enabled' : 'Disabled'}; publications: ${subscription.publications.join(', ')}; slot: ${subscription.slotName ?? 'none'}`,
       ...findings
         .filter(isProblem)
         .slice(0, 10)
         .map(({ title }) => title),
+      ...findings.filter(({ code }) => code === 'pair-unproven').map(({ message }) => message),
     ].join('\n'),
     icon: tone === 'error' || tone === 'warning' ? tone : 'arrow-circle-down',
     tone,

@@ -46,6 +46,8 @@ const Setup = v.object({
   publication: v.string(),
   /** The tables that are being added to a running subscription. Absent where the set-up made the subscription. */
   tables: v.optional(v.array(v.string())),
+  /** Where the set-up made its slot. Its subscription may never have connected, so nothing else shows that. */
+  publisher: v.optional(v.object({ systemIdentifier: v.string(), database: v.string() })),
   createdPublication: v.boolean(),
   wholeDatabase: v.boolean(),
   privileges: v.boolean(),

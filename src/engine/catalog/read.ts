@@ -4,8 +4,7 @@ import { capacityQuery } from './capacity';
 import { publicationQueries, toPublications } from './publications';
 import { slotQuery, toSlots } from './slots';
 import type { Server, Snapshot } from './snapshot';
-import { subscriptionQueries, toSubscriptions } from './subscriptions';
-
+import { NEIGHBOURS, subscriptionQueries, toSubscriptions } from './subscriptions';
 const LIMITS = { lockTimeout: '1s', statementTimeout: '15s' };
 
 /** Logical decoding sees only what has been flushed, or on a standby replayed. */
@@ -36,10 +35,11 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
   const askedAt = Date.now();
   const [{ canIdentify, ...server }] = (await session.read<ServerRow>(serverQuery(version), LIMITS)) as [ServerRow];
   const publications = publicationQueries(version);
-  const [[identity] = [], slots = [], ...rest] = await session.readBatch(
+  const [[identity] = [], slots = [], neighbours = [], ...rest] = await session.readBatch(
     [
       `SELECT ${canIdentify ? '(pg_control_system()).system_identifier' : "''"} AS "systemIdentifier"`,
       slotQuery(version),
+      NEIGHBOURS,
       ...publications,
       ...subscriptionQueries(version, server.canReadOrigins),
     ],
@@ -50,6 +50,7 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
     takenAt: Date.now(),
     server: { ...server, ...(identity as Pick<Server, 'systemIdentifier'>), version, lsn: parseLsn(server.lsn) },
     slots: toSlots(slots),
+    neighbours: neighbours as Snapshot['neighbours'],
     publications: toPublications(rest.slice(0, publications.length)),
     subscriptions: toSubscriptions(rest.slice(publications.length)),
   };

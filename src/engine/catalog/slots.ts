@@ -6,7 +6,7 @@ type SlotRow = Omit<Slot, 'restartLsn' | 'confirmedFlushLsn' | 'sentLsn'> &
 
 export function slotQuery(version: number): string {
   return `SELECT json_strip_nulls(to_json(slot)) AS slot FROM (
-    SELECT slot_name AS name, slot_type AS type, database, temporary, active, restart_lsn AS "restartLsn",
+    SELECT slot_name AS name, slot_type AS type, database, temporary, active, active_pid AS "activePid", restart_lsn AS "restartLsn",
            confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn",
       greatest(age(s.xmin), age(catalog_xmin)) AS "xminAge"
            ${version >= 13 ? ', wal_status AS "walStatus", safe_wal_size AS "safeWalSize"' : ''}

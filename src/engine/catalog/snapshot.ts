@@ -11,6 +11,8 @@ export interface Snapshot {
   publications: Publication[];
   slots: Slot[];
   subscriptions: Subscription[];
+  /** The subscriptions of the cluster's other databases, as far as the shared catalog shows them. */
+  neighbours: { database: string; name: string; slotName: string | null }[];
 }
 
 export interface Server {
@@ -75,6 +77,7 @@ export interface Slot {
   database?: string;
   temporary: boolean;
   active: boolean;
+  activePid?: number;
   restartLsn?: Lsn;
   confirmedFlushLsn?: Lsn;
   /** Absent before 13. */
@@ -137,6 +140,8 @@ export const RELATION_STATES = {
 
 export interface SubscribedRelation extends QualifiedName {
   oid: number;
+  /** The tables that it is a partition of. */
+  ancestors: number[];
   /** Version 19 subscribes to sequences too. */
   sequence: boolean;
   state: keyof typeof RELATION_STATES;
@@ -166,3 +171,9 @@ export function slotOf(subscription: Subscription, publisher: Snapshot | undefin
 export function originOf({ oid }: Pick<Subscription, 'oid'>): string {
   return `'pg_${oid}'`;
 }
+
+/** Clones share an identifier, but not a start time. */
+const clusterOf = ({ server }: Snapshot): string => `${server.systemIdentifier} ${server.startedAt}`;
+export const databaseOf = (snapshot: Snapshot): string => `${clusterOf(snapshot)} ${snapshot.server.database}`;
+export const isSameCluster = (a: Snapshot, b: Snapshot): boolean => clusterOf(a) === clusterOf(b);
+export const isSameDatabase = (a: Snapshot, b: Snapshot): boolean => databaseOf(a) === databaseOf(b);

@@ -26,11 +26,15 @@ interface WorkerRow {
   blockedBy: string[];
 }
 
-interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied' | 'indexing'> {
+interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied' | 'indexing' | 'ancestors'> {
+  ancestors: number[] | null;
   indexing: string | null;
   subscription: number;
   rowsCopied: number | null;
 }
+
+export const NEIGHBOURS = `SELECT datname AS database, subname AS name, subslotname AS "slotName"
+  FROM pg_subscription JOIN pg_database d ON d.oid = subdbid WHERE datname <> current_database()`;
 
 export function subscriptionQueries(version: number, canReadOrigins: boolean): string[] {
   const since = (first: number, sql: string, before: string): string => (version >= first ? sql : before);
@@ -68,6 +72,7 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
      FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
     `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
             relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing,
+       CASE WHEN relispartition THEN to_json(ARRAY(SELECT up::oid::int8 FROM pg_partition_ancestors(c.oid) up WHERE up <> c.oid)) END AS ancestors,
        CASE WHEN srsubstate = 'd' THEN pg_stat_get_dead_tuples(srrelid) > 0 ELSE false END AS "rolledBack"
      FROM pg_subscription_rel JOIN pg_class c ON c.oid = srrelid JOIN pg_namespace n ON n.oid = relnamespace
        LEFT JOIN (SELECT relid, min(phase) AS indexing FROM pg_stat_progress_create_index
@@ -96,6 +101,7 @@ function toRelation(row: RelationRow): SubscribedRelation {
     state,
     sequence,
     rolledBack,
+    ancestors: row.ancestors ?? [],
     rowsCopied: rowsCopied ?? undefined,
     indexing: indexing ?? undefined,
   };

@@ -10,24 +10,36 @@ export interface Endpoint {
   /** The user's name for it. */
   name?: string;
   side?: Side;
-  /** Refuses every plan. */
-  readOnly?: boolean;
+  /** Asked each time that a plan would change it, since the mark can be set while a plan is open. */
+  isReadOnly?: () => boolean;
+  /** Which publisher each of its subscriptions was once proven to have. */
+  proofs?: Proofs;
   /** Asked only when a server wants a password and the connection string has none. */
   password?: (address: Address) => Promise<string | undefined>;
+}
+
+export interface Proofs {
+  get(subscription: string): string | undefined;
+  set(subscription: string, publisher: string): void;
 }
 
 export type Pair = Record<Side, Endpoint>;
 
 /** A subscription and the two databases that it joins. */
-export interface Link extends Pair {
+export interface LinkAddress extends Pair {
   subscription: string;
 }
 
 /** The subscription may be left out where there is only one. */
 export type LinkRequest = Pair & { subscription?: string };
 
+/** Its host, port and database. */
+export function locationOf(endpoint: Endpoint): string {
+  return resolveAddresses(endpoint.conninfo).map(describeAddress).join(', ');
+}
+
 /** Names the server and database, as confirmations must. */
 export function describeEndpoint(endpoint: Endpoint): string {
-  const where = resolveAddresses(endpoint.conninfo).map(describeAddress).join(', ');
+  const where = locationOf(endpoint);
   return endpoint.name && endpoint.name !== where ? `${endpoint.name} (${where})` : where;
 }

@@ -64,7 +64,8 @@ export class Session {
 
   /** Opens a connection whose state lasts: for locks, temporary slots and plans. */
   static async openDirect(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
-    const session = await Session.open(endpoint.direct ? { ...endpoint, conninfo: endpoint.direct } : endpoint, signal);
+    const direct = { ...endpoint, conninfo: endpoint.direct ?? endpoint.conninfo };
+    const session = new Session(endpoint, await connect(direct, signal), signal);
     try {
       // A pooler makes up the process id that it gives to its client.
       if ((await session.value<number>('SELECT pg_catalog.pg_backend_pid()')) !== session.pid)

@@ -64,7 +64,7 @@ export function fix(
 
 const SEVERITIES: Severity[] = ['error', 'warning', 'note'];
 
-export function worstFirst(findings: readonly Finding[]): Finding[] {
+export function worstFirst<T extends Finding>(findings: readonly T[]): T[] {
   return findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
 }
 

@@ -1,43 +1,26 @@
 import { listSome, qualify } from '../../core/names';
 import { count } from '../../core/units';
-import { slotOf } from '../catalog/snapshot';
+import { slotOf, type Subscription } from '../catalog/snapshot';
 import { missingPublications, refreshDelta, slotProblem, type SubscriptionView } from '../topology/link';
-import { isAheadOf } from '../topology/pairing';
 import { finding, type Found } from './finding';
 import { retentionFindings } from './slots';
+export function slotFinding({ slotName = 'NONE' }: Subscription, problem: string | undefined): Found {
+  return (
+    problem !== undefined &&
+    finding('slot-unusable', 'error', 'No usable slot', problem, { object: `slot ${slotName}` })
+  );
+}
+
 /** Can this publisher feed the subscription, and do the two agree on the tables? */
 export function publisherFindings(view: SubscriptionView): Found[] {
   const { publisher, subscription } = view;
   const { setup, resync, cutover } = subscription.journal;
-  if (!publisher)
-    return [
-      finding(
-        'publisher-unknown',
-        'note',
-        'Publisher not in view',
-        'Without its publisher, lag, the slot, the schemas and newly published tables are not checked.',
-      ),
-    ];
+  if (!publisher) return [];
   // A set-up makes the slot and subscribes the tables after its record, and a cutover drops the slot before its.
   if ((setup && !subscription.relations.length) || cutover?.drop) return [];
   const link = { ...view, publisher };
   const problem = slotProblem(link);
-  if (problem)
-    return [
-      finding('slot-unusable', 'error', 'No usable slot', problem, {
-        object: `slot ${subscription.slotName ?? 'NONE'}`,
-      }),
-    ];
-  if (isAheadOf(subscription, publisher) && publisher.askedAt >= view.subscriber.takenAt) {
-    return [
-      finding(
-        'wrong-publisher',
-        'error',
-        'Ahead of this publisher',
-        'The subscription has seen WAL that this server has not written, so this is not its publisher, or it was restored from a backup.',
-      ),
-    ];
-  }
+  if (problem) return [slotFinding(subscription, problem)];
   const missing = missingPublications(link);
   if (missing.length) {
     return missing.map((name) =>

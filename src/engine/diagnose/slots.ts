@@ -1,10 +1,12 @@
+import { unique } from '../../core/collections';
 import { bytesBetween } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { formatBytes, formatNumber } from '../../core/units';
-import { isAtRisk, isLost, syncSlotOf, systemOfSlots } from '../catalog/slots';
-import type { Server, Slot, Snapshot } from '../catalog/snapshot';
-import type { SubscriptionView } from '../topology/link';
+import { isAtRisk, isLost, slotsOfInterest, syncSlotOf, systemOfSlots } from '../catalog/slots';
+import { databaseOf, isSameCluster, type Server, type Slot, type Snapshot } from '../catalog/snapshot';
+import { type Database, type Graph, isOneDatabase, isReachable } from '../topology/graph';
 import { finding, fix, type Found, type Severity } from './finding';
+
 const OLD_XMIN = 10_000_000;
 
 export function retentionFindings(slot: Slot, server: Server, severity: Severity): Found[] {
@@ -35,51 +37,98 @@ const isInternal = ({ name, temporary, synced }: Slot): boolean =>
   temporary || synced === true || name === 'pg_conflict_detection';
 
 /** A copy's slot is inactive while the copy runs. Only its own subscription can show that it is over. */
-function mayBeCopying(slot: Slot, readers: readonly SubscriptionView[]): boolean {
+function mayBeCopying(slot: Slot, { links }: Graph): boolean {
   const owner = syncSlotOf(slot);
-  const reader = readers.find(
-    ({ subscription, subscriber }) =>
+  const reader = links.find(
+    ({ view: { subscription, subscriber } }) =>
       subscription.oid === owner?.subscription && systemOfSlots(subscriber.server) === owner.system,
   );
-  const state = reader?.subscription.relations.find(({ oid }) => oid === owner?.relation)?.state;
+  const state = reader?.view.subscription.relations.find(({ oid }) => oid === owner?.relation)?.state;
   return owner !== undefined && (!reader || (state ?? 'r') !== 'r');
 }
 
-/** The slots that none of the known subscriptions uses. Those of other databases, and physical ones, only make notes. */
-export function otherSlotFindings({ slots, server }: Snapshot, readers: readonly SubscriptionView[]): Found[] {
-  const used = new Set(readers.map(({ subscription }) => subscription.slotName));
-  return slots
-    .filter((slot) => !used.has(slot.name) && !isInternal(slot) && !mayBeCopying(slot, readers))
+type Reachable = Database & { snapshot: Snapshot };
+
+/** Who may own a slot that no link in view is known to read. While there is anyone, it is no orphan. */
+function possibleOwners({ databases, links }: Graph, database: Reachable, slot: Slot): string[] {
+  const inView = new Set(databases.flatMap((each) => (isReachable(each) ? databaseOf(each.snapshot) : [])));
+  const neighbours = databases
+    .filter(isReachable)
+    .flatMap(({ name: member, snapshot }) =>
+      snapshot.neighbours
+        .filter(
+          ({ slotName, database }) =>
+            slotName === slot.name &&
+            !inView.has(databaseOf({ ...snapshot, server: { ...snapshot.server, database } })),
+        )
+        .map(
+          ({ name, database }) =>
+            `subscription "${name}" in database "${database}" beside ${member}, which is not in view`,
+        ),
+    );
+  const namesakes = links
+    .filter(({ view, standing }) => view.subscription.slotName === slot.name && standing === 'unproven')
+    .map(({ view, subscriber }) => `subscription "${view.subscription.name}" on ${subscriber.name}`);
+  const unseen = databases
+    .filter((each) => !isReachable(each))
+    .map(({ name }) => `${name}, which could not be looked at`);
+  const known = unique([...neighbours, ...namesakes, ...unseen]);
+  if (known.length) return known;
+  if (slot.type === 'physical') return ['a standby or a backup'];
+  if (slot.database !== database.snapshot.server.database)
+    return [`a subscriber of database "${slot.database}", which is not in view`];
+  return links.some(({ subscriber }) => !isOneDatabase(subscriber, database))
+    ? []
+    : ['a subscriber, of which none is in view'];
+}
+
+/** The slots that no link in view reads. Those of other databases, and physical ones, only make notes. */
+export function otherSlotFindings(graph: Graph, database: Reachable): Found[] {
+  const { server } = database.snapshot;
+  const isElsewhereInView = (slot: Slot): boolean =>
+    slot.database !== server.database &&
+    graph.databases.some(
+      ({ snapshot }) =>
+        snapshot && isSameCluster(snapshot, database.snapshot) && snapshot.server.database === slot.database,
+    );
+  const used = new Set(
+    graph.links
+      .filter(({ publisher, standing }) => standing !== 'contradicted' && isOneDatabase(publisher, database))
+      .map(({ view }) => view.subscription.slotName),
+  );
+  return slotsOfInterest(database.snapshot)
+    .filter(
+      (slot) => !used.has(slot.name) && !isInternal(slot) && !isElsewhereInView(slot) && !mayBeCopying(slot, graph),
+    )
     .flatMap((slot) => {
-      const { name, database, active } = slot;
+      const { name, active } = slot;
       // The two sides are read at different moments, so a copy that has just ended can seem to have left its slot.
-      const severity = database === server.database && !syncSlotOf(slot) ? 'warning' : 'note';
+      const severity = slot.database === server.database && !syncSlotOf(slot) ? 'warning' : 'note';
+      const owners = possibleOwners(graph, database, slot);
       const loss = {
         kind: 'data-loss',
         message: `Whatever still reads slot ${name} loses its place, and must start again with a full copy.`,
       } as const;
+      const drop = [`SELECT pg_catalog.pg_drop_replication_slot(${quoteLiteral(name)})`];
       const more = {
         object: `slot ${name}`,
-        fix: fix(
-          'publisher',
-          `Drop slot ${name}`,
-          [`SELECT pg_catalog.pg_drop_replication_slot(${quoteLiteral(name)})`],
-          [loss],
-        ),
+        fix: owners.length ? undefined : fix('publisher', `Drop slot ${name}`, drop, [loss]),
       };
-      if (isLost(slot))
-        return finding(
-          'slot-lost',
-          severity,
-          'Slot is lost',
-          `Slot "${name}" is lost (${slot.invalidationReason ?? 'its WAL was removed'}), so its reader can never go on; drop it, and copy that reader anew.`,
-          more,
-        );
-      const kept = formatBytes(bytesBetween(slot.restartLsn, server.lsn) ?? 0);
-      const message = `Slot "${name}" is inactive and keeps ${kept} of WAL. No subscription in view uses it, so it may be an orphan; drop it if you are sure that nothing else does.`;
-      return [
-        !active && finding('slot-orphan', severity, 'Slot may be an orphan', message, more),
-        ...retentionFindings(slot, server, severity),
-      ];
+      const whose = owners.length ? ` It may belong to ${owners.slice(0, 5).join('; or to ')}.` : '';
+      if (isLost(slot)) {
+        const message = `Slot "${name}" is lost (${slot.invalidationReason ?? 'its WAL was removed'}), so its reader can never go on, and must be copied anew.`;
+        return finding('slot-lost', severity, 'Slot is lost', message + whose, more);
+      }
+      const fact = `Slot "${name}" is inactive and keeps ${formatBytes(bytesBetween(slot.restartLsn, server.lsn) ?? 0)} of WAL.`;
+      const inactive = owners.length
+        ? finding('slot-inactive', severity, 'Slot is inactive', `${fact}${whose} Look there first.`, more)
+        : finding(
+            'slot-orphan',
+            severity,
+            'Slot may be an orphan',
+            `${fact} No subscription in view uses it, so it may be an orphan; drop it if you are sure that nothing else does.`,
+            more,
+          );
+      return [!active && inactive, ...retentionFindings(slot, server, severity)];
     });
 }

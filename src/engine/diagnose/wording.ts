@@ -11,6 +11,7 @@ import {
   type SubscribedRelation,
   type Subscription,
 } from '../catalog/snapshot';
+import { isReachable, type Link } from '../topology/graph';
 import type { Health } from '../topology/health';
 // The tree and the command line say these things in the same words.
 
@@ -49,6 +50,14 @@ export function describeSubscription({ workers }: Subscription, { state, lagByte
     lagBytes !== undefined && `lag ${formatBytes(lagBytes)}`,
     state !== 'failing' && workers.length > 0 && count(workers.length, 'worker'),
   );
+}
+
+/** Its publisher, and unless the pair is proven, how sure that is. */
+export function describeSource({ publisher, standing, candidates }: Link): string | undefined {
+  if (!publisher) return candidates.some(isReachable) ? 'publisher not known' : undefined;
+  if (standing === 'contradicted') return `not fed by ${publisher.name}`;
+  const remarks = joined(!isReachable(publisher) && 'unreachable', standing !== 'proven' && standing);
+  return `from ${publisher.name}${remarks && ` (${remarks})`}`;
 }
 
 export function describeRelation(

@@ -6,6 +6,8 @@ import type { Finding } from '../diagnose/finding';
 import { describePublication, describeSlot, describeSubscription } from '../diagnose/wording';
 import type { Fleet, Watched } from './fleet';
 const MOST_FINDINGS = 50;
+/** Their messages name connections, which users name after hosts. */
+const NAMING_CONNECTIONS = /^(publisher-|pair-|wrong-publisher|upstream-|subscriber-standby|slot-(inactive|lost))/;
 
 /** Names stay text inside a fence that is longer than any run of backticks in them. */
 function fenced(lines: readonly string[]): string {
@@ -17,7 +19,10 @@ function fenced(lines: readonly string[]): string {
 const findingLines = (findings: readonly Finding[]): string[] => [
   ...findings
     .slice(0, MOST_FINDINGS)
-    .map(({ severity, code, object, message }) => `  ${severity} ${code}, ${object}: ${message}`),
+    .map(
+      ({ severity, code, object, title, message }) =>
+        `  ${severity} ${code}, ${object}: ${NAMING_CONNECTIONS.test(code) ? title : message}`,
+    ),
   ...(findings.length > MOST_FINDINGS ? [`  and ${findings.length - MOST_FINDINGS} more findings`] : []),
 ];
 

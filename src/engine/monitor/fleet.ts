@@ -1,37 +1,32 @@
-import { closure } from '../../core/collections';
-import { qualify } from '../../core/names';
-import { slotOf, type Snapshot, type Subscription } from '../catalog/snapshot';
-import type { Endpoint } from '../connection/endpoint';
-import { type Finding, isProblem, worstFirst } from '../diagnose/finding';
-import { damageFindings, findingsFor, serverFindings } from '../diagnose/findings';
+import { databaseFindings } from '../diagnose/database';
+import { type Finding, isProblem } from '../diagnose/finding';
+import { diagnose } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
-import { type Health, HealthTracker } from '../topology/health';
-import type { SubscriptionView } from '../topology/link';
-import { type Pairing, pairSubscription } from '../topology/pairing';
+import { downstreamOf, subscribersOf } from '../topology/flow';
+import { type Database, type Graph, isReachable, type Link, type Member } from '../topology/graph';
+import { Topology } from '../topology/topology';
 import { History } from './history';
 import { Inspector, type Subject } from './inspector';
 import { Poller } from './poller';
-export interface Member {
-  name: string;
-  endpoint: Endpoint;
-  /** The user's own answers, by subscription name. */
-  publishers: Readonly<Record<string, string>>;
+
+export interface Connection extends Member {
   ignored?: readonly Ignored[];
 }
 
-export interface Watched {
-  /** The name of the subscriber's connection. */
-  connection: string;
-  view: SubscriptionView;
-  pairing: Pairing;
-  health: Health;
-  findings: Finding[];
+/** What is kept about a link from one graph to the next. */
+interface Notes {
   history: History;
-  /** Absent until the schemas and sequences have been looked at. */
-  inspection?: Inspection;
   /** By table: how its rows differed when they were last compared from here. */
   damage: Map<string, string>;
+}
+
+export interface Watched extends Link, Notes {
+  /** The name of the subscriber's connection. */
+  connection: string;
+  findings: Finding[];
+  /** Absent until the schemas and sequences have been looked at. */
+  inspection?: Inspection;
 }
 
 /** Changes were seen to arrive, the schemas were looked at, and nothing is wrong with the subscription as a whole. */
@@ -40,86 +35,68 @@ export function isFlowing({ health, inspection, findings }: Watched): boolean {
   return health.state === 'streaming' && inspection !== undefined && !findings.some(concernsAll);
 }
 
-const keyOf = (connection: string, { oid }: Subscription): string => `${oid} ${connection}`;
+const keyOf = ({ subscriber, view }: Link): string => `${view.subscription.oid} ${subscriber.name}`;
 
-/**
- * Works the findings out when first asked, since most readings are overtaken before anything is shown. It stands apart
- * from `digest`, where its closure would keep the reading before it alive, and so every one before that.
- */
-function withFindings<T extends Omit<Watched, 'findings'>>(watched: T): T & Watched {
-  let findings: Finding[] | undefined;
-  return {
-    ...watched,
+/** It stands apart from `digest`, where its closure would keep the graph before it alive, and so every one before that. */
+function watch(graph: Graph, known: Map<Link, Notes & Pick<Watched, 'inspection'>>): Watched[] {
+  const findingsOf = diagnose(graph, (link) => known.get(link) ?? {});
+  return [...known].map(([link, notes]) => ({
+    ...link,
+    ...notes,
+    connection: link.subscriber.name,
     get findings(): Finding[] {
-      return (findings ??= worstFirst([
-        ...findingsFor(watched.view, watched.health, watched.inspection),
-        ...damageFindings(watched.damage),
-      ]));
+      return findingsOf(link);
     },
-  };
+  }));
 }
 
-/** All of the user's connections, and the subscriptions between them. Each is read on its own, so a slow one holds up no other. */
+/** The graph of the user's connections, over time. Each is read on its own, so a slow one holds up no other. */
 export class Fleet {
-  private members = new Map<string, Member & { poller: Poller }>();
-  private watched = new Map<string, Map<number, Watched & { tracker: HealthTracker }>>();
-
-  private readonly inspector = new Inspector(() => {
-    this.digest();
-    this.onChange();
-  });
+  graph: Graph = { databases: [], links: [] };
+  private connections = new Map<string, Connection & { poller: Poller }>();
+  private readonly topology = new Topology();
+  private watched: Watched[] = [];
+  private readonly inspector = new Inspector(() => this.digest());
 
   constructor(private readonly onChange: () => void) {}
 
   /** `changed` names those whose address or password is new. */
-  setMembers(members: readonly Member[], changed: (name: string) => boolean): void {
-    const before = this.members;
-    this.members = new Map(
-      members.map((member) => [
-        member.name,
-        {
-          ...member,
-          poller: (!changed(member.name) && before.get(member.name)?.poller) || new Poller(member.endpoint),
-        },
-      ]),
-    );
+  setMembers(connections: readonly Connection[], changed: (name: string) => boolean): void {
+    const before = this.connections;
+    const pollerOf = ({ name, endpoint }: Connection): Poller =>
+      (!changed(name) && before.get(name)?.poller) || new Poller(endpoint);
+    this.connections = new Map(connections.map((each) => [each.name, { ...each, poller: pollerOf(each) }]));
     for (const [name, { poller }] of before) {
-      if (this.members.get(name)?.poller === poller) continue;
+      if (this.connections.get(name)?.poller === poller) continue;
       poller.rest();
-      this.watched.delete(name);
+      this.topology.forget(name);
+      this.watched = this.watched.filter(({ connection }) => connection !== name);
     }
-    this.onChange();
+    this.digest();
   }
 
-  server(name: string): Pick<Poller, 'snapshot' | 'error'> | undefined {
-    return this.members.get(name)?.poller;
+  server(name: string): Database | undefined {
+    return this.graph.databases.find((database) => database.name === name);
   }
 
   subscriptions(connection?: string): Watched[] {
-    const names = connection === undefined ? [...this.members.keys()] : [connection];
-    return names.flatMap((name) => [...(this.watched.get(name)?.values() ?? [])]);
+    return this.watched.filter((each) => connection === undefined || each.connection === connection);
   }
 
   find(connection: string, subscription: string): Watched | undefined {
     return this.subscriptions(connection).find(({ view }) => view.subscription.name === subscription);
   }
 
-  /** The findings about a database itself: its other slots, its settings, and what this role cannot see. */
+  /** The findings about a database that answers: its other slots, its settings, and what this role cannot see. */
   serverFindings(connection: string): Finding[] {
-    const { snapshot, error } = this.server(connection) ?? {};
-    if (!snapshot || error) return [];
-    // By the slot and not by the pairing, which may be open, or name another connection to the same database.
-    const readers = this.subscriptions().filter(({ view }) => slotOf(view.subscription, snapshot));
-    return serverFindings(
-      snapshot,
-      readers.map(({ view }) => view),
-    );
+    const database = this.server(connection);
+    return database && isReachable(database) ? databaseFindings(this.graph, database) : [];
   }
 
   /** Every error and warning in a few words. A server that cannot be read is one. */
   problems(): string[] {
-    return [...this.members].flatMap(([name, { poller }]) => {
-      if (poller.error) return `${name}: not reachable`;
+    return this.graph.databases.flatMap(({ name, error }) => {
+      if (error) return `${name}: not reachable`;
       const titles = (findings: Finding[], owner: string): string[] =>
         findings.filter(isProblem).map(({ title }) => `${owner}: ${title}`);
       return [
@@ -129,12 +106,9 @@ export class Fleet {
     });
   }
 
-  /** The connections that replication joins to this one, in either direction, and itself. */
-  joinedTo(connection: string): string[] {
-    const pairs = this.subscriptions().flatMap(({ connection: name, pairing }) =>
-      pairing.state === 'paired' ? [[name, pairing.publisher]] : [],
-    );
-    return [...closure([connection], (name) => pairs.filter((pair) => pair.includes(name)).flat())];
+  subscribersOf(connection: string, publication: string, reach: 'direct' | 'downstream' = 'direct'): Watched[] {
+    const publisher = this.server(connection);
+    return publisher ? (reach === 'direct' ? subscribersOf : downstreamOf)(this.watched, publisher, publication) : [];
   }
 
   /** No server knows that rows differ, so it is remembered here. A table without a reason is equal again. */
@@ -148,7 +122,6 @@ export class Fleet {
       else damage?.set(table, reason);
     }
     this.digest();
-    this.onChange();
   }
 
   /** Makes every inspection due. */
@@ -158,115 +131,48 @@ export class Fleet {
 
   /** Inspects in the background whatever is due. */
   inspect(): void {
-    this.inspector.forgetAllBut(
-      new Set(this.subscriptions().map(({ connection, view }) => keyOf(connection, view.subscription))),
-    );
+    this.inspector.forgetAllBut(new Set(this.watched.map(keyOf)));
     this.inspector.advance(() =>
-      this.subscriptions().flatMap(({ connection, view, pairing, health }): Subject[] => {
-        const [own, source] = [connection, pairing.state === 'paired' ? pairing.publisher : ''].map((name) =>
-          this.members.get(name),
-        );
-        const { publisher, subscription } = view;
-        if (!own || !source || !publisher || own.poller.error || source.poller.error) return [];
-        const pair = { publisher: source.endpoint, subscriber: own.endpoint };
-        return [
-          { key: keyOf(connection, subscription), pair, view: { ...view, publisher }, health, ignored: own.ignored },
-        ];
+      this.watched.flatMap((link): Subject[] => {
+        const { publisher, subscriber, view, health } = link;
+        if (!publisher || !view.publisher || !isReachable(subscriber) || health.state === 'standby') return [];
+        const pair = { publisher: publisher.endpoint, subscriber: subscriber.endpoint };
+        const { ignored } = this.connections.get(subscriber.name) ?? {};
+        return [{ key: keyOf(link), pair, view: { ...view, publisher: view.publisher }, health, ignored }];
       }),
     );
-  }
-
-  subscribersOf(connection: string, publication: string): Watched[] {
-    return this.subscriptions().filter(
-      ({ pairing, view }) =>
-        pairing.state === 'paired' &&
-        pairing.publisher === connection &&
-        view.subscription.publications.includes(publication),
-    );
-  }
-
-  /** The publication's subscribers, and theirs in turn where they republish its tables. */
-  downstreamOf(connection: string, publication: string): Watched[] {
-    const next = ({ connection: name, view }: Watched): Watched[] => {
-      const received = new Set(view.subscription.relations.map(qualify));
-      const republishing = view.subscriber.publications.filter(({ tables }) =>
-        tables.some((table) => received.has(qualify(table))),
-      );
-      return republishing.flatMap((each) => this.subscribersOf(name, each.name));
-    };
-    return [...closure(this.subscribersOf(connection, publication), next)];
   }
 
   async poll(force = false): Promise<void> {
-    await Promise.all(
-      [...this.members.values()].map(async ({ poller }) => {
-        await poller.poll(force);
-        this.digest();
-        this.onChange();
-      }),
-    );
+    await Promise.all([...this.connections.values()].map(({ poller }) => poller.poll(force).then(() => this.digest())));
   }
 
   rest(): void {
     this.inspector.rest();
-    for (const { poller } of this.members.values()) poller.rest();
+    for (const { poller } of this.connections.values()) poller.rest();
   }
 
   private digest(): void {
-    const current = new Map(
-      [...this.members].flatMap(([name, { poller }]) =>
-        poller.snapshot && !poller.error ? [[name, poller.snapshot] as const] : [],
-      ),
+    const before = new Map(this.watched.map((each) => [keyOf(each), each]));
+    this.graph = this.topology.observe(
+      [...this.connections.values()].map(({ poller: { snapshot, error }, ...member }) => ({
+        ...member,
+        snapshot,
+        error,
+      })),
     );
-    for (const [connection, subscriber] of current) {
-      const earlier = this.watched.get(connection);
-      const entries = subscriber.subscriptions.map((subscription) => {
-        const before = earlier?.get(subscription.oid);
-        const pairing = this.pair(connection, subscription, before?.pairing, current);
-        const view = {
-          subscription,
-          subscriber,
-          publisher: pairing.state === 'paired' ? current.get(pairing.publisher) : undefined,
-        };
-        const {
-          tracker = new HealthTracker(),
-          history = new History(),
-          damage = new Map<string, string>(),
-        } = before ?? {};
-        const isNew = before?.view.subscriber !== subscriber;
-        const health = isNew ? tracker.observe(view) : tracker.withPublisher(before.health, view);
-        const { appliedLsn, lagBytes } = health;
-        if (isNew && appliedLsn !== undefined && lagBytes !== undefined)
-          history.add({ time: subscriber.takenAt, appliedLsn, lagBytes });
-        const inspection = view.publisher && this.inspector.get(keyOf(connection, subscription));
-        return [
-          subscription.oid,
-          withFindings({ connection, view, pairing, health, history, tracker, inspection, damage }),
-        ] as const;
-      });
-      this.watched.set(connection, new Map(entries));
-    }
-  }
-
-  private pair(
-    connection: string,
-    subscription: Subscription,
-    before: Pairing | undefined,
-    servers: Map<string, Snapshot>,
-  ): Pairing {
-    const answers = this.members.get(connection)?.publishers ?? {};
-    const answer = Object.hasOwn(answers, subscription.name) ? answers[subscription.name] : undefined;
-    if (answer !== undefined && this.members.has(answer)) return { state: 'paired', publisher: answer };
-    const found = pairSubscription(subscription, servers);
-    if (found.state === 'paired' || before?.state !== 'paired' || !this.members.has(before.publisher)) return found;
-    // A publisher that is down or has lost the slot is still the publisher. But a rival that turns up reopens the question.
-    const known = servers.get(before.publisher);
-    return known &&
-      slotOf(subscription, known) &&
-      found.state === 'ambiguous' &&
-      found.candidates.length > 1 &&
-      !subscription.enabled
-      ? found
-      : before;
+    const known = this.graph.links.map((link) => {
+      const {
+        view,
+        health: { appliedLsn, lagBytes },
+      } = link;
+      const last = before.get(keyOf(link));
+      const { history = new History(), damage = new Map<string, string>() } = last ?? {};
+      if (last?.view.subscriber !== view.subscriber && appliedLsn !== undefined && lagBytes !== undefined)
+        history.add({ time: view.subscriber.takenAt, appliedLsn, lagBytes });
+      return [link, { history, damage, inspection: view.publisher && this.inspector.get(keyOf(link)) }] as const;
+    });
+    this.watched = watch(this.graph, new Map(known));
+    this.onChange();
   }
 }

@@ -1,12 +1,13 @@
 import { sum } from '../../core/collections';
 import { hasCode, messageOf } from '../../core/error';
+import { databaseOf } from '../catalog/snapshot';
 import type { Pair } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
 import type { Health } from '../topology/health';
 import type { LinkView } from '../topology/link';
-import { inspect, noInspection } from '../workflows/inspect';
+import { failedInspection, inspect } from '../workflows/inspect';
 export interface Subject {
   key: string;
   pair: Pair;
@@ -24,6 +25,7 @@ const DUTY = 1 / 20;
 const signatureOf = ({ view: { subscription, publisher }, health, ignored }: Subject): string =>
   JSON.stringify([
     health.state === 'failing' || health.state === 'disabled' ? health.state : '',
+    databaseOf(publisher),
     subscription.relations.length,
     Object.values(subscription.journal).map(Boolean),
     publisher.publications.map(({ tables }) => tables.length),
@@ -85,7 +87,7 @@ export class Inspector {
     const inspection = await withSessions(pair, limit, (sessions) => inspect(sessions, view, health, ignored)).catch(
       (error: unknown) => {
         const reason = hasCode(error, 'cancelled') ? `It took more than ${DEADLINE / 1000} s.` : messageOf(error);
-        return { ...noInspection(), failures: [{ what: 'schemas and sequences', reason }] };
+        return failedInspection(reason);
       },
     );
     clearTimeout(deadline);

@@ -6,7 +6,7 @@ import type { Sessions } from '../connection/sessions';
 import { claimSubscription } from './claim';
 import { type AnyPlan, type Plan, type Precondition, sidesChanged, type Step } from './plan';
 export function refuseReadOnly(endpoint: Endpoint): void {
-  if (endpoint.readOnly) {
+  if (endpoint.isReadOnly?.()) {
     throw new LensError(
       'refused',
       `${describeEndpoint(endpoint)} is marked read-only; edit the connection to allow changes.`,

@@ -2,13 +2,13 @@ import { LensError } from '../../core/error';
 import { listSome, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { diffOnSessions } from '../schema/diff';
+import { diffOfLink } from '../schema/diff';
 import { findBlocker } from '../stepping/blocker';
 import { republishing } from '../subscription/republishing';
 import { copyObstacles, longTransaction, replicationRole } from '../subscription/source';
 import { describeShortage, shortages } from '../topology/capacity';
-import { findSubscription, type LinkView, missingPublications, refreshDelta } from '../topology/link';
-import { observe } from '../topology/observe';
+import { type LinkView, missingPublications, refreshDelta } from '../topology/link';
+import { observeHealth } from '../topology/observe';
 import type { TablePair } from '../verify/tablePair';
 import type { ReferencingKey } from './foreignKeys';
 // After the stand-ins are in place there is no way back, so everything that could stop the copy is checked here.
@@ -60,7 +60,7 @@ export async function requireOwnership(
 
 async function requireFittingSchemas(sessions: Sessions, view: LinkView, chosen: ReadonlySet<string>): Promise<void> {
   const [table] = chosen.size === 1 ? chosen : [];
-  const { differences, risks } = await diffOnSessions(sessions, { subscription: view.subscription.name, table });
+  const { differences, risks } = await diffOfLink(sessions, view, { table });
   const fatal = [...differences, ...risks].find(
     ({ verdict, relation = '' }) => verdict === 'stops-apply' && chosen.has(relation),
   );
@@ -80,8 +80,7 @@ async function requireCopy(sessions: Sessions, view: LinkView, pairs: readonly T
 /** A worker that keeps failing on some other table never gets round to starting the copy. */
 async function requireNoOtherBlocker(sessions: Sessions, view: LinkView, chosen: ReadonlySet<string>): Promise<void> {
   const { name } = view.subscription;
-  const { subscriptions } = await observe(sessions, (subscriber) => [findSubscription(subscriber, name)]);
-  if (subscriptions[0]?.health.state === 'streaming') return;
+  if ((await observeHealth(sessions, name)).health.state === 'streaming') return;
   const isElsewhere = (table: string): boolean => !chosen.has(table);
   const cause = (await findBlocker(sessions, name, isElsewhere).catch(() => undefined))?.cause;
   if (cause)

@@ -9,6 +9,7 @@ import { refuseReadOnly, refuseStale, runSteps } from '../plan/run';
 import { alterSubscription } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
 import { type LinkView, readLink } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { fencedCopy } from '../verify/fencedCopy';
 import { chooseTables, pairTable } from '../verify/tablePair';
 import { awaitCopy } from './awaitCopy';
@@ -135,7 +136,7 @@ export function describeResync({ plan, warnings }: ResyncResult): string {
 
 export function previewResync(link: LinkRequest, request: ResyncRequest, { signal }: Task = {}): Promise<ResyncPlan> {
   return withSessions(link, { signal, direct: true }, async (sessions) =>
-    planResync(sessions, await readLink(sessions, link.subscription), request),
+    planResync(sessions, await examineLink(sessions, link.subscription), request),
   );
 }
 
@@ -152,7 +153,7 @@ export function runResync(
   task: Task = {},
 ): Promise<ResyncResult> {
   return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    const { name } = (await readLink(sessions, link.subscription)).subscription;
+    const { name } = (await examineLink(sessions, link.subscription)).subscription;
     await claimSubscription(sessions.subscriber, name);
     const view = await readLink(sessions, name);
     const plan = await planResync(sessions, view, request);

@@ -5,13 +5,8 @@ import { receivedTables } from '../catalog/publications';
 import { readSnapshot } from '../catalog/read';
 import type { Pair } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import {
-  findPublication,
-  findSubscription,
-  missingPublications,
-  requireLogicalWal,
-  tablesReceived,
-} from '../topology/link';
+import { findPublication, type LinkView, missingPublications, tablesReceived } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { compare, type Comparison, type Replication } from './compare';
 import { type Difference, severity, type Verdict } from './difference';
 import { respell } from './equivalence';
@@ -53,10 +48,10 @@ export interface Scope extends Pick<SchemaDiff, 'scope' | 'subscription'> {
 async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scope> {
   if (request.all && request.publication !== undefined)
     throw new LensError('input', 'Choose either a publication or the whole database.');
-  const subscriber = await readSnapshot(sessions.subscriber);
-  const { subscriptions } = subscriber;
-  if (request.all && request.subscription === undefined && !subscriptions.length)
-    return { scope: 'the whole database' };
+  const isOfLink = request.publication === undefined && !(request.all && request.subscription === undefined);
+  if (isOfLink) return scopeOf(await examineLink(sessions, request.subscription), request);
+  const { subscriptions } = await readSnapshot(sessions.subscriber);
+  if (request.all && !subscriptions.length) return { scope: 'the whole database' };
   const publisher = await readSnapshot(sessions.publisher);
   if (request.publication !== undefined) {
     const publication = findPublication(publisher, request.publication);
@@ -64,26 +59,18 @@ async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scop
     const replication = { tables: receivedTables([publication]), binary: users.some(({ binary }) => binary) };
     return { scope: `publication ${publication.name}`, replication };
   }
-  if (request.all && request.subscription === undefined) {
-    const tables = receivedTables(
-      publisher.publications.filter(({ name }) =>
-        subscriptions.some(({ publications }) => publications.includes(name)),
-      ),
-    );
-    return {
-      scope: 'the whole database',
-      replication: tables.length ? { tables, binary: subscriptions.some(({ binary }) => binary) } : undefined,
-    };
-  }
-  if (!subscriptions.length) {
-    requireLogicalWal(publisher);
-    throw new LensError(
-      'input',
-      `Database "${subscriber.server.database}" has no subscription; compare a publication (--publication) or the whole database (--all).`,
-    );
-  }
-  const subscription = findSubscription(subscriber, request.subscription);
-  const missing = missingPublications({ subscription, subscriber, publisher });
+  const tables = receivedTables(
+    publisher.publications.filter(({ name }) => subscriptions.some(({ publications }) => publications.includes(name))),
+  );
+  return {
+    scope: 'the whole database',
+    replication: tables.length ? { tables, binary: subscriptions.some(({ binary }) => binary) } : undefined,
+  };
+}
+
+function scopeOf(view: LinkView, request: DiffRequest): Scope {
+  const { subscription, publisher } = view;
+  const missing = missingPublications(view);
   if (missing.length) {
     throw new LensError(
       'refused',
@@ -107,6 +94,11 @@ export function setAside(
     differences: differences.filter((difference) => !isIgnored(difference)),
     ignored: differences.filter(isIgnored),
   };
+}
+
+/** What a subscription receives, for a caller that has read it. */
+export function diffOfLink(sessions: Sessions, view: LinkView, request: DiffRequest = {}): Promise<SchemaDiff> {
+  return diffInScope(sessions, scopeOf(view, request), request);
 }
 
 export async function diffOnSessions(sessions: Sessions, request: DiffRequest): Promise<SchemaDiff> {

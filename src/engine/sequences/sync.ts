@@ -6,10 +6,10 @@ import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { runSteps } from '../plan/run';
-import { type LinkView, missingPublications, readLink } from '../topology/link';
+import { type LinkView, missingPublications } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { describeDrift, type Drifts, readDrifts, summariseDrifts } from './drift';
 import { describeLeft, planSync, type SyncPlan, type SyncRequest } from './plan';
-
 export interface Sync {
   drifts: Drifts;
   plan: SyncPlan;
@@ -25,7 +25,7 @@ async function prepare(sessions: Sessions, view: LinkView, request: SyncRequest)
 
 export function previewSync(link: LinkRequest, request: SyncRequest, { signal }: Task = {}): Promise<Sync> {
   return withSessions(link, { signal }, async (sessions) =>
-    prepare(sessions, await readLink(sessions, link.subscription), request),
+    prepare(sessions, await examineLink(sessions, link.subscription), request),
   );
 }
 
@@ -43,7 +43,7 @@ export async function syncOnSessions(
 
 export function runSync(link: LinkRequest, request: SyncRequest, task: Task = {}): Promise<Sync> {
   return withSessions(link, { signal: task.signal, direct: true }, async (sessions) =>
-    syncOnSessions(sessions, await readLink(sessions, link.subscription), request, task),
+    syncOnSessions(sessions, await examineLink(sessions, link.subscription), request, task),
   );
 }
 

@@ -5,7 +5,7 @@ import type { Task } from '../../core/task';
 import { readLocalTable, unwritableColumns } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { diffOnSessions } from '../schema/diff';
+import { diffOfLink } from '../schema/diff';
 import { LOOKUP_FAILS } from '../schema/tableFaults';
 import type { LinkView } from '../topology/link';
 import type { PendingTransaction } from './backlog';
@@ -90,7 +90,7 @@ export async function findCause(
   if (cause ?? !firstChanges.size) return cause;
 
   // What remains are faults of the table as a whole: its key, row security, triggers, binary formats.
-  const { differences, risks } = await diffOnSessions(sessions, { subscription: view.subscription.name });
+  const { differences, risks } = await diffOfLink(sessions, view);
   for (const { relation = '', verdict, reason } of [
     ...differences.filter(({ kind, change }) => kind !== 'column' || change === 'changed'),
     ...risks,

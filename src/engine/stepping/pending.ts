@@ -3,12 +3,12 @@ import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { type LinkView, readLink, requireSlot } from '../topology/link';
+import { type LinkView, requireSlot } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { Backlog, type PendingTransaction } from './backlog';
 import { type Change, forEachChange, showChange } from './changes';
 import { pendingFrom } from './position';
 import { annotations, summariseTransaction, TRANSACTION_HEADING } from './summary';
-
 export interface Pending {
   view: LinkView;
   position: Lsn;
@@ -25,7 +25,7 @@ export async function readPending(
   subscription: string | undefined,
   limit = Infinity,
 ): Promise<Pending> {
-  const view = await readLink(sessions, subscription);
+  const view = await examineLink(sessions, subscription);
   requireSlot(view);
   const position = pendingFrom(view);
   const backlog = new Backlog(view.subscription, position);

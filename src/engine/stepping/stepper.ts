@@ -13,6 +13,7 @@ import { refuseReadOnly, runSteps } from '../plan/run';
 import { planPause, planResume, workersStopped } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
 import { type LinkView, readLink } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { Backlog, type PendingTransaction } from './backlog';
 import type { GateCandidate } from './gateCandidates';
 import { Gates } from './gates';
@@ -75,10 +76,9 @@ export class Stepper {
     ]);
     const sessions = { publisher, subscriber };
     try {
-      const name = link.subscription ?? (await readLink(sessions, undefined)).subscription.name;
+      const name = (await examineLink(sessions, link.subscription)).subscription.name;
       await claimSubscription(subscriber, name);
       const view = await readLink(sessions, name);
-      if (view.subscription.name !== name) await claimSubscription(subscriber, view.subscription.name);
       requireSteppable(view, subscriber);
       await requirePeek(publisher, view.subscription);
       // From here on, a cancellation is a request to stop at a commit, which needs these sessions.

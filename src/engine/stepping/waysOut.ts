@@ -20,9 +20,9 @@ import {
 } from '../subscription/control';
 import { refuseWriteBack } from '../subscription/republishing';
 import { describeShortage, shortages } from '../topology/capacity';
+import type { Link } from '../topology/graph';
 import type { ApplyState } from '../topology/health';
-import { findSubscription } from '../topology/link';
-import { type Observation, observe } from '../topology/observe';
+import { observeHealth } from '../topology/observe';
 import { type Blocker, findBlocker } from './blocker';
 import { readChanges, showChange, showRow, showValue } from './changes';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
@@ -101,7 +101,7 @@ export function previewRemoveLocalRow(link: LinkRequest, blocker: Blocker, { sig
 const MOST_LISTED = 100_000;
 
 /** Why apply's standstill, if it has one, is not the next transaction's fault. */
-function notStuck({ view, health: { state } }: Observation['subscriptions'][number]): string | undefined {
+function notStuck({ view, health: { state } }: Link): string | undefined {
   const [shortage] = state === 'failing' ? shortages(view, 'apply') : [];
   if (shortage) return `The apply worker cannot start, which no skip mends. ${describeShortage(shortage)}`;
   return ['failing', 'disabled', 'paused'].includes(state)
@@ -112,10 +112,7 @@ function notStuck({ view, health: { state } }: Observation['subscriptions'][numb
 /** Discards the blocking transaction, all of it. A subscription that was running runs again afterwards. */
 export function previewSkip(link: LinkRequest, { signal }: Task = {}): Promise<Plan> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
-    const { subscriptions } = await observe(sessions, (subscriber) => [
-      findSubscription(subscriber, link.subscription),
-    ]);
-    const refusal = notStuck(required(subscriptions[0], 'the subscription'));
+    const refusal = notStuck(await observeHealth(sessions, link.subscription));
     const blocker = refusal ? undefined : await findBlocker(sessions, link.subscription);
     if (!blocker) throw new LensError('refused', refusal ?? 'No transaction is pending, so there is nothing to skip.');
     const { view, transaction } = blocker;

@@ -1,10 +1,10 @@
-import { LensError } from '../../core/error';
 import { quoteIdent, quoteLiteral, textArray } from '../../core/names';
 import { systemOfSlots } from '../catalog/slots';
 import { slotOf } from '../catalog/snapshot';
 import { hazardsOf, makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../plan/plan';
 import type { SubscriptionView } from '../topology/link';
 import { alterSubscription, refuseDuringResync, whileUnchanged, workersStopped } from './control';
+
 export function slotsLeft(plan: Plan): string[] {
   return hazardsOf(plan).flatMap(({ kind, message }) => (kind === 'holds-wal' ? message : []));
 }
@@ -13,13 +13,6 @@ export function slotsLeft(plan: Plan): string[] {
 export function dropStoppedSteps({ subscription, subscriber, publisher }: SubscriptionView): Step[] {
   refuseDuringResync(subscription);
   const { name, oid, slotName = '', journal } = subscription;
-  const elsewhere =
-    !slotOf(subscription, publisher) && publisher?.slots.find((slot) => slot.name === slotName)?.database;
-  if (elsewhere)
-    throw new LensError(
-      'refused',
-      `Slot ${slotName} is in the publisher's database "${elsewhere}"; connect to that one.`,
-    );
   const syncing = subscription.relations.filter(({ state }) => state !== 'r' && state !== 'i');
   const syncSlots = syncing.map((table) => `pg_${oid}_sync_${table.oid}_${systemOfSlots(subscriber.server)}`);
   const drop = `DROP SUBSCRIPTION ${quoteIdent(name)}`;

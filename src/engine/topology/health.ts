@@ -7,7 +7,7 @@ import type { SubscriptionView } from './link';
 // and "streaming" needs evidence: one worker that lived through two of them and got somewhere.
 
 export type ApplyState =
-  'disabled' | 'paused' | 'checking' | 'starting' | 'streaming' | 'stalled' | 'blocked' | 'failing';
+  'standby' | 'disabled' | 'paused' | 'checking' | 'starting' | 'streaming' | 'stalled' | 'blocked' | 'failing';
 
 export interface Health {
   state: ApplyState;
@@ -66,11 +66,13 @@ export class HealthTracker {
       this.reset();
     const before = this.applied;
     this.applied = maxLsn(before, appliedLsn(view));
-    const state = subscription.enabled
-      ? this.judge(view, before, patience)
-      : subscription.journal.stepping
-        ? 'paused'
-        : 'disabled';
+    const state = subscriber.server.inRecovery
+      ? 'standby'
+      : subscription.enabled
+        ? this.judge(view, before, patience)
+        : subscription.journal.stepping
+          ? 'paused'
+          : 'disabled';
     const { stuck, doubtful } = this.copies.observe(subscription, subscriber.takenAt, patience);
     const earlier = this.previous?.subscription.workers ?? [];
     const waiting = subscription.workers.filter(

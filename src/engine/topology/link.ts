@@ -12,7 +12,6 @@ import {
   type Subscription,
 } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
-import { isAheadOf } from './pairing';
 /** A subscription with both its sides, as far as the publisher is known. */
 export interface SubscriptionView {
   subscription: Subscription;
@@ -42,11 +41,11 @@ export function findPublication(publisher: Snapshot, name: string): Publication 
   return choose('publication', publisher.publications, publisher.server.database, name);
 }
 
-export async function readLink(sessions: Sessions, name: string | undefined): Promise<LinkView> {
+/** For a pair that has been examined already. */
+export async function readLink(sessions: Sessions, name: string): Promise<LinkView> {
   // In this order, so that the subscriber never seems to be ahead.
   const subscriber = await readSnapshot(sessions.subscriber);
   const publisher = await readSnapshot(sessions.publisher);
-  if (!subscriber.subscriptions.length) requireLogicalWal(publisher);
   return { subscription: findSubscription(subscriber, name), subscriber, publisher };
 }
 
@@ -79,18 +78,11 @@ export function slotProblem({ subscription, publisher }: LinkView): string | und
   return undefined;
 }
 
-/** The subscription's slot, once it is clear that this publisher can really be its source. */
 export function requireSlot(view: LinkView): Slot {
   const { subscription, publisher } = view;
   const slot = slotOf(subscription, publisher);
   const problem = slotProblem(view);
   if (problem ?? !slot) throw new LensError('refused', problem ?? '', { side: 'publisher' });
-  if (isAheadOf(subscription, publisher)) {
-    throw new LensError(
-      'refused',
-      `Subscription "${subscription.name}" has seen WAL that this publisher has not written; check that it is the right server.`,
-    );
-  }
   return slot;
 }
 

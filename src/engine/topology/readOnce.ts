@@ -4,7 +4,8 @@ import type { Snapshot } from '../catalog/snapshot';
 import type { Endpoint, LinkRequest } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import { withSessions } from '../connection/sessions';
-import { findSubscription, type LinkView, readLink, type SubscriptionView } from './link';
+import { findSubscription, type LinkView, type SubscriptionView } from './link';
+import { examineLink } from './observe';
 export function readServer(endpoint: Endpoint, { signal }: Task = {}): Promise<Snapshot> {
   return closing(Session.open(endpoint, signal), readSnapshot);
 }
@@ -19,5 +20,5 @@ export async function readSubscription(
 }
 
 export function readLinkView(link: LinkRequest, { signal }: Task = {}): Promise<LinkView> {
-  return withSessions(link, { signal }, (sessions) => readLink(sessions, link.subscription));
+  return withSessions(link, { signal }, (sessions) => examineLink(sessions, link.subscription));
 }

@@ -10,6 +10,7 @@ import { refuseReadOnly, runSteps } from '../plan/run';
 import { refuseDuringResync } from '../subscription/control';
 import { refuseWriteBack } from '../subscription/republishing';
 import { type LinkView, readLink } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
 import type { Mended } from './mend';
@@ -55,7 +56,7 @@ function repairStep(result: TableVerification, predicate: string | undefined): S
 /** Verifies, and plans to mend what differs. */
 export function previewRepair(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<RepairPreview> {
   return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    const view = await readLink(sessions, link.subscription);
+    const view = await examineLink(sessions, link.subscription);
     const { name } = view.subscription;
     const verification = await verifyOnSessions(sessions, view, request, task);
     const predicates = predicatesByTable(view, request.predicates);

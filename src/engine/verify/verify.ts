@@ -7,7 +7,8 @@ import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { barrier } from '../subscription/barrier';
 import { refuseAfterCutover } from '../subscription/control';
-import { type LinkView, missingPublications, readLink, refreshDelta, requireSlot } from '../topology/link';
+import { type LinkView, missingPublications, refreshDelta, requireSlot } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { hashesAgree } from './hashing';
 import {
   describeRows,
@@ -164,7 +165,7 @@ export async function verifyOnSessions(
 
 export function verify(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<TableVerification[]> {
   return withSessions(link, { signal: task.signal, direct: true }, async (sessions) =>
-    verifyOnSessions(sessions, await readLink(sessions, link.subscription), request, task),
+    verifyOnSessions(sessions, await examineLink(sessions, link.subscription), request, task),
   );
 }
 

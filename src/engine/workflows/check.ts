@@ -1,93 +1,101 @@
 import { unique } from '../../core/collections';
+import { hasCode } from '../../core/error';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
-import { slotOf } from '../catalog/snapshot';
-import type { Pair } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
-import { type Finding, finding, gather, worstFirst } from '../diagnose/finding';
-import { findingsOnce, serverFindings } from '../diagnose/findings';
+import { databaseFindings } from '../diagnose/database';
+import { type Finding, worstFirst } from '../diagnose/finding';
+import { diagnose } from '../diagnose/findings';
+import type { Inspection } from '../diagnose/inspection';
 import { sqlOf } from '../plan/plan';
 import type { Ignored } from '../schema/diff';
-import { inspect } from './inspect';
-import { readStatus, type Status } from './status';
+import { upstreamOf } from '../topology/flow';
+import type { Link } from '../topology/graph';
+import { failedInspection, inspect } from './inspect';
+import { readStatus, roleFindings, type StatusRequest } from './status';
 export interface CheckedFinding extends Finding {
   subscription?: string;
+  /** The member that it was found on. */
+  database: string;
 }
 
-export interface CheckRequest {
-  subscription?: string;
-  ignored?: readonly Ignored[];
-  /** False leaves out the slots that this subscriber does not use, for a caller that knows more subscribers. */
-  slots?: boolean;
+export interface CheckRequest extends StatusRequest {
+  ignored?: (member: string) => readonly Ignored[] | undefined;
 }
 
-async function subscriptionFindings(
-  { publisher, subscriber }: Partial<Pair>,
-  { view, health }: Status['subscriptions'][number],
-  ignored: readonly Ignored[] | undefined,
+async function inspectLink(
+  { publisher, subscriber, view, health }: Link,
+  request: CheckRequest,
   task: Task,
-): Promise<CheckedFinding[]> {
-  const { name } = view.subscription;
-  const source = view.publisher;
-  const inspection =
-    publisher &&
-    subscriber &&
-    source &&
-    (await withSessions({ publisher, subscriber }, task, (sessions) =>
-      inspect(sessions, { ...view, publisher: source }, health, ignored),
-    ));
-  return findingsOnce(view, health, inspection).map((each) => ({
-    ...each,
-    subscription: name,
-  }));
+): Promise<Inspection | undefined> {
+  const { publisher: source } = view;
+  if (!publisher || !source || health.state === 'standby') return undefined;
+  const pair = { publisher: publisher.endpoint, subscriber: subscriber.endpoint };
+  return withSessions(pair, task, (sessions) =>
+    inspect(sessions, { ...view, publisher: source }, health, request.ignored?.(subscriber.name)),
+  ).catch((error: unknown) => {
+    if (!hasCode(error, 'connect')) throw error;
+    return failedInspection(error.message);
+  });
 }
 
-/** Every finding, worst first. Either side alone is enough, and what the other would show is then said to be unchecked. */
-export async function check(sides: Partial<Pair>, request: CheckRequest, task: Task = {}): Promise<CheckedFinding[]> {
-  const { publisher, subscriber, subscriptions } = await readStatus(sides, request.subscription, task);
-  const findings: CheckedFinding[] = [];
-  for (const each of subscriptions) findings.push(...(await subscriptionFindings(sides, each, request.ignored, task)));
-  const readers = (subscriber?.subscriptions ?? [])
-    .filter((subscription) => slotOf(subscription, publisher))
-    .flatMap((subscription) => (subscriber ? { subscription, subscriber, publisher } : []));
-  if (publisher)
-    findings.push(...serverFindings(request.slots === false ? { ...publisher, slots: [] } : publisher, readers));
-  if (subscriber) {
-    const none =
-      !subscriptions.length &&
-      finding(
-        'no-subscription',
-        'error',
-        'No subscription',
-        'This database subscribes to nothing, so no change arrives; check the address, or set up a replica.',
-      );
-    // What it publishes in turn is another pair's business.
-    findings.push(
-      ...serverFindings({ ...subscriber, slots: [], publications: [] }, []),
-      ...gather(`database ${subscriber.server.database}`, [none]),
-    );
-  }
-  return worstFirst(findings);
+/** Every finding, worst first. What a database that is not in view would show is said to be unchecked. */
+export async function check(request: CheckRequest, task: Task = {}): Promise<CheckedFinding[]> {
+  const status = await readStatus(request, task);
+  const { graph, links, databases } = status;
+  const inspections = new Map<Link, Inspection | undefined>();
+  for (const link of unique(links.flatMap((each) => [each, ...upstreamOf(graph, each)])))
+    inspections.set(link, await inspectLink(link, request, task));
+  const findingsOf = diagnose(graph, (link) => ({ inspection: inspections.get(link), final: true }));
+  return worstFirst([
+    ...links.flatMap((link) =>
+      findingsOf(link).map((each) => ({
+        ...each,
+        subscription: link.view.subscription.name,
+        database: link.subscriber.name,
+      })),
+    ),
+    ...databases.flatMap((database) =>
+      [...databaseFindings(graph, database), ...(request.only ? [] : roleFindings(status, database))].map((each) => ({
+        ...each,
+        database: database.name,
+      })),
+    ),
+  ]);
 }
 
-export function summariseFindings(findings: readonly Finding[]): string {
+function summariseFindings(findings: readonly Finding[]): string {
   const totals = (['error', 'warning', 'note'] as const).map((wanted) =>
     count(findings.filter(({ severity }) => severity === wanted).length, wanted),
   );
   return totals.join(', ');
 }
 
-export function listFindings(findings: readonly CheckedFinding[]): string[] {
-  return findings.flatMap(({ severity, code, title, object, message, detail, fix, subscription }) => [
+function describeFinding({
+  severity,
+  code,
+  title,
+  object,
+  message,
+  detail,
+  fix,
+  subscription,
+  database,
+}: CheckedFinding): string[] {
+  const place = unique([object, subscription && `subscription ${subscription}`])
+    .filter(Boolean)
+    .join(', in ');
+  return [
     `${severity}: ${title} (${code})`,
-    `    ${unique([object, subscription && `subscription ${subscription}`])
-      .filter(Boolean)
-      .join(', in ')}`,
+    `    ${code === 'unreachable' ? place : `${place}, on ${database}`}`,
     ...[message, detail].flatMap((text) => (text ? `    ${text}` : [])),
     ...(fix?.steps.flatMap((step) => sqlOf(step).map((sql) => `    On the ${step.side}: ${sql};`)) ?? []),
-  ]);
+  ];
 }
 
 export function reportFindings(findings: readonly CheckedFinding[]): string[] {
-  return [...listFindings(findings), `${summariseFindings(findings)}. Rows were not compared; verify does that.`];
+  return [
+    ...findings.flatMap(describeFinding),
+    `${summariseFindings(findings)}. Rows were not compared; verify does that.`,
+  ];
 }

@@ -48,8 +48,12 @@ async function explain(
   }
 }
 
-export function noInspection(): Inspection {
+function noInspection(): Inspection {
   return { takenAt: Date.now(), faults: [], scanned: [], obstacles: [], settings: [], failures: [] };
+}
+
+export function failedInspection(reason: string): Inspection {
+  return { ...noInspection(), failures: [{ what: 'schemas and sequences', reason }] };
 }
 
 /** Looks at the schemas, the sequences, the subscription's role and, if apply stands still, the backlog. It changes nothing. */

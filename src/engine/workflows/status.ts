@@ -1,55 +1,140 @@
-import { LensError } from '../../core/error';
+import { hasCode, LensError } from '../../core/error';
+import { findNamed, listSome } from '../../core/names';
 import type { Task } from '../../core/task';
 import { readSnapshot } from '../catalog/read';
 import { isLost, slotsOfInterest } from '../catalog/slots';
-import { slotOf, type Snapshot, type Subscription } from '../catalog/snapshot';
-import type { Pair } from '../connection/endpoint';
-import { closing, Session } from '../connection/session';
-import { withSessions } from '../connection/sessions';
-import { type Finding, isProblem } from '../diagnose/finding';
-import { findingsOnce } from '../diagnose/findings';
+import { closeAll, Session } from '../connection/session';
+import { type Finding, finding, gather, isProblem } from '../diagnose/finding';
+import { upstreamOf } from '../topology/flow';
+import {
+  type Database,
+  type Graph,
+  isOneDatabase,
+  isReachable,
+  isSettled,
+  type Link,
+  type Member,
+} from '../topology/graph';
 import { findSubscription, requireLogicalWal } from '../topology/link';
-import { type Observation, observe } from '../topology/observe';
-import { readServer } from '../topology/readOnce';
-export interface Status extends Partial<Pick<Observation, 'publisher' | 'subscriber'>> {
-  subscriptions: (Observation['subscriptions'][number] & { findings: Finding[] })[];
+import { Observer, type ReadableMember } from '../topology/observe';
+
+export interface StatusRequest {
+  /** A member whose endpoint has a side has that role only. The roles of the others are found. */
+  members: readonly Member[];
+  /** Only the links that this accepts are reported, and those upstream of them looked at. */
+  only?: (link: Link) => boolean;
+  subscription?: string;
 }
 
-/** Either side alone is enough. */
-export async function readStatus(
-  { publisher, subscriber }: Partial<Pair>,
-  name: string | undefined,
-  task: Task = {},
-): Promise<Status> {
-  const choose = (snapshot: Snapshot): Subscription[] =>
-    name === undefined ? snapshot.subscriptions : [findSubscription(snapshot, name)];
-  let seen: Omit<Status, 'subscriptions'> & Pick<Observation, 'subscriptions'> = { subscriptions: [] };
-  if (publisher && subscriber) {
-    seen = await withSessions({ publisher, subscriber }, task, async (sessions) => {
-      const several = choose(await readSnapshot(sessions.subscriber)).length > 1;
-      // Of several subscriptions, some may have other publishers.
-      const isOurs = (subscription: Subscription, snapshot: Snapshot): boolean =>
-        !several || slotOf(subscription, snapshot) !== undefined;
-      return observe(sessions, choose, isOurs);
-    });
-  } else if (subscriber) {
-    seen = await closing(Session.open({ ...subscriber, side: 'subscriber' }, task.signal), (session) =>
-      observe({ subscriber: session }, choose),
-    );
-  } else if (publisher) seen.publisher = await readServer({ ...publisher, side: 'publisher' }, task);
-  else throw new LensError('input', 'There is nothing to look at; give --publisher, --subscriber or both.');
-  if (seen.publisher && !seen.subscriptions.length) requireLogicalWal(seen.publisher);
+export interface Status {
+  graph: Graph;
+  /** What was asked about. */
+  links: Link[];
+  databases: Database[];
+}
+
+function sourceOf(member: Member, sessions: Session[], { signal }: Task): ReadableMember {
+  let opening: Promise<Session> | undefined;
+  let error: LensError | undefined;
+  const open = async (): Promise<Session> => {
+    const session = await Session.open(member.endpoint, signal);
+    sessions.push(session);
+    return session;
+  };
   return {
-    ...seen,
-    subscriptions: seen.subscriptions.map((each) => ({ ...each, findings: findingsOnce(each.view, each.health) })),
+    ...member,
+    async read() {
+      try {
+        return error ? { error } : { snapshot: await readSnapshot(await (opening ??= open())) };
+      } catch (failure) {
+        if (!(failure instanceof LensError) || hasCode(failure, 'cancelled')) throw failure;
+        return { error: (error = failure) };
+      }
+    },
   };
 }
 
-/** With only a publisher, all that can be wrong is a slot. */
-export function statusHasProblems({ publisher, subscriber, subscriptions }: Status): boolean {
-  if (!subscriber) return publisher !== undefined && slotsOfInterest(publisher).some(isLost);
+function asked({ links }: Graph, { only, subscription: name }: StatusRequest): Link[] {
+  return links.filter((link) => {
+    const { subscriber, view } = link;
+    const isNamed = name === undefined || findNamed(name, view.subscriber.subscriptions) === view.subscription;
+    return subscriber.endpoint.side !== 'publisher' && isNamed && (only?.(link) ?? true);
+  });
+}
+
+/** With one publisher and one subscriber, or with no answer at all, there is nothing to report but the failure. */
+function requireAnswer({ databases }: Graph): void {
+  const roles = databases.map(({ endpoint }) => endpoint.side);
+  const isPair = roles.every((side, i) => side && roles.indexOf(side) === i);
+  const failed = databases.flatMap(({ error }) => error ?? []);
+  if (failed[0] && (isPair || failed.length === databases.length)) throw failed[0];
+}
+
+/** Watches the members until the health of what was asked about is clear. Any one of them is enough. */
+export async function readStatus(request: StatusRequest, task: Task = {}): Promise<Status> {
+  const sessions: Session[] = [];
+  const observer = new Observer(request.members.map((member) => sourceOf(member, sessions, task)));
+  const isClear = (graph: Graph): boolean => {
+    if (!request.only) requireAnswer(graph);
+    return asked(graph, request).every((link) => [link, ...upstreamOf(graph, link)].every(isSettled));
+  };
+  const graph = await observer.until(isClear).finally(() => closeAll(sessions));
+  const isFirst = (database: Database): boolean =>
+    graph.databases.find(
+      (other) => isOneDatabase(other, database) && other.endpoint.side === database.endpoint.side,
+    ) === database;
+  const links = asked(graph, request).filter(({ subscriber }) => isFirst(subscriber));
+  const reachable = graph.databases.filter(isReachable);
+  const subscribers = reachable.filter(({ endpoint }) => endpoint.side !== 'publisher');
+  if (!links.length) {
+    const someone = subscribers.find(({ snapshot }) => snapshot.subscriptions.length) ?? subscribers[0];
+    if (someone && request.subscription !== undefined && reachable.length === graph.databases.length)
+      findSubscription(someone.snapshot, request.subscription);
+    for (const { endpoint, snapshot } of reachable) if (endpoint.side === 'publisher') requireLogicalWal(snapshot);
+  }
+  const isConcerned = (database: Database): boolean =>
+    request.subscription === undefined ||
+    database.endpoint.side !== undefined ||
+    !isReachable(database) ||
+    links.some(
+      ({ publisher, subscriber }) => isOneDatabase(publisher, database) || isOneDatabase(subscriber, database),
+    );
+  return { graph, links, databases: graph.databases.filter(isFirst).filter(isConcerned) };
+}
+
+/** What keeps a database from having the role that it was named for, or any. */
+export function roleFindings({ graph, links }: Status, { name, endpoint, snapshot, error }: Database): Finding[] {
+  if (!snapshot || error || endpoint.side === 'publisher') return [];
+  const publishes = !endpoint.side && snapshot.publications.length + slotsOfInterest(snapshot).length > 0;
+  const own = links.filter(({ subscriber }) => subscriber.name === name);
+  const publishers = graph.databases.filter((each) => each.endpoint.side === 'publisher');
+  const isStranger = endpoint.side && publishers.length > 0 && publishers.every(isReachable) && own.length > 0;
+  return gather(`database ${snapshot.server.database}`, [
+    !snapshot.subscriptions.length &&
+      !publishes &&
+      finding(
+        'no-subscription',
+        'error',
+        'No subscription',
+        'This database subscribes to nothing, so no change arrives; check the address, or set up a replica.',
+      ),
+    isStranger &&
+      own.every(({ publisher, candidates }) => !publisher && !candidates.length) &&
+      finding(
+        'wrong-publisher',
+        'error',
+        'Not fed by this publisher',
+        `None of its subscriptions has a slot on ${listSome(publishers.map((each) => each.name))}; check the addresses.`,
+      ),
+  ]);
+}
+
+export function statusHasProblems(status: Status, findingsOf: (link: Link) => Finding[]): boolean {
+  const { links, databases } = status;
   return (
-    !subscriptions.length ||
-    subscriptions.some(({ health, findings }) => health.state !== 'streaming' || findings.some(isProblem))
+    databases.some((database) => database.error ?? roleFindings(status, database).length) ||
+    links.some((link) => !['streaming', 'standby'].includes(link.health.state) || findingsOf(link).some(isProblem)) ||
+    // With only publishers, all that can be wrong is a slot.
+    (!links.length && databases.some(({ snapshot }) => snapshot && slotsOfInterest(snapshot).some(isLost)))
   );
 }

@@ -2,7 +2,7 @@ import { formatLsn } from '../../core/lsn';
 import type { Task } from '../../core/task';
 import type { Mark, Transactions } from '../../protocol/timeline';
 import type { Subscription } from '../catalog/snapshot';
-import type { Link } from '../connection/endpoint';
+import type { LinkAddress } from '../connection/endpoint';
 import { withSessions } from '../connection/sessions';
 import type { Backlog, PendingTransaction } from '../stepping/backlog';
 import { findBlocker } from '../stepping/blocker';
@@ -42,7 +42,7 @@ function toTimeline(backlog: Backlog, extent: Transactions['extent'], blocker?: 
 
 /** Shows the first page at once, then the whole backlog. It needs no pause. */
 export function readTimeline(
-  link: Link,
+  link: LinkAddress,
   isStuck: boolean,
   show: (transactions: Transactions, backlog: Backlog) => void,
   { signal }: Task,
@@ -61,7 +61,7 @@ export function readTimeline(
 }
 
 export function readDetail(
-  link: Link,
+  link: LinkAddress,
   subscription: Subscription,
   transaction: PendingTransaction,
   { signal }: Task,

@@ -11,7 +11,7 @@ import { pendingFrom, requireSteppable } from '../../stepping/position';
 import { type Stepper, withStepper } from '../../stepping/stepper';
 import { planPause } from '../../subscription/control';
 import { writeJournal } from '../../subscription/record';
-import { readLink } from '../../topology/link';
+import { examineLink } from '../../topology/observe';
 import { repairTable } from '../../verify/repair';
 import { chooseTables } from '../../verify/tablePair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
@@ -22,7 +22,7 @@ export function previewCatchUp(
   { signal }: Task = {},
 ): Promise<CatchUpPlan> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
-    const view = await readLink(sessions, link.subscription);
+    const view = await examineLink(sessions, link.subscription);
     requireSteppable(view, sessions.subscriber);
     return planCatchUp(sessions, view, new Backlog(view.subscription, pendingFrom(view)), request);
   });

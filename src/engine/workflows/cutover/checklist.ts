@@ -4,7 +4,7 @@ import type { Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import { RELATION_STATES } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
-import { diffOnSessions, type Ignored } from '../../schema/diff';
+import { diffOfLink, type Ignored } from '../../schema/diff';
 import { readDrifts, summariseDrifts } from '../../sequences/drift';
 import { planSync, type SyncRequest } from '../../sequences/plan';
 import { barrier } from '../../subscription/barrier';
@@ -125,9 +125,8 @@ export class Checklist {
   }
 
   /** A missing index, default or trigger does no harm to apply, but does to the application. */
-  private async schemas(sessions: Sessions, { subscription }: LinkView): Promise<Outcome> {
-    const { differences } = await diffOnSessions(sessions, {
-      subscription: subscription.name,
+  private async schemas(sessions: Sessions, view: LinkView): Promise<Outcome> {
+    const { differences } = await diffOfLink(sessions, view, {
       ignored: this.request.ignored,
     });
     const matter = differences.filter(({ change, verdict }) => change !== 'extra' || verdict !== 'harmless');

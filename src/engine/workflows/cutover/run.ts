@@ -18,6 +18,7 @@ import { dropStoppedSteps } from '../../subscription/drop';
 import { writeJournal } from '../../subscription/record';
 import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink, requireSlot } from '../../topology/link';
+import { examineLink } from '../../topology/observe';
 import { verifyOnSessions } from '../../verify/verify';
 import { type Checklist, type ChecklistRequest, CHECKS, describeWrites, finalSync } from './checklist';
 import { NO_REVERSE, planReverse, reverseName, type ReverseOperation, undoReverse } from './reverse';
@@ -120,7 +121,7 @@ class Attempt {
 
 function withAttempt<T>(link: LinkRequest, { signal }: Task, work: (attempt: Attempt) => Promise<T>): Promise<T> {
   return withSessions(link, { signal, direct: true }, async (sessions) => {
-    const attempt = new Attempt(sessions, await readLink(sessions, link.subscription));
+    const attempt = new Attempt(sessions, await examineLink(sessions, link.subscription));
     return work(attempt).finally(() => attempt.close());
   });
 }

@@ -13,13 +13,13 @@ import { parseRename, possibleRenames, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 import { barrier } from '../../subscription/barrier';
 import { NOT_FILLED, readConversions } from './conversions';
-import { type Member, readServers, type Server } from './servers';
+import { type Participant, readServers, type Server } from './servers';
 import { Rollout, type Stage } from './stages';
 export interface RolloutRequest {
   /** A database that has the wanted schema. It is only read. */
   wanted: Endpoint;
   /** The publishers and all their subscribers, in any order. */
-  members: readonly Member[];
+  members: readonly Participant[];
   /** Confirmed renames, each as `table.old=new`. */
   renames?: readonly string[];
 }

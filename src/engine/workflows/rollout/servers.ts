@@ -3,20 +3,23 @@ import { qualify } from '../../../core/names';
 import { type ReceivedTable, type TableRow, TABLES } from '../../catalog/publications';
 import { readSnapshot } from '../../catalog/read';
 import { syncSlotOf } from '../../catalog/slots';
-import type { Snapshot } from '../../catalog/snapshot';
+import { isSameDatabase, type Snapshot } from '../../catalog/snapshot';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
 import type { Session } from '../../connection/session';
 import { diffInScope, type Ignored, type SchemaDiff } from '../../schema/diff';
 import type { Schema } from '../../schema/model';
+import { type Database, isOneDatabase, isReachable, type Standing } from '../../topology/graph';
 import { type LinkView, tablesReceived } from '../../topology/link';
-import { databaseOf, pairSubscription } from '../../topology/pairing';
-export interface Member {
+import { Observer } from '../../topology/observe';
+import { PairError } from '../../topology/pairing';
+
+export interface Participant {
   endpoint: Endpoint;
   ignored?: readonly Ignored[];
 }
 
 /** A database that takes part. */
-export interface Server extends Member {
+export interface Server extends Participant {
   session: Session;
   snapshot: Snapshot;
   feeds: Feed[];
@@ -31,6 +34,7 @@ export interface Server extends Member {
 export interface Feed {
   from: Server;
   view: LinkView;
+  standing: Standing;
   /** What it will receive of the wanted tables. */
   tables: ReceivedTable[];
   /** Wanted tables that a publication will take in by itself. */
@@ -38,7 +42,7 @@ export interface Feed {
   loses: boolean;
 }
 
-function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, 'from' | 'view'> {
+function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, 'from' | 'view' | 'standing'> {
   const received = tablesReceived(view.subscription, view.publisher);
   const publications = view.publisher.publications.filter(({ name }) => view.subscription.publications.includes(name));
   const names = new Set(wanted.map(qualify));
@@ -80,37 +84,46 @@ function depthOf(server: Server, path: readonly Server[] = []): number {
   return Math.max(0, ...server.feeds.map(({ from }) => 1 + depthOf(from, [...path, server])));
 }
 
-/** Finds who feeds whom, and reads every schema. `unknown` names the links that lead to a database not among them. */
+/** Reads who feeds whom, and every schema. `unknown` names the links that lead to a database not among them. */
 export async function readServers(
   wanted: Session,
-  members: readonly (Member & { session: Session })[],
+  members: readonly (Participant & { session: Session })[],
 ): Promise<{ servers: Server[]; unknown: string[] }> {
-  const byDatabase = new Map<string, Server>();
-  for (const member of members) {
-    const snapshot = await readSnapshot(member.session);
-    // The rest is filled in below, once the links are known.
-    byDatabase.set(databaseOf(snapshot), { ...member, snapshot, feeds: [] } as Partial<Server> as Server);
-  }
-  if (byDatabase.has(databaseOf(await readSnapshot(wanted))))
+  const sources = members.map(({ endpoint, session }, i) => ({
+    name: String(i),
+    endpoint,
+    read: async () => ({ snapshot: await readSnapshot(session) }),
+  }));
+  const { databases, links } = await new Observer(sources).until(
+    (graph) => !graph.links.some(({ doubtful }) => doubtful),
+  );
+  const distinct = databases
+    .filter(isReachable)
+    .filter((database, i, all) => all.findIndex((other) => isOneDatabase(other, database)) === i);
+  // The rest is filled in below, once the links are known.
+  const servers = distinct.map(
+    ({ name, snapshot }) => ({ ...members[Number(name)], snapshot, feeds: [] }) as Partial<Server> as Server,
+  );
+  const serverOf = (database: Database | undefined): Server | undefined =>
+    servers[distinct.findIndex((each) => isOneDatabase(each, database))];
+  const model = await readSnapshot(wanted);
+  if (servers.some(({ snapshot }) => isSameDatabase(snapshot, model)))
     throw new LensError(
       'input',
       'The wanted schema must be in a database of its own, not in one that it is rolled out to.',
     );
-  const servers = [...byDatabase.values()];
-  const snapshots = new Map([...byDatabase].map(([id, { snapshot }]) => [id, snapshot]));
   const tables = await wanted.read<TableRow>(TABLES);
   const unknown: string[] = [];
-  for (const server of servers) {
-    for (const subscription of server.snapshot.subscriptions) {
-      const pairing = pairSubscription(subscription, snapshots);
-      const from = pairing.state === 'paired' ? byDatabase.get(pairing.publisher) : undefined;
-      const view = from && { subscription, subscriber: server.snapshot, publisher: from.snapshot };
-      if (view) server.feeds.push({ from, view, ...wantedTables(view, tables) });
-      else
-        unknown.push(
-          `The publisher of subscription ${subscription.name} is not in this plan, and may still send what it drops.`,
-        );
-    }
+  for (const link of links.filter(({ subscriber }) => distinct.some((each) => each === subscriber))) {
+    const from = serverOf(link.publisher);
+    if (from && link.contradiction) throw new PairError(link.view, from.endpoint, link.contradiction);
+    const view = from && { ...link.view, publisher: from.snapshot };
+    if (view)
+      serverOf(link.subscriber)?.feeds.push({ from, view, standing: link.standing, ...wantedTables(view, tables) });
+    else
+      unknown.push(
+        `The publisher of subscription ${link.view.subscription.name} is not in this plan, and may still send what it drops.`,
+      );
   }
   const feeds = servers.flatMap((server) => server.feeds);
   for (const server of servers) {

@@ -2,6 +2,7 @@ import { chunked } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent, quoteLiteral, textArray } from '../../../core/names';
 import { count } from '../../../core/units';
+import { isSameCluster, isSameDatabase } from '../../catalog/snapshot';
 import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import type { SchemaDiff } from '../../schema/diff';
@@ -10,7 +11,6 @@ import { copyObstacles, longTransaction } from '../../subscription/source';
 import { slotPrivilegeProblem } from '../../subscription/subscribe';
 import { describeShortage, shortages } from '../../topology/capacity';
 import { slotProblem } from '../../topology/link';
-import { isSameCluster, isSameDatabase } from '../../topology/pairing';
 import type { Subject } from './subject';
 type Problems = (string | false | undefined)[];
 

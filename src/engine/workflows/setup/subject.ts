@@ -115,9 +115,11 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
   );
   const made = publisher.publications.find((each) => each.name === publication);
   const everything = made ? made.allTables && !made.publishesGenerated : request.tables === 'all';
+  const { systemIdentifier, database } = publisher.server;
   const entry = {
     publication,
     tables: isWhole ? undefined : own.map(qualify),
+    publisher: subscription ? unfinished?.publisher : { systemIdentifier, database },
     createdPublication: unfinished?.createdPublication ?? publish !== undefined,
     wholeDatabase: Boolean(isWhole && (request.all || unfinished?.wholeDatabase || everything)),
     privileges: Boolean(request.privileges || unfinished?.privileges),
