@@ -76,6 +76,20 @@ export class Cluster {
     await this.start();
   }
 
+  /** Starts a physical copy, as a standby or as a clone that goes its own way. */
+  async copy(kind: 'standby' | 'clone'): Promise<Cluster> {
+    const copy = new Cluster(this.bin, await freePort(), this.password);
+    if (this.user) chownSync(copy.directory, this.user.uid, this.user.gid);
+    const follow = kind === 'standby' ? ['-R'] : [];
+    await copy.run('pg_basebackup', ['-N', '-c', 'fast', '-D', copy.data, '-d', this.uri('postgres'), ...follow]);
+    appendFileSync(
+      join(copy.data, 'postgresql.conf'),
+      `port = ${copy.port}\nunix_socket_directories = '${copy.directory}'\n`,
+    );
+    await copy.start();
+    return copy;
+  }
+
   async start(): Promise<void> {
     await this.run('pg_ctl', ['-D', this.data, '-l', join(this.directory, 'log'), '-w', 'start']);
   }

@@ -1,13 +1,13 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { LensError, required, type Side } from '../core/error';
 import { findNamed } from '../core/names';
-import type { Task } from '../core/task';
 import { type Conninfo, parseConninfo } from '../engine/connection/conninfo';
 import { type Endpoint, type LinkRequest, locationOf, type Pair } from '../engine/connection/endpoint';
 import type { Finding } from '../engine/diagnose/finding';
 import { type AnyPlan, sqlOf } from '../engine/plan/plan';
-import { renderPlan } from '../engine/plan/render';
+import type { ExecuteTask } from '../engine/plan/runner';
 import type { Member } from '../engine/topology/graph';
+
 export interface CommonOptions extends Partial<Record<Side, string[]>> {
   db?: string[];
   subscription?: string;
@@ -31,7 +31,7 @@ export interface CliCommand<Options = object> {
   /** It takes several databases in any role, or is run for each of several subscribers. */
   several?: 'databases' | 'subscribers';
   configure?(command: Command): void;
-  run(options: Options & CommonOptions, task: Task, args: string[]): Promise<Outcome>;
+  run(options: Options & CommonOptions, task: ExecuteTask, args: string[]): Promise<Outcome>;
 }
 
 export function conninfoOf(option: string, text: string | undefined): Conninfo | undefined {
@@ -107,21 +107,12 @@ export function planJson({ title, notes, settings, steps }: AnyPlan): Record<str
     settings,
     steps: steps.map((step) => {
       const { side, transactional, hazards } = step;
-      return { side, title: step.title, statements: sqlOf(step), transactional, hazards };
+      const undo = typeof step.undo === 'object' ? { undo: step.undo.title } : { noUndo: step.undo };
+      return { side, title: step.title, statements: sqlOf(step), transactional, hazards, ...undo };
     }),
   };
 }
 
 export function findingJson({ fix, ...finding }: Finding): Record<string, unknown> {
   return { ...finding, fix: fix && planJson(fix) };
-}
-
-/** What a command that changes a server prints when it is not given --yes. */
-export function dryRun(plan: AnyPlan, task: Task, more: Partial<Outcome> = {}): Outcome {
-  if (plan.steps.length) task.progress?.('Nothing was changed. Add --yes to run this plan.');
-  return { text: { script: renderPlan(plan) }, ...more, json: { ran: false, plan: planJson(plan), ...more.json } };
-}
-
-export function ran(plan: AnyPlan, text: string[], more: Partial<Outcome> = {}): Outcome {
-  return { text, ...more, json: { ran: true, plan: planJson(plan), ...more.json } };
 }

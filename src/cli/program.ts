@@ -3,6 +3,7 @@ import { version } from '../../package.json';
 import { LensError, messageOf, type Side } from '../core/error';
 import { formatLsn } from '../core/lsn';
 import { oneLine } from '../core/text';
+import { announcement, flagFor } from './change';
 import { type CliCommand, collect, type CommonOptions, type Outcome } from './command';
 import { catchUp } from './commands/catchUp';
 import { check } from './commands/check';
@@ -25,6 +26,7 @@ import { step } from './commands/step';
 import { verify } from './commands/verify';
 import { why } from './commands/why';
 import { forEachSubscriber } from './subscribers';
+
 const COMMANDS: CliCommand[] = [
   status,
   check,
@@ -70,14 +72,18 @@ function plain({ text }: Outcome, isTty: boolean): string {
   return lines.map((line) => `${oneLine(line)}\n`).join('');
 }
 
-async function execute(command: CliCommand, parser: Command, terminal: Terminal): Promise<number> {
+async function runCommand(command: CliCommand, parser: Command, terminal: Terminal): Promise<number> {
   const options = parser.opts<CommonOptions>();
   let latest = '';
   const progress = (message: string): void => {
     if (message !== latest) terminal.err(`${oneLine((latest = message))}\n`);
   };
   const run = (given: CommonOptions): Promise<Outcome> =>
-    command.run(given, { signal: terminal.signal, progress }, parser.args);
+    command.run(
+      given,
+      { signal: terminal.signal, progress, announce: (plan) => announcement(plan).forEach(progress) },
+      parser.args,
+    );
   const repeats = (side: Side): boolean => (options[side]?.length ?? 0) > 1 && command.several !== 'databases';
   if (repeats('subscriber') && !command.several)
     throw new LensError('input', `${command.name} works on one subscriber at a time; give --subscriber once.`);
@@ -91,7 +97,8 @@ function fail(error: unknown, args: string[], terminal: Terminal): number {
   if (error instanceof CommanderError && !error.exitCode) return 0;
   if (error instanceof CommanderError && error.code === 'commander.help') return 2;
   // An unknown option or a stray argument may be part of a connection string.
-  const message = messageOf(error)
+  const message = [messageOf(error), ...flagFor(error instanceof LensError ? error.lacks : undefined)]
+    .join(' ')
     .replace(/^error: /, '')
     .replace(/\n/g, error instanceof CommanderError ? ' ' : '\n')
     .replace(/(password\s*=\s*|:\/\/[^:/@\s]*:)[^\s@']+/gi, '$1***');
@@ -124,7 +131,7 @@ export async function runProgram(args: string[], terminal: Terminal): Promise<nu
     if (command.changes) parser.option('--yes', 'run the plan; without this it is only printed');
     command.configure?.(parser);
     parser.action(async () => {
-      exitCode = await execute(command, parser, terminal);
+      exitCode = await runCommand(command, parser, terminal);
     });
   }
   return program.parseAsync(args, { from: 'user' }).then(

@@ -13,7 +13,11 @@ export type ErrorCode =
   | 'protocol'
   | 'server';
 
+/** What the user could give or ask for to get past a refusal. Each face has its own way to say that. */
+export type Lack = 'drop' | 'predicate' | 'source' | 'publication' | 'subscription' | 'keep slot' | 'publisher gone';
+
 interface ErrorFacts {
+  lacks?: Lack;
   side?: Side;
   sqlstate?: string;
   detail?: string;
@@ -25,6 +29,7 @@ export class LensError extends Error {
   readonly side?: Side;
   readonly sqlstate?: string;
   readonly detail?: string;
+  readonly lacks?: Lack;
 
   constructor(
     readonly code: ErrorCode,
@@ -35,11 +40,17 @@ export class LensError extends Error {
     this.side = facts.side;
     this.sqlstate = facts.sqlstate;
     this.detail = facts.detail;
+    this.lacks = facts.lacks;
   }
 }
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is LensError {
   return error instanceof LensError && codes.includes(error.code);
+}
+
+/** It waited for a lock in vain, which another try may get. */
+export function isLockFailure(error: unknown): error is LensError {
+  return hasCode(error, 'locked') || (hasCode(error, 'server') && error.sqlstate === '40P01');
 }
 
 export function messageOf(error: unknown): string {

@@ -27,15 +27,7 @@ export class CatchUpSession {
   private constructor(readonly stepper: Stepper) {}
 
   static async attach(link: LinkAddress): Promise<CatchUpSession> {
-    const stepper = await Stepper.open(link);
-    try {
-      await stepper.pause();
-      await stepper.upcoming(1);
-      return new CatchUpSession(stepper);
-    } catch (error) {
-      await stepper.close();
-      throw error;
-    }
+    return new CatchUpSession(await Stepper.attach(link, (stepper) => stepper.upcoming(1)));
   }
 
   get index(): number {

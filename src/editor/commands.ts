@@ -6,14 +6,15 @@ import { controlCommands } from './commands/control';
 import { cutoverCommands } from './commands/cutover';
 import { dataCommands } from './commands/data';
 import { diagnosisCommands } from './commands/diagnosis';
+import { dropCommands } from './commands/drop';
 import { eventTriggerCommands } from './commands/eventTriggers';
 import { planCommands } from './commands/plans';
-import { stuckCommands } from './commands/stuck';
 import { rolloutCommands } from './commands/rollout';
 import { schemaCommands } from './commands/schema';
 import { sequenceCommands } from './commands/sequences';
 import { setupCommands } from './commands/setup';
 import { steppingCommands } from './commands/stepping';
+import { stuckCommands } from './commands/stuck';
 import type { Services } from './services';
 import type { Target } from './targets';
 
@@ -32,6 +33,7 @@ const COMMANDS = {
   ...setupCommands,
   ...rolloutCommands,
   ...cutoverCommands,
+  ...dropCommands,
 };
 
 export function registerCommands(services: Services): vscode.Disposable[] {

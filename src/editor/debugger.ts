@@ -4,14 +4,15 @@ import { oneLine } from '../core/text';
 import type { CatchUpAdapter } from '../debug/adapter';
 import { describeEndpoint } from '../engine/connection/endpoint';
 import { refuseReadOnly } from '../engine/plan/run';
-import { planResume } from '../engine/subscription/control';
-import { readSubscription } from '../engine/topology/readOnce';
+import { controlling } from '../engine/subscription/control';
+import { standstillHazards } from '../engine/subscription/standstill';
 import { type Documents, SCHEME } from './documents';
 import { answered, type Feedback } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
 import type { Plans } from './plans';
 import type { Chosen, Target, Targets } from './targets';
+
 export const DEBUG_TYPE = 'replica-lens';
 
 export interface Attachment {
@@ -69,6 +70,9 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
       const detail = [
         `It stays paused on the subscriber, ${describeEndpoint(link.subscriber)}.`,
         'From then on, Step Over and Continue apply real transactions there without asking again, and they cannot be undone. The publisher keeps WAL until you resume.',
+        ...standstillHazards(required(this.monitor.fleet.find(connection, subscription), 'the subscription').view).map(
+          ({ message }) => message,
+        ),
       ];
       await answered(
         vscode.window.showWarningMessage(
@@ -128,7 +132,6 @@ export class Debugger extends Owner implements vscode.DebugConfigurationProvider
       { title: 'Stay Paused', isCloseAffordance: true },
     );
     if (answer?.title !== 'Resume') return;
-    const { subscription } = await readSubscription(link.subscriber, link.subscription);
-    await this.plans.run(this.plans.ofSql(planResume(subscription), link, 'Resume', `Resumed ${subscription.name}.`));
+    await this.plans.run({ prepared: await this.plans.prepare(controlling('resume', link)) });
   }
 }

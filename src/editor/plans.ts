@@ -1,53 +1,74 @@
 import * as vscode from 'vscode';
 import { unique } from '../core/collections';
-import { LensError } from '../core/error';
-import type { Task } from '../core/task';
+import { LensError, required } from '../core/error';
 import { oneLine } from '../core/text';
-import { describeEndpoint, type Endpoint, type Pair } from '../engine/connection/endpoint';
-import { type AnyPlan, hazardsOf, type Plan, sidesChanged } from '../engine/plan/plan';
+import { describeEndpoint, type Endpoint } from '../engine/connection/endpoint';
+import { OPERATIONS } from '../engine/plan/operations';
+import { type AnyPlan, type Hazard, hazardsOf, serversChanged } from '../engine/plan/plan';
 import { renderPlan, wrappedComment } from '../engine/plan/render';
-import { refuseReadOnly, runPlan } from '../engine/plan/run';
+import { refuseReadOnly } from '../engine/plan/run';
+import {
+  execute,
+  type Executed,
+  type ExecuteTask,
+  type Operation,
+  prepare,
+  type Prepared,
+} from '../engine/plan/runner';
 import type { Documents } from './documents';
 import { answered, type Feedback, requireTrust } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
 
 /** A plan that is ready to run, once the user agrees. */
-export interface Proposal {
-  plan: AnyPlan;
-  pair: Partial<Pair>;
-  /** The databases that it changes, where the plan's sides do not say. */
-  changes?: Endpoint[];
+export interface Proposal<P extends AnyPlan = AnyPlan, Result = unknown> {
+  prepared: Prepared<P, Result>;
+  /** In place of the plan's own, and of the operation's. */
+  title?: string;
+  verb?: string;
   /** What to show as its document, where that is more than the plan. */
   script?: string;
   /** What the confirmation must say besides the hazards. */
   summary?: string[];
-  /** The list of differences is read again after it. */
-  changesSchema?: boolean;
-  /** The button's label. */
-  verb: string;
-  /** Runs it, and reports the result. */
-  run: (task: Task) => Promise<void>;
+  /** Tells the result, where the plan's own last word does not. */
+  report?(executed: Executed<P, Result>, task: ExecuteTask): unknown;
+  /** May offer a way on. It throws what it cannot help with. */
+  failed?(error: unknown): Promise<void>;
 }
 
 const MOST_HAZARDS = 8;
 
-function changedBy({ plan, pair, changes }: Proposal): Endpoint[] {
-  return changes ? unique(changes) : sidesChanged(plan).flatMap((side) => (pair[side] ? { ...pair[side], side } : []));
+const titleOf = ({ title, prepared }: Proposal): string => title ?? prepared.plan.title;
+
+function changedBy({ prepared: { plan, operation } }: Proposal): Endpoint[] {
+  return serversChanged(plan).map((key) => ({
+    ...required(operation.servers[key], 'the server'),
+    side: key === 'publisher' || key === 'subscriber' ? key : undefined,
+  }));
 }
 
 function confirmationDetail(proposal: Proposal): string {
-  const { plan, summary = [] } = proposal;
+  const { prepared, summary = [] } = proposal;
   const servers = changedBy(proposal).map(
     (each) => `This changes ${each.side ? `the ${each.side}, ` : ''}${describeEndpoint(each)}.`,
   );
-  const hazards = hazardsOf(plan);
+  const hazards = hazardsOf(prepared.plan);
   const losses = unique(hazards.filter(({ kind }) => kind === 'data-loss').map(({ message }) => message));
   const others = unique(hazards.map(({ message }) => message)).filter((message) => !losses.includes(message));
   // All that destroys data is named; the rest is in the plan.
   const listed = [...losses, ...others.slice(0, MOST_HAZARDS)];
   const more = others.length > MOST_HAZARDS ? [`The plan lists ${others.length - MOST_HAZARDS} more hazards.`] : [];
   return [...servers, ...summary.slice(0, MOST_HAZARDS), ...listed, ...more].map(oneLine).join('\n\n');
+}
+
+async function acceptUnproven({ message }: Hazard): Promise<void> {
+  await answered(
+    vscode.window.showWarningMessage(
+      'The publisher could not be proven. Go on?',
+      { modal: true, detail: oneLine(message) },
+      'Go On',
+    ),
+  );
 }
 
 /** The one way in which the editor changes a server: preview, confirm, run, report. */
@@ -63,45 +84,51 @@ export class Plans extends Owner {
     this.own(vscode.workspace.onDidCloseTextDocument(({ uri }) => this.shown.delete(uri.toString())));
   }
 
+  async prepare<P extends AnyPlan, Result>(
+    operation: Operation<P, Result>,
+    title = 'Making the plan',
+  ): Promise<Prepared<P, Result>> {
+    return this.feedback.progress(title, (task) => prepare(operation, task));
+  }
+
   /** Opens the plan as a document with an Apply button. */
-  async preview(proposal: Proposal, name = proposal.plan.title): Promise<vscode.Uri> {
-    const { plan, pair } = proposal;
+  async preview<P extends AnyPlan, Result>(
+    proposal: Proposal<P, Result>,
+    name = titleOf(proposal),
+  ): Promise<vscode.Uri> {
+    const { plan, operation } = proposal.prepared;
+    const { subscriber, publisher, wanted } = operation.servers;
     const uri = await this.documents.show(
-      ['plans', (pair.subscriber ?? pair.publisher)?.name ?? '', `${name}.sql`],
+      ['plans', (subscriber ?? publisher ?? wanted)?.name ?? '', `${name}.sql`],
       proposal.script ?? renderPlan(plan, wrappedComment),
     );
     this.shown.set(uri.toString(), proposal);
     return uri;
   }
 
-  /** For a plan that must be read before it is agreed to. */
-  async review(proposal: Proposal, name?: string): Promise<void> {
+  private async review(proposal: Proposal, name?: string): Promise<void> {
     const uri = await this.preview(proposal, name);
-    this.feedback.tell('Read the plan. Nothing runs until you apply it.', {
-      actions: { Apply: ['apply', uri] },
-    });
+    this.feedback.tell('Read the plan. Nothing runs until you apply it.', { actions: { Apply: ['apply', uri] } });
   }
 
   async applyShown(uri: vscode.Uri | undefined): Promise<void> {
     const proposal = this.shown.get(uri?.toString() ?? '');
-    if (!proposal)
+    if (!proposal || proposal.prepared.spent)
       throw new LensError('input', 'This document is not a plan that can still be applied; generate it again.');
-    if (!proposal.plan.steps.length) return this.feedback.tell('There is nothing to apply.');
+    if (!proposal.prepared.plan.steps.length) return this.feedback.tell('There is nothing to apply.');
     await this.confirm(proposal, false);
     await this.run(proposal);
-    // The run may have put the next plan in the same document.
-    if (this.shown.get(uri?.toString() ?? '') === proposal) this.shown.delete(uri?.toString() ?? '');
   }
 
   /** Gives false if the user chose to read the plan first. */
   async confirm(proposal: Proposal, offerPreview = true): Promise<boolean> {
-    const { plan, verb } = proposal;
+    const { verb = OPERATIONS[proposal.prepared.operation.kind].verb } = proposal;
     requireTrust('Servers cannot be changed');
     changedBy(proposal).forEach(refuseReadOnly);
     const buttons = offerPreview ? [verb, 'Show Plan'] : [verb];
     const choice = await answered(
       vscode.window.showWarningMessage(
-        `${oneLine(plan.title)}?`,
+        `${oneLine(titleOf(proposal))}?`,
         { modal: true, detail: confirmationDetail(proposal) },
         ...buttons,
       ),
@@ -110,22 +137,34 @@ export class Plans extends Owner {
     return choice === verb;
   }
 
-  async run({ plan, run, changesSchema }: Proposal): Promise<void> {
+  async run<P extends AnyPlan, Result>(proposal: Proposal<P, Result>): Promise<void> {
     requireTrust('Servers cannot be changed');
     try {
-      await this.feedback.progress(plan.title, run);
+      await this.feedback.progress(titleOf(proposal), async (given) => {
+        const task = { ...given, acceptUnproven };
+        const executed = await execute(proposal.prepared, task);
+        await (proposal.report ? proposal.report(executed, task) : this.feedback.tell(executed.plan.done ?? 'Done.'));
+      });
+    } catch (error) {
+      if (!proposal.failed) throw error;
+      await proposal.failed(error);
     } finally {
       void this.monitor.reinspect();
-      if (changesSchema) void vscode.commands.executeCommand('replicaLens.diffAgain');
+      if (OPERATIONS[proposal.prepared.operation.kind].changesSchema)
+        void vscode.commands.executeCommand('replicaLens.diffAgain');
     }
   }
 
-  async propose(proposal: Proposal): Promise<void> {
-    if (await this.confirm(proposal)) await this.run(proposal);
+  /** Asks for a confirmation, or where the operation's plan must be read, opens that. */
+  async propose<P extends AnyPlan, Result>(proposal: Proposal<P, Result>, name?: string): Promise<void> {
+    if (OPERATIONS[proposal.prepared.operation.kind].review) await this.review(proposal, name);
+    else if (await this.confirm(proposal)) await this.run(proposal);
   }
 
-  /** For a plan that is plain SQL. */
-  ofSql(plan: Plan, pair: Partial<Pair>, verb: string, done: string): Proposal {
-    return { plan, pair, verb, run: (task) => runPlan(plan, pair, task).then(() => this.feedback.tell(done)) };
+  /** For an operation that needs no more than its plan. */
+  async offer<P extends AnyPlan>(operation: Operation<P>, title?: string): Promise<void> {
+    const prepared = await this.prepare(operation, title);
+    const { steps, done = 'There is nothing to do.' } = prepared.plan;
+    await (steps.length ? this.propose({ prepared }) : this.feedback.tell(done));
   }
 }

@@ -1,8 +1,7 @@
 import pg from 'pg';
 import { parseLsn } from '../../src/core/lsn';
-import { withStepper } from '../../src/engine/stepping/stepper';
 import { clientTool, Database, until } from '../support/servers';
-import { Replica } from '../support/subscribe';
+import { Replica, withStepper } from '../support/subscribe';
 import { cli, median, must, race, report, seconds } from './measure';
 
 const TRANSACTIONS = 50_000;
@@ -32,8 +31,7 @@ async function runOnce([ours, native], write, table) {
   await write(500);
   await ours.pub.sql('VACUUM ANALYZE; CHECKPOINT');
   let scan, apply, goal;
-  await withStepper(ours.link, {}, async (stepper) => {
-    await stepper.pause();
+  await withStepper(ours.link, async (stepper) => {
     scan = await seconds(() => stepper.backlog.extend(stepper.sessions, lsn));
     apply = await seconds(async () => (goal = (await stepper.runTo(lsn)).position));
   });
@@ -88,8 +86,7 @@ export async function stepping(publisher, subscriber) {
   await pgbench(bank[0].pub, '-n', '-t', '100');
   const steps = { command: [], session: [] };
   for (let i = 0; i < 9; i++) steps.command.push(await seconds(() => cli(0, 'step', '--yes', ...bank[0].flags)));
-  await withStepper(bank[0].link, {}, async (stepper) => {
-    await stepper.pause();
+  await withStepper(bank[0].link, async (stepper) => {
     for (let i = 0; i < 9; i++) steps.session.push(await seconds(() => stepper.step(1)));
   });
   console.log(

@@ -161,6 +161,7 @@ describe.sequential('moving a database from 14 to 18', () => {
   test('rolls a new column out in stages', async () => {
     await ui.tidy();
     await ui.command('Plan Schema Rollout...');
+    await ui.pick('the database that has the wanted schema', 'wanted');
     for (const [left, stage] of [
       [2, 'Let the subscribers take both shapes'],
       [1, 'Add what is new to the publisher'],

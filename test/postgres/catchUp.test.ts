@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { runCatchUp } from '../../src/engine/workflows/catchUp/run';
+import { execute } from '../../src/engine/plan/runner';
+import { catchingUp } from '../../src/engine/workflows/catchUp/run';
 import { dumpDifferences } from '../support/dump';
 import { exhaustive, useServers } from '../support/replica';
 import { clientTool } from '../support/servers';
@@ -139,7 +140,7 @@ test('a catch-up that is cut off after its DDL shows as unfinished, and the next
     signal: cancellation.signal,
     progress: (message) => message.includes('old rows') && cancellation.abort(),
   };
-  await expect(runCatchUp(replica.link, {}, undefined, task)).rejects.toMatchObject({ code: 'cancelled' });
+  await expect(execute(catchingUp(replica.link, {}), task)).rejects.toMatchObject({ code: 'cancelled' });
   expect(await replica.cli('status')).toMatchObject({
     code: 1,
     stdout: expect.stringContaining('Catch-up not finished'),
@@ -205,7 +206,10 @@ describe('DDL markers', () => {
       'CREATE INDEX CONCURRENTLY t_c ON t (c)',
       expect.stringContaining('inside a function or DO block'),
     ]);
-    const replayed = await replica.cli('markers', '--replay', '--yes');
+    expect(await replica.succeeds('markers', '--replay', '--yes')).toMatch(
+      /Nothing was replayed[^]*USING a \* 100 destroys[^]*--drop/,
+    );
+    const replayed = await replica.cli('markers', '--replay', '--drop', '--yes');
     expect(replayed.code, replayed.stderr).toBe(0);
     expect(await replica.sub.sql('SELECT count(*) FROM app.copied; SELECT a FROM app.t WHERE id = 1')).toBe('0\n101');
     expect((await replica.json('markers')).markers).toHaveLength(1);

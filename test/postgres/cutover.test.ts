@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
+import { execute } from '../../src/engine/plan/runner';
 import { Checklist } from '../../src/engine/workflows/cutover/checklist';
-import { checkCutover, runCutover } from '../../src/engine/workflows/cutover/run';
+import { checkCutover, cuttingOver } from '../../src/engine/workflows/cutover/run';
 import { killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster } from '../support/servers';
 import { cli } from '../support/subscribe';
@@ -160,7 +161,7 @@ test('rows that were verified are read again after a rewrite, which sends nothin
   await checkCutover(replica.link, request, checklist);
   expect(checklist.isReady).toBe(true);
   await replica.pub.sql('ALTER TABLE t ALTER n TYPE int USING n + 1');
-  await expect(runCutover(replica.link, request, checklist)).rejects.toThrow('Not yet "Data is verified"');
+  await expect(execute(cuttingOver(replica.link, request, checklist))).rejects.toThrow('Not yet "Data is verified"');
 });
 
 test('after a cutover nothing overwrites the new primary, and a drop names the writes that came late', async () => {

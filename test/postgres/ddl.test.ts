@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { hazardsOf } from '../../src/engine/plan/plan';
-import { applyDdl, planDdl } from '../../src/engine/schema/ddl';
+import { execute, prepare } from '../../src/engine/plan/runner';
+import { applyingDdl, planDdl } from '../../src/engine/schema/ddl';
 import { describeSides } from '../../src/engine/schema/describe';
 import { diffSchemas } from '../../src/engine/schema/diff';
 import { converge, ddlFor, pairOf } from '../support/converge';
@@ -132,6 +133,7 @@ test('a retype that would lose detail waits for --drop, and one that fails loses
   expect(hazardsOf(planDdl(await diffSchemas(pairOf(pub, sub), request), request)).map(({ kind }) => kind)).toEqual([
     'data-loss',
     'rewrite',
+    'needs-resync',
     'rewrite',
     'may-fail',
   ]);
@@ -214,12 +216,15 @@ test('a possible rename is offered, and only made when confirmed', async () => {
 test('a plan is refused once the schema has changed, and by a read-only connection', async () => {
   const [pub, sub] = await databases('CREATE TABLE t (a int)', '');
   const pair = pairOf(pub, sub);
-  const plan = planDdl(await diffSchemas(pair, ALL), ALL);
-  await expect(
-    applyDdl({ ...pair, subscriber: { ...pair.subscriber, isReadOnly: () => true } }, ALL, plan),
-  ).rejects.toThrow('marked read-only');
+  let isMarked = false;
+  const plan = await prepare(
+    applyingDdl({ ...pair, subscriber: { ...pair.subscriber, isReadOnly: () => isMarked } }, ALL),
+  );
+  isMarked = true;
+  await expect(execute(plan)).rejects.toThrow('marked read-only');
+  isMarked = false;
   await pub.sql('ALTER TABLE t ADD b int');
-  await expect(applyDdl(pair, ALL, plan)).rejects.toThrow('have changed since');
+  await expect(execute(plan)).rejects.toThrow('have changed since');
   expect(await sub.sql("SELECT to_regclass('t') IS NULL")).toBe('t');
 });
 
@@ -266,4 +271,33 @@ test('on a live subscriber, apply goes on while an index build waits', async () 
     (await replica.cli('diff')).code,
     await replica.differing('t'),
   ]).toEqual([0, 3, 0, []]);
+});
+
+test('an ignored column stays out, with all that needs it', async () => {
+  const tables = (more) =>
+    `CREATE TABLE t (id int ${more}); CREATE TABLE m (id int ${more}) PARTITION BY LIST (id); CREATE TABLE m1 PARTITION OF m DEFAULT`;
+  const [pub, sub] = await databases(
+    `${tables(', secret int NOT NULL DEFAULT 1 CHECK (secret > 0), other int')}; CREATE INDEX ON t (secret); CREATE VIEW v AS SELECT secret FROM t; CREATE TABLE fresh (id int, secret int UNIQUE)`,
+    tables(''),
+  );
+  const ignored = ['t', 'm', 'fresh'].map((table) => ({ id: `column public.${table}.secret` }));
+  await sub.sql(await ddlFor(pub, sub, { all: true, ignored }));
+  expect(
+    await sub.sql(
+      "SELECT attname, count(*) FROM pg_attribute WHERE attname IN ('secret', 'other') GROUP BY 1; SELECT count(*) FROM fresh",
+    ),
+  ).toBe('other|3\n0');
+});
+
+test.for([
+  ['numeric(5,2)', 'numeric(5,1)', true],
+  ['double precision', 'real', true],
+  ['timestamp', 'timestamp(0)', true],
+  ['timestamptz', 'date', true],
+  ['bigint', 'int', false],
+  ['text', 'varchar(9)', false],
+])('widening to %s from %s says whether the values that it holds are wrong', async ([sent, stored, wrong]) => {
+  const [pub, sub] = await databases(`CREATE TABLE t (a ${sent})`, `CREATE TABLE t (a ${stored})`);
+  const script = await ddlFor(pub, sub, { all: true, drop: true });
+  expect([script.includes('TYPE'), script.includes('needs-resync')]).toEqual([true, wrong]);
 });

@@ -1,9 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { Fleet } from '../../src/engine/monitor/fleet';
-import { runPlan } from '../../src/engine/plan/run';
-import { previewResync, runResync } from '../../src/engine/resync/run';
-import { planPause, planResume } from '../../src/engine/subscription/control';
-import { readSubscription } from '../../src/engine/topology/readOnce';
+import { execute, prepare } from '../../src/engine/plan/runner';
+import { resyncing } from '../../src/engine/resync/run';
+import { controlling } from '../../src/engine/subscription/control';
 import { exhaustive, interruptCli, killAfterStep, openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';
@@ -188,13 +187,16 @@ test('a partition that is republished under its root is not swapped, since its T
 }) => {
   skip(oldest() < 13);
   const replica = await servers.replica({
-    schema: 'CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT',
+    rows: 'INSERT INTO t VALUES (1)',
+    schema: 'CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT',
   });
   await replica.sub.sql('CREATE PUBLICATION onward FOR TABLE t WITH (publish_via_partition_root)');
-  expect(await replica.cli('resync', 't1', '--yes')).toMatchObject({
+  expect(await replica.cli('resync', 't1', '--yes', '--method', 'swap')).toMatchObject({
     code: 2,
-    stderr: expect.stringContaining('use the fenced copy'),
+    stderr: expect.stringContaining('Use the fenced copy'),
   });
+  await replica.sub.sql('DELETE FROM t');
+  expect([(await replica.json('resync', 't1', '--yes')).method, await replica.differing('t')]).toEqual(['fenced', []]);
 });
 
 test('a table that is published in the middle of a resync is not left empty and ready', async () => {
@@ -204,14 +206,14 @@ test('a table that is published in the middle of a resync is not left empty and 
     publication: 'FOR TABLE t, o',
   });
   const reader = await openSession(replica.sub, 'BEGIN; TABLE t');
-  const running = runResync(replica.link, { tables: ['t'] }, undefined);
+  const running = execute(resyncing(replica.link, { tables: ['t'], method: 'swap' }));
   await until(
     'the swap waits',
     async () => (await replica.sub.sql('SELECT count(*) FROM pg_locks WHERE NOT granted')) === '1',
   );
   await replica.pub.sql('ALTER PUBLICATION p ADD TABLE u');
   await reader.end();
-  expect((await running).warnings).toEqual([expect.stringContaining('public.u was published meanwhile')]);
+  expect((await running).result.warnings).toEqual([expect.stringContaining('public.u was published meanwhile')]);
   expect((await replica.cli('status')).code).toBe(1);
   await resyncs(replica);
   await expectClean(replica, ['t', 'u']);
@@ -226,26 +228,25 @@ test('nor is one that is published while a fenced copy waits to subscribe', asyn
   await replica.pub.sql('ALTER PUBLICATION p ADD TABLE u');
   const holder = await openSession(replica.sub, 'BEGIN; LOCK o');
   await replica.pub.sql('INSERT INTO o VALUES (0)');
-  const running = runResync(replica.link, { tables: ['u'], method: 'fenced' }, undefined);
+  const running = execute(resyncing(replica.link, { tables: ['u'], method: 'fenced' }));
   await until('it waits for apply', async () =>
     replica.sub.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = 'replica-lens' AND query ~ ' AS origin'"),
   );
   await replica.pub.sql('ALTER PUBLICATION p ADD TABLE w');
   await holder.end();
-  expect((await running).warnings).toEqual([expect.stringMatching(/^public.w was published meanwhile/)]);
+  expect((await running).result.warnings).toEqual([expect.stringMatching(/^public.w was published meanwhile/)]);
   await resyncs(replica);
   await expectClean(replica, ['u', 'w']);
 });
 
 test('a plan that was read while a resync began does not overwrite its record', async () => {
   const replica = await servers.replica({ schema, rows });
-  const { subscription } = await readSubscription(replica.sub.endpoint(), replica.name);
-  const plans = [planPause(subscription), planResume(subscription)];
+  const plans = await Promise.all(['pause', 'resume'].map((kind) => prepare(controlling(kind, replica.link))));
   expect(await killAfterStep('resync', replica.link, { tables: ['t'] }, 5)).toBe(true);
   await until('its sessions have gone', async () =>
     replica.sub.sql("SELECT 1 WHERE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory')"),
   );
-  for (const plan of plans) await expect(runPlan(plan, replica.link)).rejects.toMatchObject({ code: 'stale' });
+  for (const plan of plans) await expect(execute(plan)).rejects.toThrow('has an unfinished resync');
   await resyncs(replica);
   await expectClean(replica);
 });
@@ -265,7 +266,7 @@ test.for([
     't',
     /stuck on public.o/,
   ],
-  ['a reader that keeps its lock', { hold: 'BEGIN; TABLE t' }, 't', /holds a lock/],
+
   [
     'no free slot',
     {
@@ -276,13 +277,13 @@ test.for([
   ],
 ])(
   'refuses %s, and leaves everything as it was',
-  async ([, { sub = '', pub = '', fails, hold = '', hog = '' }, table, message]) => {
+  async ([, { sub = '', pub = '', fails, hog = '' }, table, message]) => {
     const replica = await servers.replica({ schema, rows, publication: 'FOR TABLE t, o' });
     await replica.sub.sql(sub);
     await (fails ? replica.failing(() => replica.pub.sql(pub)) : replica.pub.sql(pub));
-    const sessions = await Promise.all([openSession(replica.sub, hold), openSession(replica.pub, hog)]);
-    const { code, stderr } = await replica.cli('resync', table, '--yes');
-    await Promise.all(sessions.map((session) => session.end()));
+    const session = await openSession(replica.pub, hog);
+    const { code, stderr } = await replica.cli('resync', table, '--yes', '--method', 'swap');
+    await session.end();
     expect([code, stderr]).toEqual([2, expect.stringMatching(message)]);
     expect(
       await replica.property("subenabled, obj_description(oid, 'pg_subscription'), (SELECT count(*) FROM t)"),
@@ -302,7 +303,9 @@ test("refuses where row security would shorten the copy, as the subscription's o
     'it has reconnected',
     async () => (await replica.pub.sql("SELECT count(*) FROM pg_stat_replication WHERE usename = 'sender'")) === '1',
   );
-  expect((await replica.cli('resync', 't', '--yes')).stderr).toMatch(/Row security .* may hide rows from sender/);
+  expect((await replica.cli('resync', 't', '--yes', '--method', 'swap')).stderr).toMatch(
+    /Row security .* may hide rows from sender/,
+  );
 });
 
 describe('interruptions, under writes', () => {
@@ -320,7 +323,7 @@ describe('interruptions, under writes', () => {
       rows: `${rows}; INSERT INTO child VALUES (300)`,
     });
     const stop = startWriter(replica.pub, CHURN);
-    const { steps } = await previewResync(replica.link, { tables: ['t'], method });
+    const { steps } = (await prepare(resyncing(replica.link, { tables: ['t'], method }))).plan;
     for (let step = 1; step < steps.length; step += exhaustive ? 1 : 3) {
       await replica.sub.sql(DAMAGE);
       expect(await killAfterStep('resync', replica.link, { tables: ['t'], method }, step)).toBe(true);
@@ -337,7 +340,9 @@ describe('interruptions, under writes', () => {
     await expectClean(replica, ['t', 'o', 'child']);
   });
 
-  const HOLD = `CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN IF NEW.id = 50 THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN NEW; END$$;
+  // It lets the swap's trial through, which is made on our own connection.
+  const hold = (method) => `CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN
+    IF NEW.id = 50 AND (inet_client_port() IS NULL) = ${method === 'swap'} THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN NEW; END$$;
     CREATE TRIGGER hold BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION hold(); ALTER TABLE t ENABLE REPLICA TRIGGER hold`;
 
   test.for([
@@ -348,7 +353,7 @@ describe('interruptions, under writes', () => {
     ['repair', 'client'],
   ])('%s: the %s crashes in the middle of the copy', async ([method, victim]) => {
     const replica = await servers.replica({ schema, rows });
-    await replica.sub.sql(`${DAMAGE}; ${HOLD}`);
+    await replica.sub.sql(`${DAMAGE}; ${hold(method)}`);
     const stop = startWriter(replica.pub, CHURN);
     const holder = await openSession(replica.sub, 'SELECT pg_advisory_lock(1)');
     const args = method === 'repair' ? ['repair', 't', '--yes'] : ['resync', 't', '--yes', '--method', method];

@@ -1,6 +1,8 @@
+import { execFileSync } from 'node:child_process';
 import { expect, test } from 'vitest';
+import { execute, prepare } from '../../src/engine/plan/runner';
 import { check } from '../../src/engine/workflows/check';
-import { previewRollout, runNextStage } from '../../src/engine/workflows/rollout/run';
+import { rollingOut } from '../../src/engine/workflows/rollout/run';
 import { dumpDifferences } from '../support/dump';
 import { exhaustive, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD } from '../support/servers';
@@ -97,15 +99,17 @@ test.for(CASES)(
     let phase = 0;
     const start = () => startWriter(first.pub, writes[phase].replaceAll('$phase', phase));
     let stop = start();
-    const planned = (await previewRollout(request)).stages.map(({ title }) => title);
+    const preview = () => prepare(rollingOut({ ...request, drop: true }));
+    const planned = (await preview()).plan.stages.map(({ title }) => title);
     const done = [];
-    for (let plan = await previewRollout(request); plan.stages.length; plan = await previewRollout(request)) {
+    for (let prepared = await preview(); prepared.plan.stages.length; prepared = await preview()) {
+      const { plan } = prepared;
       if (plan.stages[0].when.includes('application') && writes[phase + 1]) {
         await stop();
         phase++;
         stop = start();
       }
-      await runNextStage(request, { previewed: plan, drop: true });
+      await execute(prepared);
       done.push(plan.stages[0].title);
       expect(done.length).toBeLessThanOrEqual(planned.length);
       await first.ready();
@@ -150,7 +154,7 @@ test('a column goes from every publisher first, from the subscriber only after t
     /Stage 1 of 4[^]*DROP NOT NULL[^]*no longer uses public.t.b[^]*DROP COLUMN b[^]*DROP COLUMN b[^]*passed the LSN[^]*DROP COLUMN b/,
   );
   for (let i = 0; i < 2; i++) await replica.succeeds('rollout', ...flags, '--yes');
-  expect((await replica.cli('rollout', ...flags, '--yes')).stderr).toContain('must be asked for with --drop');
+  expect((await replica.cli('rollout', ...flags, '--yes')).stderr).toMatch(/must be asked for.*Use --drop/);
   await other.disable();
   await other.pub.sql('INSERT INTO t VALUES (1, 1)');
   await replica.succeeds('rollout', ...flags, '--yes', '--drop');
@@ -194,7 +198,7 @@ test.for([
     'a new key',
     table('a int NOT NULL'),
     'CREATE TABLE t (id int NOT NULL, a int PRIMARY KEY)',
-    /cannot be staged.*Catch Up with DDL/,
+    /cannot be staged.*catch up/,
   ],
   [
     'a drop from a table without a key',
@@ -209,4 +213,89 @@ test.for([
     code: 2,
     stderr: expect.stringMatching(message),
   });
+});
+
+test.for([
+  [
+    'a NOT NULL column without a default',
+    table('a int'),
+    table('a int, b int NOT NULL'),
+    /have no value in public.t.b/,
+  ],
+  ['a check that old rows break', table('a int'), table('a int CHECK (a > 5)'), /break check public.t.t_a_check/],
+  [
+    'a unique index that old rows break',
+    table('a int'),
+    `${table('a int')} CREATE UNIQUE INDEX ON t (a)`,
+    /could not create unique index/,
+  ],
+  ['a foreign key that old rows break', table('a int'), table('a int REFERENCES t'), /violates foreign key/],
+  [
+    'a renamed table',
+    table('a serial'),
+    `${table('a serial')} ALTER TABLE t RENAME TO u`,
+    /public.u seems to be public.t renamed/,
+  ],
+  [
+    'a new table without a key',
+    table('a int'),
+    `${table('a int')} CREATE TABLE u (n int)`,
+    /public.u would reject the publisher's own writes/,
+  ],
+  ['a key that goes', table('a int'), 'CREATE TABLE t (id int, a int)', /would reject the publisher's own writes/],
+  [
+    'a key outside the column list of a publication that nobody in the plan uses',
+    table('a int, b serial'),
+    `${table('a int, b serial UNIQUE')} ALTER TABLE t REPLICA IDENTITY USING INDEX t_b_key`,
+    /column list does not cover/,
+    'CREATE PUBLICATION other FOR TABLE t (id, a)',
+  ],
+])("stops at %s, and the publisher's writes still work", async ([, schema, to, message, more = ''], { skip }) => {
+  skip(more !== '' && servers.publisher.version < 15);
+  const replica = await servers.replica({ schema, rows: `INSERT INTO t (id, a) VALUES (1, 0), (2, 0); ${more}` });
+  const wanted = await Database.create(servers.publisher, to);
+  let last;
+  for (let stage = 0; stage < 4 && last?.code !== 2; stage++) {
+    last = await replica.cli('rollout', '--wanted', wanted.uri, '--yes', '--drop');
+    await replica.pub.sql(
+      `UPDATE t SET a = -1; UPDATE t SET a = 0; INSERT INTO t (id, a) VALUES (3, 0); DELETE FROM t WHERE id = 3`,
+    );
+  }
+  expect([last.code, last.stderr]).toEqual([2, expect.stringMatching(message)]);
+  expect(await replica.differing('t')).toEqual([]);
+});
+
+test.for([
+  ['a key under another name', table('a int'), 'CREATE TABLE t (id int CONSTRAINT named PRIMARY KEY, a int)'],
+  [
+    'another index',
+    'CREATE TABLE t (id int NOT NULL, a int); CREATE UNIQUE INDEX i ON t (id); ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+    'CREATE TABLE t (id int NOT NULL, a int); CREATE UNIQUE INDEX j ON t (id); ALTER TABLE t REPLICA IDENTITY USING INDEX j',
+  ],
+  [
+    'a key in place of an index',
+    'CREATE TABLE t (id int NOT NULL, a int); CREATE UNIQUE INDEX i ON t (id); ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+    table('a int'),
+  ],
+  [
+    'a filled column in a table without a key',
+    'CREATE TABLE t (id int, a int); ALTER TABLE t REPLICA IDENTITY FULL',
+    'CREATE TABLE t (id int, a int, b float8 NOT NULL DEFAULT random()); ALTER TABLE t REPLICA IDENTITY FULL',
+  ],
+])('no step towards %s leaves the publisher without a replica identity', async ([, schema, to]) => {
+  const replica = await servers.replica({ schema, rows: 'INSERT INTO t VALUES (1, 0), (2, 0)' });
+  const wanted = await Database.create(servers.publisher, to);
+  const psql = clientTool(servers.publisher, 'psql');
+  const progress = () => execFileSync(psql, ['-Xqc', 'UPDATE t SET a = a + 1', replica.pub.uri]);
+  const operation = rollingOut({
+    wanted: wanted.endpoint(),
+    members: [replica.pub, replica.sub].map((each) => ({ endpoint: each.endpoint() })),
+    drop: true,
+  });
+  for (let stage = 0; (await execute(operation, { progress })).plan.stages.length; stage++)
+    expect(stage).toBeLessThan(4);
+  expect([await replica.differing('t'), dumpDifferences(await replica.pub.dump(), await wanted.dump())]).toEqual([
+    [],
+    [],
+  ]);
 });

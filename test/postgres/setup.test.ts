@@ -1,10 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { previewSetup, runSetup } from '../../src/engine/workflows/setup/run';
+import { execute, prepare } from '../../src/engine/plan/runner';
+import { settingUp } from '../../src/engine/workflows/setup/run';
 import { dumpDifferences } from '../support/dump';
 import { exhaustive, killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
+const previewSetup = async (link, request) => (await prepare(settingUp(link, request, undefined))).plan;
 const servers = useServers(undefined, { log_statement: 'ddl' });
 const SHOP = `
   CREATE TYPE mood AS ENUM ('new');
@@ -76,7 +78,9 @@ test('publishes chosen tables in the same cluster, and later adds newly publishe
 test('an address that leads to another server is named as the cause, and can be corrected', async () => {
   const replica = await blank();
   const other = await Database.create(servers.publisher, 'CREATE PUBLICATION p');
-  expect((await replica.cli('setup', ...SETUP, '--source', other.uri)).stderr).toContain('with the right --source');
+  expect((await replica.cli('setup', ...SETUP, '--source', other.uri)).stderr).toMatch(
+    /with the right address.*Use --source/,
+  );
   await replica.succeeds('setup', ...SETUP, '--source', replica.pub.uri);
   await expectReplica(replica);
 });
@@ -218,12 +222,10 @@ async function midCopy(request = {}, consent = async () => undefined, signal?) {
     GATE,
   );
   const gate = await openSession(replica.sub, 'SELECT pg_advisory_lock(7)');
-  const running = runSetup(
-    replica.link,
-    { publication: 'p', subscription: replica.name, ...request },
-    { consent },
+  const running = execute(
+    settingUp(replica.link, { publication: 'p', subscription: replica.name, ...request }, consent),
     { signal },
-  );
+  ).then(({ result }) => result);
   running.catch(() => undefined);
   await until(
     'the other tables are ready',

@@ -13,9 +13,12 @@ const schema = 'CREATE TABLE t (id int PRIMARY KEY)';
 async function status(replica) {
   const {
     code,
-    subscriptions: [{ state, findings }],
+    subscriptions: [{ state, pair, findings }],
   } = await replica.json('status');
-  return [code, state, ...findings.filter(({ severity }) => severity !== 'note').map((finding) => finding.code)];
+  const codes = findings.map((finding) => finding.code);
+  // Whether a pair proves itself depends on whether WAL happens to be written just then.
+  expect(codes.includes('pair-unproven')).toBe(pair === 'unproven');
+  return [code, state, ...codes.filter((each) => each !== 'pair-unproven')];
 }
 
 test('a publisher whose flushed WAL ends inside a record is no stall', async () => {
@@ -46,7 +49,13 @@ test('a crash loop is never called streaming, though every table says ready', as
   const replica = await servers.replica({ schema });
   await replica.sub.sql('INSERT INTO t VALUES (1)');
   await replica.failing(() => replica.pub.sql('INSERT INTO t VALUES (1)'));
-  for (let run = 0; run < 3; run++) expect(await status(replica)).toEqual([1, 'failing', 'apply-failing']);
+  for (let run = 0; run < 3; run++)
+    expect(await status(replica)).toEqual([
+      1,
+      'failing',
+      'apply-failing',
+      ...(servers.subscriber.version >= 18 ? ['conflicts'] : []),
+    ]);
   expect((await cli('status', '--subscriber', replica.sub.uri)).stdout).toMatch(/failing[^]*public.t: ready/);
 });
 

@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { parseLsn } from '../../src/core/lsn';
-import { runStep } from '../../src/engine/stepping/step';
-import { withStepper } from '../../src/engine/stepping/stepper';
+import { execute } from '../../src/engine/plan/runner';
+import { stepping } from '../../src/engine/stepping/step';
 import { exhaustive, interruptCli, openSession, useServers } from '../support/replica';
-import { cli, Replica } from '../support/subscribe';
 import { clientTool, Database, run, until } from '../support/servers';
+import { cli, Replica, withStepper } from '../support/subscribe';
 
 const servers = useServers(undefined, { max_prepared_transactions: 5 });
 const TABLE = 'CREATE TABLE t (id int PRIMARY KEY, v int)';
@@ -98,7 +98,9 @@ describe.each([
       states.push({ lsn, applied: to - from, checksum: await replica.pub.checksum('t') });
     }
     for (const { lsn, applied, checksum } of states.slice(0, 3)) {
-      const stop = await runStep(replica.link, applied > 10 ? { lsn: parseLsn(lsn) } : { count: applied });
+      const { result: stop } = await execute(
+        stepping(replica.link, applied > 10 ? { lsn: parseLsn(lsn) } : { count: applied }),
+      );
       expect([
         stop.reason,
         stop.applied,
@@ -121,8 +123,7 @@ test('steps exactly while pgbench writes', async () => {
   const writing = pgbench(pub, '-n', '-c', '2', '-t', '700', '-R', '400');
   await until('there is a backlog', async () => Number(await pub.sql('SELECT count(*) FROM pgbench_history')) > 600);
   let total = 0;
-  await withStepper(replica.link, {}, async (stepper) => {
-    await stepper.pause();
+  await withStepper(replica.link, async (stepper) => {
     for (const count of [1, 1, 7, 500, 1, 30]) {
       expect((await stepper.step(count)).reason).toBe('reached');
       total += count;
@@ -273,8 +274,7 @@ describe('interrupted in the middle of a run', () => {
       replica,
       times(3, (n) => `INSERT INTO t VALUES (${n}, 1)`),
     );
-    await withStepper(replica.link, {}, async (stepper) => {
-      await stepper.pause();
+    await withStepper(replica.link, async (stepper) => {
       await stepper.upcoming(3);
       // Someone else enables it behind our back.
       await replica.enable();

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { openSession, useServers } from '../support/replica';
-import { until } from '../support/servers';
+import { openSession, startWriter, useServers } from '../support/replica';
+import { PASSWORD, until } from '../support/servers';
 
 const servers = useServers();
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';
@@ -104,7 +104,7 @@ test('skip lists all that it discards, and discards only that, past a transactio
   });
 });
 
-test('skip refuses while apply only waits for a lock, and says so when a transaction looks sound', async () => {
+test('skip refuses while apply only waits for a lock, and a transaction that is sound', async () => {
   const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY)' });
   const holder = await openSession(replica.sub, 'BEGIN; LOCK t IN SHARE MODE');
   await replica.pub.sql('INSERT INTO t VALUES (1)');
@@ -114,7 +114,14 @@ test('skip refuses while apply only waits for a lock, and says so when a transac
   expect(await replica.differing('t')).toEqual([]);
   await replica.disable();
   await replica.pub.sql('INSERT INTO t VALUES (2)');
-  expect(await replica.succeeds('skip')).toContain('Reading shows nothing wrong with it');
+  expect((await replica.json('why')).waysOut).toEqual(['trial']);
+  expect(await replica.cli('skip', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('applies without an error'),
+  });
+  expect(await replica.property("subenabled, obj_description(oid, 'pg_subscription')")).toBe('f|');
+  await replica.enable();
+  expect(await replica.differing('t')).toEqual([]);
 });
 
 test('why gives no all-clear for a backlog that it has not read to the end', async () => {
@@ -126,4 +133,54 @@ test('why gives no all-clear for a backlog that it has not read to the end', asy
   await replica.sub.sql('DELETE FROM t');
   await replica.pub.sql("SELECT 'DELETE FROM t WHERE id = ' || id FROM t \\gexec");
   expect(await replica.cli('why')).toMatchObject({ code: 2, stderr: expect.stringContaining('were not looked at') });
+});
+
+test('an UPDATE whose row is missing can be the blocker, and what follows it is not skipped with it', async () => {
+  const table = (type) => `CREATE TABLE t (id int PRIMARY KEY, v ${type}); CREATE TABLE payments (id int PRIMARY KEY)`;
+  const replica = await servers.replica({
+    schema: table('text'),
+    subscriberSchema: table('varchar(3)'),
+    rows: "INSERT INTO t VALUES (1, 'a')",
+  });
+  await replica.sub.sql('DELETE FROM t');
+  await replica.failing(() => replica.pub.sql("UPDATE t SET v = 'too long'; INSERT INTO payments VALUES (42)"));
+  expect((await replica.json('why')).cause).toMatchObject({ kind: 'value', table: 'public.t' });
+  await replica.succeeds('skip', '--yes');
+  expect(await replica.differing('payments')).toEqual([]);
+});
+
+test('a failed login is no reason to skip', async () => {
+  const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY)' });
+  const connect = (uri) => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} CONNECTION '${uri}'`);
+  await replica.failing(() => connect(replica.pub.uri.replace(PASSWORD, 'wrong')));
+  await replica.pub.sql('INSERT INTO t VALUES (1)');
+  expect([(await replica.json('why')).waysOut, (await replica.cli('skip', '--yes')).code]).toEqual([['trial'], 2]);
+  await connect(replica.pub.uri);
+  expect(await replica.differing('t')).toEqual([]);
+});
+
+test('on a busy replica, no row that apply has just written is taken for a conflict', async () => {
+  const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY)' });
+  const stop = startWriter(replica.pub, 'INSERT INTO t VALUES ($n)');
+  for (let run = 0; run < 5; run++) {
+    expect(await replica.json('why')).toMatchObject({ code: 0, transaction: null });
+    expect(await replica.json('why', '--remove-local-row', '--yes')).toMatchObject({ code: 0, ran: false });
+  }
+  await stop();
+  expect(await replica.differing('t')).toEqual([]);
+});
+
+test('removing a row that collides on another index says that its own key will be missing', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int PRIMARY KEY, mail text UNIQUE)',
+    rows: "INSERT INTO t VALUES (1, 'a')",
+  });
+  await replica.sub.sql("UPDATE t SET mail = 'b'");
+  await replica.failing(() => replica.pub.sql("INSERT INTO t VALUES (2, 'b')"));
+  expect(await replica.succeeds('why', '--remove-local-row', '--yes')).toMatch(
+    /\(id = '1'\), it will be missing here[^]*To repair: repair public.t/,
+  );
+  await replica.caughtUp();
+  await replica.succeeds('repair', 'public.t', '--yes');
+  expect(await replica.differing('t')).toEqual([]);
 });

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { runResync } from '../../src/engine/resync/run';
+import { execute } from '../../src/engine/plan/runner';
+import { resyncing } from '../../src/engine/resync/run';
 import { verify } from '../../src/engine/verify/verify';
 import { interruptCli, openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
@@ -292,7 +293,7 @@ test('fan-in: verify, repair and resync need a predicate, and touch one source o
     signal: cancellation.signal,
     progress: (message) => message.startsWith('4/') && cancellation.abort(),
   };
-  await expect(runResync(eu.link, request, undefined, stopAtSwap)).rejects.toMatchObject({ code: 'cancelled' });
+  await expect(execute(resyncing(eu.link, request), stopAtSwap)).rejects.toMatchObject({ code: 'cancelled' });
   expect(await us.cli('resume', '--yes')).toMatchObject({
     code: 2,
     stderr: expect.stringContaining('would lose rows'),

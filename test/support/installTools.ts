@@ -4,9 +4,9 @@ import './installPrograms';
 
 /** Installs once, before the test files run side by side. */
 export default function installTools() {
-  // Once, since it is started dozens of times.
+  // Once, since they are started dozens of times.
   buildSync({
-    entryPoints: ['test/support/killDuring.ts'],
+    entryPoints: ['test/support/killDuring.ts', 'test/support/killAt.ts'],
     outdir: 'out',
     bundle: true,
     platform: 'node',

@@ -14,7 +14,13 @@ export const exhaustive = Boolean(process.env.REPLICA_LENS_EXHAUSTIVE);
 /** Two servers for a test file, and a way to make subscriptions on them that are removed after each test. */
 export function useServers(versions?, settings = {}) {
   const made: Replica[] = [];
+  const extra = [];
   const servers = {
+    /** A further server, which is removed after the test. */
+    async further(starting = startCluster(process.env.REPLICA_LENS_PUBLISHER)) {
+      extra.push(await starting);
+      return extra.at(-1);
+    },
     publisher: undefined,
     subscriber: undefined,
     adopt(replica: Replica) {
@@ -37,6 +43,7 @@ export function useServers(versions?, settings = {}) {
       : startPair(settings));
   });
   afterEach(async () => {
+    await Promise.all(extra.splice(0).map((cluster) => cluster.remove()));
     for (const replica of made.splice(0)) await replica.remove();
   });
   afterAll(() => Promise.all([servers.publisher?.remove(), servers.subscriber?.remove()]));

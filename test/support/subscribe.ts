@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import { runProgram } from '../../src/cli/program';
+import { Stepper } from '../../src/engine/stepping/stepper';
 import { Database, run, until } from './servers';
 
 /** The built command line, as a process. */
@@ -163,4 +164,9 @@ export class Replica {
       );
     }
   }
+}
+
+export async function withStepper(link, work) {
+  const stepper = await Stepper.attach(link);
+  return work(stepper).finally(() => stepper.close());
 }

@@ -1,5 +1,6 @@
-import { describeCatchUp, previewCatchUp, runCatchUp } from '../../engine/workflows/catchUp/run';
-import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { catchingUp, describeCatchUp } from '../../engine/workflows/catchUp/run';
+import { change } from '../change';
+import { type CliCommand, linkOf } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions, renameOption } from '../options';
 
 export const catchUp: CliCommand<IgnoreOptions & { drop?: boolean; rename?: string[] }> = {
@@ -11,15 +12,14 @@ export const catchUp: CliCommand<IgnoreOptions & { drop?: boolean; rename?: stri
       '--drop',
       'drop what the publisher dropped; otherwise a column is only relaxed',
     ),
-  async run(options, task) {
-    const link = linkOf(options);
+  run(options, task) {
     const request = { drop: options.drop, renames: options.rename, ignored: ignoredOf(options) };
-    if (!options.yes) return dryRun(await previewCatchUp(link, request, task), task);
-    const result = await runCatchUp(link, request, undefined, task);
-    const { plan, needResync } = result;
-    return ran(plan, [describeCatchUp(result), ...plan.notes], {
-      problems: needResync.length > 0,
-      json: { needResync },
+    return change(catchingUp(linkOf(options), request), options, task, {
+      done: ({ plan, result }) => ({
+        text: [describeCatchUp({ plan, result }), ...plan.notes],
+        problems: result.needResync.length > 0,
+        json: { needResync: result.needResync },
+      }),
     });
   },
 };

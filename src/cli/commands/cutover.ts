@@ -1,7 +1,8 @@
 import { renderPlan } from '../../engine/plan/render';
 import { Checklist, reportChecklist } from '../../engine/workflows/cutover/checklist';
-import { checkCutover, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
-import { type CliCommand, conninfoOf, dryRun, linkOf, positiveInteger, ran } from '../command';
+import { checkCutover, cuttingOver } from '../../engine/workflows/cutover/run';
+import { change } from '../change';
+import { type CliCommand, conninfoOf, linkOf, positiveInteger } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions, marginOption, predicatesOf, whereOption } from '../options';
 
 interface Options extends IgnoreOptions {
@@ -35,17 +36,20 @@ export const cutover: CliCommand<Options> = {
       predicates: predicatesOf(options.where, []),
     };
     const checklist = new Checklist(request);
-    if (options.yes) {
-      const plan = await runCutover(link, request, checklist, task);
-      return ran(plan, [...reportChecklist(checklist.items), plan.done], { json: { checklist: checklist.items } });
-    }
-    const plan = await previewCutover(link, request, task);
-    await checkCutover(link, request, checklist, task);
-    const { items } = checklist;
-    return dryRun(plan, task, {
-      text: { script: renderPlan({ ...plan, notes: [...reportChecklist(items), ...plan.notes] }) },
-      json: { checklist: items },
-      problems: items.length > 0 && !checklist.isReady,
+    return change(cuttingOver(link, request, checklist), options, task, {
+      async shown(plan) {
+        await checkCutover(link, request, checklist, task);
+        const { items } = checklist;
+        return {
+          text: { script: renderPlan({ ...plan, notes: [...reportChecklist(items), ...plan.notes] }) },
+          json: { checklist: items },
+          problems: items.length > 0 && !checklist.isReady,
+        };
+      },
+      done: ({ plan }) => ({
+        text: [...reportChecklist(checklist.items), plan.done],
+        json: { checklist: checklist.items },
+      }),
     });
   },
 };

@@ -1,10 +1,11 @@
 import { Option } from 'commander';
 import { count } from '../../core/units';
 import { renderPlan } from '../../engine/plan/render';
-import { applyDdl, planDdl } from '../../engine/schema/ddl';
+import { applyingDdl, planDdl } from '../../engine/schema/ddl';
 import { diffSchemas } from '../../engine/schema/diff';
 import type { Section } from '../../engine/schema/kind';
-import { type CliCommand, dryRun, linkOf, planJson, ran } from '../command';
+import { change } from '../change';
+import { type CliCommand, linkOf, planJson } from '../command';
 import { diffRequestOf, renameOption, type ScopeOptions, scopeOptions } from '../options';
 
 interface Options extends ScopeOptions {
@@ -31,13 +32,12 @@ export const ddl: CliCommand<Options> = {
       drop: options.drop,
       renames: options.rename,
     };
+    if (options.apply)
+      return change(applyingDdl(link, request), options, task, {
+        done: ({ plan }) => ({ text: [`Ran ${count(plan.steps.length, 'step')} on the subscriber.`, ...plan.notes] }),
+      });
     const plan = planDdl(await diffSchemas(link, request, task), request);
-    if (!options.apply) {
-      const script = renderPlan(plan);
-      return { text: { script }, json: { ran: false, plan: planJson(plan), sql: script } };
-    }
-    if (!options.yes) return dryRun(plan, task);
-    await applyDdl(link, request, plan, task);
-    return ran(plan, [`Ran ${count(plan.steps.length, 'step')} on the subscriber.`, ...plan.notes]);
+    const script = renderPlan(plan);
+    return { text: { script }, json: { ran: false, plan: planJson(plan), sql: script } };
   },
 };

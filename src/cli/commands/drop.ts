@@ -1,21 +1,32 @@
-import { runPlan } from '../../engine/plan/run';
-import { planDrop, slotsLeft } from '../../engine/subscription/drop';
+import { hasCode, LensError } from '../../core/error';
 import { readSubscription } from '../../engine/topology/readOnce';
-import { previewDrop } from '../../engine/workflows/cutover/drop';
-import { type CliCommand, dryRun, linkOf, ran, requireSide, sidesOf } from '../command';
-export const drop: CliCommand<{ publisherGone?: boolean }> = {
+import { dropping, mayBeGone } from '../../engine/workflows/drop';
+import { change } from '../change';
+import { type CliCommand, linkOf, requireSide } from '../command';
+
+export const drop: CliCommand<{ publisherGone?: boolean; keepSlot?: boolean }> = {
   name: 'drop',
   summary: 'drop a subscription and its slot, or one whose publisher is gone',
   changes: true,
   configure: (command) =>
-    command.option('--publisher-gone', 'do not ask the publisher, and name the slot that stays there'),
+    command
+      .option('--publisher-gone', 'do not ask the publisher, and name the slot that stays there')
+      .option('--keep-slot', "the same, where the slot is someone else's, as for a clone"),
   async run(options, task) {
-    const plan = options.publisherGone
-      ? planDrop(await readSubscription(requireSide(options, 'subscriber'), options.subscription, task))
-      : await previewDrop(linkOf(options), task);
-    if (!options.yes) return dryRun(plan, task);
-    await runPlan(plan, sidesOf(options), task);
-
-    return ran(plan, [`Dropped subscription ${plan.subscription}.`, ...slotsLeft(plan)]);
+    const alone = { subscriber: requireSide(options, 'subscriber'), subscription: options.subscription };
+    try {
+      return await change(
+        dropping((options.publisherGone ?? options.keepSlot) ? alone : linkOf(options)),
+        options,
+        task,
+      );
+    } catch (error) {
+      if (!hasCode(error, 'connect') || error.side !== 'publisher') throw error;
+      const { subscription } = await readSubscription(alone.subscriber, options.subscription, task);
+      if (!mayBeGone(error, subscription)) throw error;
+      throw new LensError('connect', `${error.message} If it is gone for good, drop the subscription without it.`, {
+        lacks: 'publisher gone',
+      });
+    }
   },
 };

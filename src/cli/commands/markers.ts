@@ -1,11 +1,13 @@
 import { Option } from 'commander';
 import { formatLsn, parseLsn } from '../../core/lsn';
 import { count } from '../../core/units';
-import { listMarkers, planReplay, runReplay } from '../../engine/workflows/replay';
-import { type CliCommand, dryRun, linkOf, ran } from '../command';
-import { changeEventTrigger } from '../eventTrigger';
+import { renderPlan } from '../../engine/plan/render';
+import { changingEventTrigger } from '../../engine/workflows/eventTriggers';
+import { listMarkers, replaying } from '../../engine/workflows/replay';
+import { change, flagFor } from '../change';
+import { type CliCommand, linkOf, requireSide } from '../command';
 
-export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?: true | string[] }> = {
+export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?: true | string[]; drop?: boolean }> = {
   name: 'markers',
   summary: 'list the DDL commands in the backlog, or replay them at their LSNs',
   changes: true,
@@ -13,21 +15,28 @@ export const markers: CliCommand<{ install?: boolean; remove?: boolean; replay?:
     command
       .addOption(new Option('--install', 'put the event trigger on the publisher').conflicts(['remove', 'replay']))
       .addOption(new Option('--remove', 'take it off again').conflicts('replay'))
-      .option('--replay [lsn...]', 'replay these markers, or all, and stay paused'),
+      .option('--replay [lsn...]', 'replay these markers, or all, and stay paused')
+      .option('--drop', 'with --replay, also those that destroy data or objects'),
   async run(options, task) {
-    if (options.install ?? options.remove) return changeEventTrigger('markers', options, task);
+    if (options.install ?? options.remove)
+      return change(
+        changingEventTrigger('markers', options.remove ? 'remove' : 'install', requireSide(options, 'publisher')),
+        options,
+        task,
+      );
     const link = linkOf(options);
     const chosen = Array.isArray(options.replay) ? options.replay.map(parseLsn) : undefined;
+    if (options.replay)
+      return change(replaying(link, { chosen, drop: options.drop }), options, task, {
+        shown: (plan) => ({
+          text: { script: renderPlan({ ...plan, notes: [...plan.notes, ...flagFor(plan.lacks)] }) },
+        }),
+        done: ({ plan }) => ({
+          text: [plan.done ?? '', ...plan.leftOut, ...flagFor(plan.lacks)],
+          json: { ran: plan.steps.length > 0 },
+        }),
+      });
     const found = await listMarkers(link, task);
-    if (options.replay) {
-      const plan = planReplay(found, chosen);
-      if (!options.yes || !plan.steps.length) return dryRun(plan, task);
-      await runReplay(link, plan, task);
-      return ran(plan, [
-        'Replayed. The subscription is paused after the last marker; catch-up or resume goes on.',
-        ...plan.leftOut,
-      ]);
-    }
     const listed = found.markers.map(({ lsn, tag, user, searchPath, statement }) => ({
       ...{ lsn, tag, user, searchPath },
       ...(statement.replayable ? { sql: statement.sql } : { notReplayable: statement.why }),

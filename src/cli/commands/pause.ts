@@ -1,29 +1,22 @@
-import type { Subscription } from '../../engine/catalog/snapshot';
-import type { Plan } from '../../engine/plan/plan';
-import { runPlan } from '../../engine/plan/run';
-import { planPause, planResume } from '../../engine/subscription/control';
-import { readSubscription } from '../../engine/topology/readOnce';
-import { type CliCommand, dryRun, ran, requireSide } from '../command';
-function control(
-  name: string,
-  summary: string,
-  makePlan: (subscription: Subscription) => Plan,
-  done: string,
-): CliCommand {
+import { type Control, controlling } from '../../engine/subscription/control';
+import { change } from '../change';
+import { type CliCommand, requireSide, sidesOf } from '../command';
+
+function control(name: Control, summary: string): CliCommand {
   return {
     name,
     summary,
     changes: true,
-    async run(options, task) {
-      const subscriber = requireSide(options, 'subscriber');
-      const { subscription } = await readSubscription(subscriber, options.subscription, task);
-      const plan = makePlan(subscription);
-      if (!options.yes) return dryRun(plan, task);
-      await runPlan(plan, { subscriber }, task);
-      return ran(plan, [`${done} subscription ${subscription.name}.`]);
+    run(options, task) {
+      const link = {
+        ...sidesOf(options),
+        subscriber: requireSide(options, 'subscriber'),
+        subscription: options.subscription,
+      };
+      return change(controlling(name, link), options, task);
     },
   };
 }
 
-export const pause = control('pause', 'stop applying at the next commit', planPause, 'Paused');
-export const resume = control('resume', 'apply again, and restore what stepping changed', planResume, 'Resumed');
+export const pause = control('pause', 'stop applying at the next commit');
+export const resume = control('resume', 'apply again, and restore what stepping changed');

@@ -1,7 +1,8 @@
-import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
+import { repairing, summariseMended } from '../../engine/verify/repair';
 import { describeVerification } from '../../engine/verify/report';
 import { isEqual, requireSomeVerified } from '../../engine/verify/verify';
-import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { change } from '../change';
+import { type CliCommand, linkOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
 
 export const repair: CliCommand<{ where?: string[] }> = {
@@ -10,20 +11,24 @@ export const repair: CliCommand<{ where?: string[] }> = {
   changes: true,
   configure: (command) =>
     whereOption(command.argument('[tables...]', 'all that the subscription receives, if none is named')),
-  async run(options, task, names) {
-    const link = linkOf(options);
-    const preview = await previewRepair(link, { tables: names, predicates: predicatesOf(options.where, names) }, task);
-    const { plan } = preview;
-    requireSomeVerified(preview.verification);
-    if (!options.yes)
-      return dryRun(plan, task, {
-        problems: !preview.verification.every(isEqual),
-        json: { tables: preview.verification },
-      });
-    const { mended, verification: tables } = await runRepair(link, preview, task);
-    return ran(plan, [...mended.map(summariseMended), ...tables.flatMap(describeVerification)], {
-      problems: !tables.every(isEqual),
-      json: { mended, tables },
-    });
-  },
+  run: (options, task, names) =>
+    change(
+      repairing(linkOf(options), { tables: names, predicates: predicatesOf(options.where, names) }),
+      options,
+      task,
+      {
+        shown({ verification: tables }) {
+          requireSomeVerified(tables);
+          return { problems: !tables.every(isEqual), json: { tables } };
+        },
+        done({ result: { mended, verification: tables } }) {
+          if (!mended.length) requireSomeVerified(tables);
+          return {
+            text: [...mended.map(summariseMended), ...tables.flatMap(describeVerification)],
+            problems: !tables.every(isEqual),
+            json: { mended, tables },
+          };
+        },
+      },
+    ),
 };

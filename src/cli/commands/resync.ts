@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
-
 import type { ResyncRequest } from '../../engine/resync/plan';
-import { describeResync, previewResync, runResync } from '../../engine/resync/run';
-import { type CliCommand, dryRun, linkOf, ran } from '../command';
+import { describeResync, resyncing } from '../../engine/resync/run';
+import { change } from '../change';
+import { type CliCommand, linkOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
 
 export const resync: CliCommand<Pick<ResyncRequest, 'all' | 'method'> & { where?: string[] }> = {
@@ -23,12 +23,12 @@ export const resync: CliCommand<Pick<ResyncRequest, 'all' | 'method'> & { where?
       method: options.method,
       predicates: predicatesOf(options.where, tables),
     };
-    if (!options.yes) return dryRun(await previewResync(link, request, task), task);
-    const { plan, warnings } = await runResync(link, request, undefined, task);
-
-    return ran(plan, [describeResync({ plan, warnings })], {
-      problems: warnings.length > 0,
-      json: { method: plan.method, tables: plan.tables, warnings },
+    return change(resyncing(link, request), options, task, {
+      done: ({ plan, result }) => ({
+        text: [describeResync({ plan, result })],
+        problems: result.warnings.length > 0,
+        json: { method: plan.method, tables: plan.tables, warnings: result.warnings },
+      }),
     });
   },
 };

@@ -1,14 +1,8 @@
 import { required } from '../../core/error';
 import { describeEndpoint } from '../../engine/connection/endpoint';
-import {
-  describeStageRun,
-  planOfStage,
-  previewRollout,
-  renderRollout,
-  type RolloutPlan,
-  runNextStage,
-} from '../../engine/workflows/rollout/run';
-import { type CliCommand, collect, conninfoOf, dryRun, linkOf, planJson, ran } from '../command';
+import { describeStageRun, renderRollout, rollingOut, type RolloutPlan } from '../../engine/workflows/rollout/run';
+import { change } from '../change';
+import { type CliCommand, collect, conninfoOf, linkOf, planJson } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions, renameOption } from '../options';
 
 const toJson = ({ stages, notes }: RolloutPlan): Record<string, unknown> => ({
@@ -45,14 +39,11 @@ export const rollout: CliCommand<
         ignored,
       })),
       renames: options.rename,
+      drop: options.drop,
     };
-    if (!options.yes) {
-      const plan = await previewRollout(request, task);
-      return dryRun(planOfStage(plan.stages[0]), task, { text: { script: renderRollout(plan) }, json: toJson(plan) });
-    }
-    const plan = await runNextStage(request, { drop: options.drop ?? false }, task);
-    return ran(planOfStage(plan.stages[0]), [describeStageRun(plan)], {
-      json: toJson({ ...plan, stages: plan.stages.slice(1) }),
+    return change(rollingOut(request), options, task, {
+      shown: (plan) => ({ text: { script: renderRollout(plan) }, json: toJson(plan) }),
+      done: ({ plan }) => ({ text: [describeStageRun(plan)], json: toJson({ ...plan, stages: plan.stages.slice(1) }) }),
     });
   },
 };

@@ -1,17 +1,18 @@
-import { type Drift, describeDrift, hasDrifted } from '../../engine/sequences/drift';
+import { renderPlan } from '../../engine/plan/render';
+import { describeDrift, type Drift, hasDrifted } from '../../engine/sequences/drift';
 import type { SyncRequest } from '../../engine/sequences/plan';
 import {
   describeSync,
   FOLLOW_SECONDS,
   followSequences,
-  previewSync,
   reportDrifts,
-  runSync,
+  type Sync,
+  syncing,
   syncProblems,
 } from '../../engine/sequences/sync';
 import { nextOf } from '../../engine/sequences/values';
-import { renderPlan } from '../../engine/plan/render';
-import { type CliCommand, dryRun, linkOf, positiveInteger, ran } from '../command';
+import { change, ran } from '../change';
+import { type CliCommand, linkOf, type Outcome, positiveInteger } from '../command';
 import { marginOption } from '../options';
 
 function toJson(drift: Drift): object {
@@ -22,6 +23,27 @@ function toJson(drift: Drift): object {
   const { name: sequence, state, passedBy } = drift;
   const columnAhead = passedBy && { column: passedBy.column, value: String(passedBy.value) };
   return { sequence, state, publisherNext, subscriberNext, columnAhead, description: describeDrift(drift) };
+}
+
+const syncJson = ({ drifts, left }: Sync): object => ({
+  lsn: drifts.lsn,
+  sequences: drifts.sequences.map(toJson),
+  left,
+});
+
+function shown(plan: Sync): Partial<Outcome> {
+  const lines = reportDrifts(plan.drifts);
+  const text = plan.steps.length ? { script: renderPlan({ ...plan, notes: [...lines, ...plan.notes] }) } : lines;
+  return { text, json: { ...syncJson(plan) }, problems: plan.drifts.sequences.some(hasDrifted) };
+}
+
+function done({ plan }: { plan: Sync }): Partial<Outcome> {
+  const problems = syncProblems(plan);
+  return {
+    text: [describeSync(plan), ...problems],
+    json: { ...syncJson(plan), moved: plan.moves },
+    problems: problems.length > 0,
+  };
 }
 
 export const sequences: CliCommand<SyncRequest & { follow?: number | true }> = {
@@ -39,22 +61,8 @@ export const sequences: CliCommand<SyncRequest & { follow?: number | true }> = {
       ),
   async run({ margin, all, cycling, follow, ...options }, task) {
     const [link, request] = [linkOf(options), { margin, all, cycling }];
-    const sync = !options.yes
-      ? await previewSync(link, request, task)
-      : follow
-        ? await followSequences(link, request, follow === true ? FOLLOW_SECONDS : follow, task)
-        : await runSync(link, request, task);
-    const { drifts, plan } = sync;
-    const json = { lsn: drifts.lsn, sequences: drifts.sequences.map(toJson), left: plan.left };
-    if (!options.yes) {
-      const notes = [...reportDrifts(drifts), ...plan.notes];
-      const text = plan.steps.length ? { script: renderPlan({ ...plan, notes }) } : reportDrifts(drifts);
-      return dryRun(plan, task, { text, json, problems: drifts.sequences.some(hasDrifted) });
-    }
-    const problems = syncProblems(sync);
-    return ran(plan, [describeSync(sync), ...problems], {
-      json: { ...json, moved: plan.moves },
-      problems: problems.length > 0,
-    });
+    if (!options.yes || !follow) return change(syncing(link, request), options, task, { shown, done });
+    const plan = await followSequences(link, request, follow === true ? FOLLOW_SECONDS : follow, task);
+    return ran(plan, done({ plan }));
   },
 };

@@ -1,12 +1,11 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
-import { runPlan } from '../../engine/plan/run';
-import { slotsLeft } from '../../engine/subscription/drop';
-import { readLinkView } from '../../engine/topology/readOnce';
-import { planAbandon } from '../../engine/workflows/setup/plan';
-import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
-import { type CliCommand, collect, conninfoOf, dryRun, linkOf, ran } from '../command';
+import { abandoning } from '../../engine/workflows/setup/abandon';
+import { describeSetup, settingUp, setupProblems } from '../../engine/workflows/setup/run';
+import { change } from '../change';
+import { type CliCommand, collect, conninfoOf, linkOf } from '../command';
 import { ignoredOf, type IgnoreOptions, ignoreOptions } from '../options';
+
 interface Options extends IgnoreOptions {
   publication?: string;
   source?: string;
@@ -34,12 +33,7 @@ export const setup: CliCommand<Options> = {
       .option('--abandon', 'give an unfinished set-up up, and drop its subscription and slot'),
   async run(options, task) {
     const link = linkOf(options);
-    if (options.abandon) {
-      const plan = planAbandon(await readLinkView(link, task), options.drop ?? false);
-      if (!options.yes) return dryRun(plan, task);
-      await runPlan(plan, link, task);
-      return ran(plan, ['The set-up is abandoned.', ...plan.notes, ...slotsLeft(plan)]);
-    }
+    if (options.abandon) return change(abandoning(link, options.drop ?? false), options, task);
     const { subscription, publication, all, privileges, drop } = options;
     if (subscription === undefined) throw new LensError('input', 'The subscription needs a name; give --subscription.');
     const request = {
@@ -48,15 +42,19 @@ export const setup: CliCommand<Options> = {
       source: conninfoOf('source', options.source),
       ignored: ignoredOf(options),
     };
-    if (!options.yes) return dryRun(await previewSetup(link, request, task), task);
+
     // --yes asks for the publisher's schema, as it is when the set-up ends.
     const consent = (_plan: unknown, statements: string[]): Promise<void> =>
       Promise.resolve(task.progress?.(`The publisher's schema changed, so this is run too: ${statements.join('; ')}`));
-    const result = await runSetup(link, request, { consent }, task);
-    const problems = setupProblems(result);
-    return ran(result.plan, [describeSetup(result)], {
-      problems: problems.length > 0,
-      json: { tables: result.verification, problems },
+    return change(settingUp(link, request, consent), options, task, {
+      done({ plan, result }) {
+        const problems = setupProblems(result);
+        return {
+          text: [describeSetup({ plan, result })],
+          problems: problems.length > 0,
+          json: { tables: result.verification, problems },
+        };
+      },
     });
   },
 };

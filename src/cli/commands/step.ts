@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { parseLsn } from '../../core/lsn';
-import { describeStop, planStep, runStep } from '../../engine/stepping/step';
-import { readLinkView } from '../../engine/topology/readOnce';
-import { type CliCommand, dryRun, linkOf, positiveInteger, ran } from '../command';
+import { describeStop, stepping } from '../../engine/stepping/step';
+import { change } from '../change';
+import { type CliCommand, linkOf, positiveInteger } from '../command';
 
 export const step: CliCommand<{ count?: number; to?: string }> = {
   name: 'step',
@@ -16,10 +16,12 @@ export const step: CliCommand<{ count?: number; to?: string }> = {
   async run(options, task) {
     const link = linkOf(options);
     const goal = options.to === undefined ? { count: options.count ?? 1 } : { lsn: parseLsn(options.to) };
-    if (!options.yes) return dryRun(planStep(await readLinkView(link, task), goal), task);
-    const { plan, ...stop } = await runStep(link, goal, task);
-    if (stop.reason === 'interrupted') throw new LensError('cancelled', describeStop(stop));
-    const advice = stop.reason === 'failed' ? ['Run "replica-lens why" for the cause.'] : [];
-    return ran(plan, [describeStop(stop), ...advice], { problems: stop.reason !== 'reached', json: { ...stop } });
+    return change(stepping(link, goal), options, task, {
+      done({ result: stop }) {
+        if (stop.reason === 'interrupted') throw new LensError('cancelled', describeStop(stop));
+        const advice = stop.reason === 'failed' ? ['Run "replica-lens why" for the cause.'] : [];
+        return { text: [describeStop(stop), ...advice], problems: stop.reason !== 'reached', json: { ...stop } };
+      },
+    });
   },
 };

@@ -1,15 +1,10 @@
 import { Option } from 'commander';
-import { runPlan } from '../../engine/plan/run';
-import { explainStuck } from '../../engine/stepping/blocker';
-import { planTrial, runTrial } from '../../engine/stepping/trial';
-import {
-  describeBlocker,
-  describeUnblocked,
-  previewRemoveLocalRow,
-  type WayOut,
-  waysOut,
-} from '../../engine/stepping/waysOut';
-import { type CliCommand, dryRun, linkOf, planJson, ran } from '../command';
+import { type Blocker, explainStuck } from '../../engine/stepping/blocker';
+import { removingLocalRow } from '../../engine/stepping/removeLocalRow';
+import { trying } from '../../engine/stepping/trial';
+import { describeBlocker, describeUnblocked, type WayOut, waysOut } from '../../engine/stepping/waysOut';
+import { change } from '../change';
+import { type CliCommand, linkOf, type Outcome } from '../command';
 import { changeJson } from './pending';
 
 const COMMANDS: Record<WayOut, string> = {
@@ -19,6 +14,30 @@ const COMMANDS: Record<WayOut, string> = {
   trial: 'why --trial',
   skip: 'skip',
 };
+
+function report(blocker: Blocker): Outcome {
+  const { transaction, cause } = blocker;
+  const ways = waysOut(blocker);
+  return {
+    problems: cause !== undefined || blocker.isCounted,
+    text: [
+      ...describeBlocker(blocker),
+      '',
+      ...ways.map((way) => `To ${way === 'trial' ? 'try it' : way}: ${COMMANDS[way]}`),
+    ],
+    json: {
+      transaction: { ...transaction, commitTime: new Date(transaction.commitTime).toISOString() },
+      cause: cause && {
+        kind: cause.kind,
+        table: cause.table,
+        message: cause.message,
+        change: cause.change && changeJson(cause.change),
+        localRow: cause.localRow && Object.fromEntries(cause.localRow),
+      },
+      waysOut: ways,
+    },
+  };
+}
 
 export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
   name: 'why',
@@ -30,40 +49,20 @@ export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
       .option('--remove-local-row', 'delete the row that an incoming one collides with'),
   async run(options, task) {
     const link = linkOf(options);
-    const blocker = await explainStuck(link, task);
-    if (!blocker) return { text: [describeUnblocked()], json: { transaction: null } };
-    if (options.removeLocalRow) {
-      const plan = await previewRemoveLocalRow(link, blocker, task);
-      if (!options.yes) return dryRun(plan, task);
-      await runPlan(plan, link, task);
-      return ran(plan, ['Removed the local row.']);
-    }
-    if (options.trial && !options.yes) return dryRun(planTrial(blocker), task);
-    if (options.trial) blocker.cause = await runTrial(link, blocker, task);
-    const { transaction, cause } = blocker;
-    const ways = waysOut(blocker);
-    return {
-      problems: cause !== undefined,
-      text:
-        options.trial && !cause
-          ? ['The trial met no error.']
-          : [
-              ...describeBlocker(blocker),
-              '',
-              ...ways.map((way) => `To ${way === 'trial' ? 'try it' : way}: ${COMMANDS[way]}`),
-            ],
-      json: {
-        ...(options.trial && { ran: true, plan: planJson(planTrial(blocker)) }),
-        transaction: { ...transaction, commitTime: new Date(transaction.commitTime).toISOString() },
-        cause: cause && {
-          kind: cause.kind,
-          table: cause.table,
-          message: cause.message,
-          change: cause.change && changeJson(cause.change),
-          localRow: cause.localRow && Object.fromEntries(cause.localRow),
-        },
-        waysOut: ways,
-      },
-    };
+    if (options.removeLocalRow)
+      return change(removingLocalRow(link), options, task, {
+        done: ({ plan }) =>
+          plan.needsRepair
+            ? { text: [plan.done ?? '', `To repair: repair ${plan.needsRepair}`] }
+            : plan.steps.length
+              ? {}
+              : { json: { ran: false, transaction: null } },
+      });
+    const { health, blocker } = await explainStuck(link, task);
+    if (!blocker) return { text: [describeUnblocked(health)], json: { transaction: null } };
+    if (!options.trial) return report(blocker);
+    return change(trying(link, blocker), options, task, {
+      done: ({ result }) => ({ ...report(result), ...(!result.cause && { text: ['The trial met no error.'] }) }),
+    });
   },
 };

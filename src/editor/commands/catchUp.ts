@@ -1,6 +1,8 @@
 import { formatLsn } from '../../core/lsn';
-import { describeCatchUp, previewCatchUp, runCatchUp } from '../../engine/workflows/catchUp/run';
-import { listMarkers, planReplay, runReplay } from '../../engine/workflows/replay';
+import type { Prepared } from '../../engine/plan/runner';
+import type { CatchUpPlan } from '../../engine/workflows/catchUp/plan';
+import { catchingUp, type CatchUpResult, describeCatchUp } from '../../engine/workflows/catchUp/run';
+import { listMarkers, replaying } from '../../engine/workflows/replay';
 import { chooseMany } from '../feedback';
 import { askDrop, askRenames } from '../questions';
 import type { Command } from '../services';
@@ -10,30 +12,22 @@ export const catchUpCommands: Record<string, Command> = {
   async catchUp({ targets, plans, feedback, profiles, monitor }, target) {
     const link = await targets.link('Catch Up with DDL', target);
     const ignored = profiles.get(link.connection).ignoredDifferences;
-    const preview = (more: { drop?: boolean; renames?: string[] }): ReturnType<typeof previewCatchUp> =>
-      Promise.resolve(
-        feedback.progress(`Reading the backlog of ${link.subscription}`, (task) =>
-          previewCatchUp(link, { ignored, ...more }, task),
-        ),
-      );
-    let plan = await preview({});
-    const renames = await askRenames(plan.possibleRenames);
-    if (renames.length) plan = await preview({ renames });
-    const drop = plan.destructible.length > 0 && (await askDrop(plan.destructible));
-    if (drop) plan = await preview({ renames, drop });
-    if (!plan.hasWork)
+    const preview = (more: { drop?: boolean; renames?: string[] }): Promise<Prepared<CatchUpPlan, CatchUpResult>> =>
+      plans.prepare(catchingUp(link, { ignored, ...more }), `Reading the backlog of ${link.subscription}`);
+    let prepared = await preview({});
+    const renames = await askRenames(prepared.plan.possibleRenames);
+    if (renames.length) prepared = await preview({ renames });
+    const { destructible } = prepared.plan;
+    if (destructible.length && (await askDrop(destructible))) prepared = await preview({ renames, drop: true });
+    if (!prepared.plan.hasWork)
       return feedback.tell(`${link.subscription} is running, and has no schema change to carry across.`);
-    await plans.review({
-      plan,
-      pair: link,
-      verb: 'Catch Up',
-      changesSchema: true,
-      async run(task) {
-        const result = await runCatchUp(link, { ignored, renames, drop }, plan, task);
+    await plans.propose({
+      prepared,
+      report({ plan, result }) {
         const [first] = result.needResync;
         monitor.fleet.noteRows(link, result.needResync);
         feedback.tell(
-          describeCatchUp(result),
+          describeCatchUp({ plan, result }),
           first && {
             warn: true,
             actions: {
@@ -55,24 +49,19 @@ export const catchUpCommands: Record<string, Command> = {
         actions: { Install: ['installMarkers', targetOf(link)] },
       });
     if (!found.markers.length) return feedback.tell('The backlog holds no DDL marker.');
-    const choices = found.markers.map(({ lsn, tag, statement }) => ({
+    const choices = found.markers.map(({ lsn, tag, statement, destroys }) => ({
       label: statement.replayable ? statement.sql : tag,
       description: statement.replayable ? formatLsn(lsn) : `cannot be replayed: ${statement.why}`,
       // What destroys data must be asked for.
-      picked: statement.replayable && !statement.drops,
+      picked: statement.replayable && !destroys,
       value: lsn,
     }));
-    const plan = planReplay(found, await chooseMany('Replay which DDL?', choices));
-    const done = (): void =>
+    const chosen = await chooseMany('Replay which DDL?', choices);
+    const prepared = await plans.prepare(replaying(link, { chosen, drop: true }));
+    const report = (): void =>
       feedback.tell('Replayed. The subscription is paused after the last marker.', {
         actions: { 'Catch Up': ['catchUp', targetOf(link)], Resume: ['resume', targetOf(link)] },
       });
-    await plans.review({
-      plan,
-      pair: link,
-      verb: 'Replay',
-      changesSchema: true,
-      run: (task) => runReplay(link, plan, task).then(done),
-    });
+    await plans.propose({ prepared, report });
   },
 };

@@ -1,57 +1,33 @@
 import * as vscode from 'vscode';
-import type { Plan } from '../../engine/plan/plan';
-import { planDisable, planPause, planRefresh, planResume } from '../../engine/subscription/control';
-import type { SubscriptionView } from '../../engine/topology/link';
-import { readLinkView, readSubscription } from '../../engine/topology/readOnce';
+import { OPERATIONS } from '../../engine/plan/operations';
+import { type Control, controlling } from '../../engine/subscription/control';
 import type { Command } from '../services';
-function control(
-  verb: string,
-  done: string,
-  only: 'enabled' | 'stopped',
-  makePlan: (view: SubscriptionView) => Plan,
-  whileDebugging?: string,
-): Command {
+
+function control(kind: Control, only: 'enabled' | 'stopped', whileDebugging?: string): Command {
   return async ({ targets, plans, debug }, target) => {
-    const watched = await targets.subscription(verb, target, debug.isAttached ? undefined : only);
-    const {
-      connection,
-      view: {
-        subscription: { name },
-      },
-    } = watched;
+    const watched = await targets.subscription(OPERATIONS[kind].verb, target, debug.isAttached ? undefined : only);
+    const { connection, view, publisher } = watched;
+    const subscription = view.subscription.name;
     // The debugger holds the subscription, so the same wish goes through it.
-    if (whileDebugging && debug.attachedTo({ connection, subscription: name }))
+    if (whileDebugging && debug.attachedTo({ connection, subscription }))
       return vscode.commands.executeCommand(whileDebugging);
-    const subscriber = targets.endpoint(connection);
-    const view = await readSubscription(subscriber, name);
-    await plans.propose(plans.ofSql(makePlan(view), { subscriber }, verb, `${done} ${name}.`));
+    const link = {
+      subscriber: targets.endpoint(connection),
+      publisher: view.publisher && publisher?.endpoint,
+      subscription,
+    };
+    await plans.offer(controlling(kind, link));
   };
 }
 
 const DETACH = 'workbench.action.debug.disconnect';
 
 export const controlCommands: Record<string, Command> = {
-  enable: control(
-    'Enable',
-    'Enabled',
-    'stopped',
-    ({ subscription }) => ({ ...planResume(subscription), title: `Enable subscription ${subscription.name}` }),
-    DETACH,
-  ),
-  disable: control('Disable', 'Disabled', 'enabled', ({ subscription }) => planDisable(subscription)),
-  pause: control(
-    'Pause',
-    'Paused',
-    'enabled',
-    ({ subscription }) => planPause(subscription),
-    'workbench.action.debug.pause',
-  ),
-  resume: control('Resume', 'Resumed', 'stopped', ({ subscription }) => planResume(subscription), DETACH),
-  /** It must know what it will copy, to refuse tables that already hold rows. */
+  enable: control('enable', 'stopped', DETACH),
+  disable: control('disable', 'enabled'),
+  pause: control('pause', 'enabled', 'workbench.action.debug.pause'),
+  resume: control('resume', 'stopped', DETACH),
   async refreshPublication({ targets, plans }, target) {
-    const link = await targets.link('Refresh', target);
-    await plans.propose(
-      plans.ofSql(planRefresh(await readLinkView(link)), link, 'Refresh', `Refreshed ${link.subscription}.`),
-    );
+    await plans.offer(controlling('refresh', await targets.link('Refresh', target)));
   },
 };

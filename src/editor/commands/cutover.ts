@@ -1,16 +1,12 @@
-import * as vscode from 'vscode';
-import type { Task } from '../../core/task';
 import { describeEndpoint } from '../../engine/connection/endpoint';
-import { planDrop, slotsLeft } from '../../engine/subscription/drop';
-import { readSubscription } from '../../engine/topology/readOnce';
 import { Checklist, type Item, reportChecklist } from '../../engine/workflows/cutover/checklist';
-import { previewDrop } from '../../engine/workflows/cutover/drop';
-import { checkCutover, type CutoverRequest, previewCutover, runCutover } from '../../engine/workflows/cutover/run';
+import { checkCutover, type CutoverRequest, cuttingOver } from '../../engine/workflows/cutover/run';
 import { askSource } from '../connections/form';
-import { answered, choose } from '../feedback';
+import { choose } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command } from '../services';
 import { marginSetting } from '../settings';
+
 const TITLE = 'Cut Over';
 
 const REMEDIES: Partial<Record<Item['id'], [label: string, command: string]>> = {
@@ -44,13 +40,14 @@ export const cutoverCommands: Record<string, Command> = {
       ignored: profiles.get(connection).ignoredDifferences,
       margin: marginSetting(),
     };
-    const plan = await feedback.progress('Planning the cutover', (task) => previewCutover(link, request, task));
+
     const path = ['cutover', connection, `${subscription} cutover.report`];
     const heading = `-- Cut over from ${link.publisher.name} to ${connection}. The list is checked until the writes have stopped.`;
     const checklist = new Checklist(
       request,
       (items) => void documents.put(path, [heading, '', ...reportChecklist(items)]),
     );
+    const prepared = await plans.prepare(cuttingOver(link, request, checklist), 'Planning the cutover');
     if (!switched) {
       await documents.show(path, [heading]);
       await askingPredicates(services, TITLE, (predicates, task) =>
@@ -70,46 +67,15 @@ export const cutoverCommands: Record<string, Command> = {
         actions: Object.fromEntries(actions) as Record<string, [string, unknown]>,
       });
     }
-    const run = async (task: Task): Promise<void> => {
-      const { done } = await runCutover(link, { ...request, previewed: plan }, checklist, task);
-      const address = `The new address: ${describeEndpoint(link.subscriber)}.`;
-      await documents.show(path, [done, address, '', ...reportChecklist(checklist.items)]);
-      feedback.tell(done);
-    };
     await plans.propose({
-      plan: { ...plan, title: `Cut over from ${link.publisher.name} to ${connection}` },
-      pair: link,
-      verb: 'Cut Over',
-      summary: plan.notes,
-      run,
+      prepared,
+      title: `Cut over from ${link.publisher.name} to ${connection}`,
+      summary: prepared.plan.notes,
+      async report({ plan: { done } }) {
+        const address = `The new address: ${describeEndpoint(link.subscriber)}.`;
+        await documents.show(path, [done, address, '', ...reportChecklist(checklist.items)]);
+        feedback.tell(done);
+      },
     });
-  },
-
-  async dropSubscription({ targets, plans }, target) {
-    const watched = await targets.subscription('Drop Subscription', target);
-    const { name } = watched.view.subscription;
-    const subscriber = targets.endpoint(watched.connection);
-    const link = watched.view.publisher && (await targets.linkOf(watched));
-    if (!link) {
-      const detail =
-        'Its slot can only be dropped there. If that server still exists, add or mend its connection first.';
-      await answered(
-        vscode.window.showWarningMessage(
-          'The publisher is not in reach. Is it gone?',
-          { modal: true, detail },
-          'It Is Gone',
-        ),
-      );
-    }
-    const plan = link ? await previewDrop(link) : planDrop(await readSubscription(subscriber, name));
-
-    await plans.propose(
-      plans.ofSql(
-        plan,
-        link ?? { subscriber },
-        'Drop',
-        [`Dropped subscription ${name}.`, ...slotsLeft(plan)].join(' '),
-      ),
-    );
   },
 };

@@ -1,14 +1,16 @@
 import { hasCode, LensError, messageOf } from '../../core/error';
 import { count } from '../../core/units';
 import type { Watched } from '../../engine/monitor/fleet';
-import { describeResync, previewResync, runResync } from '../../engine/resync/run';
-import { previewRepair, runRepair, summariseMended } from '../../engine/verify/repair';
+import { prepare } from '../../engine/plan/runner';
+import { describeResync, resyncing } from '../../engine/resync/run';
+import { repairing, summariseMended } from '../../engine/verify/repair';
 import { describeVerification, summariseUnequal, verdictsOf } from '../../engine/verify/report';
 import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
 import { choose, chooseMany, Dismissed } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command, Services } from '../services';
 import type { Target } from '../targets';
+
 function selectedTables(target: Target, selection: Target[]): string[] {
   const siblings = selection.filter(
     ({ connection, subscription }) => connection === target.connection && subscription === target.subscription,
@@ -47,21 +49,15 @@ export const dataCommands: Record<string, Command> = {
     const { resync: unfinished } = watched.view.subscription.journal;
     const finishes = unfinished && (unfinished.phase !== 'copying' || 'key' in target);
     const tables = selected.length || finishes ? selected : await askTables(services, watched);
-    const [plan, predicates] = await askingPredicates(services, 'Checking that the resync can be done', (given, task) =>
-      previewResync(link, { tables, predicates: given }, task),
+    const [prepared] = await askingPredicates(services, 'Checking that the resync can be done', (predicates, task) =>
+      prepare(resyncing(link, { tables, predicates }), task),
     );
     await plans.propose({
-      plan,
-      pair: link,
-      verb: 'Resync',
-      summary: plan.notes,
-      async run(task) {
-        const { warnings } = await runResync(link, { tables, predicates }, plan, task);
-        monitor.fleet.noteRows(
-          link,
-          plan.tables.map((table) => ({ table })),
-        );
-        feedback.tell(describeResync({ plan, warnings }), { warn: warnings.length > 0 });
+      prepared,
+      summary: prepared.plan.notes,
+      report({ plan, result }) {
+        monitor.fleet.noteRows(link, [...plan.tables.map((table) => ({ table })), ...verdictsOf(result.unequal)]);
+        feedback.tell(describeResync({ plan, result }), { warn: result.warnings.length > 0 });
       },
     });
   },
@@ -118,20 +114,18 @@ export const dataCommands: Record<string, Command> = {
     const tables = selectedTables(target, selection);
     const report = (results: TableVerification[]): Promise<unknown> =>
       documents.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification));
-    const [preview] = await askingPredicates(
+    const [prepared] = await askingPredicates(
       services,
       `Finding the rows that differ in ${link.subscription}`,
-      (predicates, task) => previewRepair(link, { tables, predicates }, task),
+      (predicates, task) => prepare(repairing(link, { tables, predicates }), task),
     );
+    const preview = prepared.plan;
     monitor.fleet.noteRows(link, verdictsOf(preview.verification));
     if (preview.verification.every(isEqual)) return feedback.tell('The rows are equal, so there is nothing to repair.');
-    if (!preview.plan.steps.length) return report(preview.verification);
-    await plans.review({
-      plan: preview.plan,
-      pair: link,
-      verb: 'Repair',
-      async run(task) {
-        const { mended, verification } = await runRepair(link, preview, task);
+    if (!preview.steps.length) return report(preview.verification);
+    await plans.propose({
+      prepared,
+      async report({ result: { mended, verification } }) {
         const sound = verification.every(isEqual);
         monitor.fleet.noteRows(link, verdictsOf(verification));
         if (!sound) await report(verification);

@@ -2,13 +2,15 @@ import * as vscode from 'vscode';
 import { version } from '../../../package.json';
 import { LensError } from '../../core/error';
 import { diagnosticReport } from '../../engine/monitor/diagnosticReport';
-import { sidesChanged } from '../../engine/plan/plan';
+import { serversChanged } from '../../engine/plan/plan';
+import { fixing } from '../../engine/plan/runner';
 import type { Ignored } from '../../engine/schema/diff';
 import type { Link } from '../../engine/topology/graph';
 import { check, reportFindings } from '../../engine/workflows/check';
 import { choose } from '../feedback';
 import type { Command } from '../services';
 import { findingKey } from '../tree/node';
+
 export const diagnosisCommands: Record<string, Command> = {
   async check({ profiles, feedback, documents }, { connection, subscription, publication }) {
     const members = profiles.members();
@@ -59,8 +61,8 @@ export const diagnosisCommands: Record<string, Command> = {
     const { plan, connection, watched } = target.finding ? first.value : await choose('Fix Finding', choices);
     const pair = watched
       ? await targets.linkOf(watched)
-      : Object.fromEntries(sidesChanged(plan).map((side) => [side, targets.endpoint(connection)]));
-    await plans.propose(plans.ofSql(plan, pair, 'Apply', `Done: ${plan.title}.`));
+      : Object.fromEntries(serversChanged(plan).map((side) => [side, targets.endpoint(connection)]));
+    await plans.offer(fixing(plan, pair));
   },
 
   async copyDiagnosticReport({ profiles, monitor, feedback }) {

@@ -1,14 +1,13 @@
-import { capitalise } from '../../core/text';
-import { type EventTrigger, previewEventTrigger } from '../../engine/workflows/eventTriggers';
+import { OPERATIONS } from '../../engine/plan/operations';
+import { changingEventTrigger, type EventTrigger } from '../../engine/workflows/eventTriggers';
 import type { Command } from '../services';
 
 function change(trigger: EventTrigger, action: 'install' | 'remove', name: string): Command {
   return async ({ targets, plans, feedback }, target) => {
-    const verb = capitalise(action);
-    const publisher = await targets.publisher(`${verb} ${name}`, target);
-    const { plan, done } = await previewEventTrigger(trigger, action, publisher);
-    if (!plan.steps.length) return feedback.tell(done);
-    await plans.propose({ ...plans.ofSql(plan, { publisher }, verb, done), summary: plan.notes });
+    const publisher = await targets.publisher(`${OPERATIONS[action].verb} ${name}`, target);
+    const prepared = await plans.prepare(changingEventTrigger(trigger, action, publisher));
+    const { steps, notes, done = '' } = prepared.plan;
+    await (steps.length ? plans.propose({ prepared, summary: notes }) : feedback.tell(done));
   };
 }
 

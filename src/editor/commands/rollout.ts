@@ -1,19 +1,20 @@
 import { LensError } from '../../core/error';
 import { locationOf } from '../../engine/connection/endpoint';
 import { wrappedComment } from '../../engine/plan/render';
+import { prepare, type Prepared } from '../../engine/plan/runner';
 import { joinedTo } from '../../engine/topology/flow';
 import {
   describeStageRun,
-  planOfStage,
-  previewRollout,
   renderRollout,
+  rollingOut,
   type RolloutPlan,
   type RolloutRequest,
-  runNextStage,
 } from '../../engine/workflows/rollout/run';
 import { choose } from '../feedback';
+import type { Proposal } from '../plans';
 import { askRenames } from '../questions';
 import type { Command } from '../services';
+
 const TITLE = 'Plan Schema Rollout';
 
 export const rolloutCommands: Record<string, Command> = {
@@ -38,35 +39,32 @@ export const rolloutCommands: Record<string, Command> = {
       ));
     const request: RolloutRequest = {
       wanted: targets.endpoint(wanted),
+      // The confirmation names all that a stage destroys.
+      drop: true,
       members: members.map((member) => ({
         endpoint: targets.endpoint(member),
         ignored: profiles.get(member).ignoredDifferences,
       })),
     };
-    const preview = (): Thenable<RolloutPlan> =>
-      feedback.progress(`Comparing every database with ${wanted}`, (task) => previewRollout(request, task));
-    const show = async (previewed: RolloutPlan): Promise<void> => {
-      const [stage] = previewed.stages;
+    const preview = (): Promise<Prepared<RolloutPlan>> =>
+      plans.prepare(rollingOut(request), `Comparing every database with ${wanted}`);
+    const show = async (prepared: Prepared<RolloutPlan>): Promise<void> => {
+      const [stage] = prepared.plan.stages;
       if (!stage) return feedback.tell(`Every database has the schema of ${wanted}.`);
-      const proposal = {
-        plan: { ...planOfStage(stage), title: `Run the next stage: ${stage.title}` },
-        pair: { publisher: targets.endpoint(name) },
-        changes: stage.parts.map(({ endpoint }) => endpoint),
-        script: renderRollout(previewed, wrappedComment),
-        changesSchema: true,
+      const proposal: Proposal<RolloutPlan, void> = {
+        prepared,
+        title: `Run the next stage: ${stage.title}`,
+        script: renderRollout(prepared.plan, wrappedComment),
         summary: stage.waitsFor === 'application' ? [`When it is safe: ${stage.when}`] : [],
-        verb: 'Run Stage',
-        async run(task: Parameters<typeof runNextStage>[2]) {
-          // The confirmation has named all that the stage destroys.
-          const done = await runNextStage(request, { previewed, drop: true }, task);
-          feedback.tell(describeStageRun(done));
-          if (done.stages.length > 1) await show(await previewRollout(request, task));
+        async report({ plan }, task) {
+          feedback.tell(describeStageRun(plan));
+          if (plan.stages.length > 1) await show(await prepare(prepared.operation, task));
         },
       };
-      await plans.review(proposal, `Rollout of ${wanted}`);
+      await plans.propose(proposal, `Rollout of ${wanted}`);
     };
     const first = await preview();
-    request.renames = await askRenames(first.possibleRenames);
+    request.renames = await askRenames(first.plan.possibleRenames);
     await show(request.renames.length ? await preview() : first);
   },
 };

@@ -1,7 +1,7 @@
 import { LensError, messageOf } from '../../core/error';
-import type { Task } from '../../core/task';
 import { count } from '../../core/units';
-import { afterPreData, applyDdl, type DdlRequest, dependsOnDrop, planDdl } from '../../engine/schema/ddl';
+import { prepare } from '../../engine/plan/runner';
+import { afterPreData, applyingDdl, type DdlRequest, dependsOnDrop, planDdl } from '../../engine/schema/ddl';
 import { diffSchemas, type SchemaDiff } from '../../engine/schema/diff';
 import { destructible } from '../../engine/schema/difference';
 import type { Section } from '../../engine/schema/kind';
@@ -69,20 +69,19 @@ async function generate(
   const renames = await askRenames(possibleRenames(chosen, diff.wanted));
   const kept: DdlRequest = { ...base, only, renames };
   const whole = { ...kept, drop: dependsOnDrop(diff, kept) && (await askDrop(destructible(chosen))) };
-  const show = (section: Section, from: SchemaDiff, request: DdlRequest): Promise<unknown> => {
-    const sectioned = { ...request, section };
-    const plan = planDdl(from, sectioned);
-    const run = async (task: Task): Promise<void> => {
-      await applyDdl(pair, sectioned, plan, task);
-      feedback.tell(`Applied the ${section} script: ${count(plan.steps.length, 'step')}.`);
-      if (section === 'pre-data') {
-        const now = await diffSchemas(pair, base, task);
-        await show('post-data', now, afterPreData(request, diff, now));
-      }
-    };
-
-    return plans.preview({ plan, pair, verb: 'Apply', changesSchema: true, run }, section);
-  };
+  const show = async (section: Section, from: SchemaDiff, request: DdlRequest): Promise<unknown> =>
+    plans.preview(
+      {
+        prepared: await prepare(applyingDdl(pair, { ...request, section }, from)),
+        async report({ plan }, task) {
+          feedback.tell(`Applied the ${section} script: ${count(plan.steps.length, 'step')}.`);
+          if (section === 'post-data') return;
+          const now = await diffSchemas(pair, base, task);
+          await show('post-data', now, afterPreData(request, diff, now));
+        },
+      },
+      section,
+    );
   // The one to apply first ends up in front.
   const hasPreData = planDdl(diff, { ...whole, section: 'pre-data' }).steps.length > 0;
   for (const section of hasPreData ? (['post-data', 'pre-data'] as const) : (['pre-data', 'post-data'] as const))

@@ -1,11 +1,13 @@
 import { listSome } from '../../core/names';
+import { describeEndpoint } from '../../engine/connection/endpoint';
+import type { Prepared } from '../../engine/plan/runner';
 import type { SyncRequest } from '../../engine/sequences/plan';
 import {
   describeSync,
   FOLLOW_SECONDS,
   followSequences,
-  previewSync,
-  runSync,
+  type Sync,
+  syncing,
   syncProblems,
 } from '../../engine/sequences/sync';
 import { choose } from '../feedback';
@@ -16,32 +18,28 @@ function sync(title: string, follow: boolean): Command {
   return async ({ targets, plans, feedback }, target) => {
     const link = await targets.link(title, target);
     const request: SyncRequest = { margin: marginSetting() };
-    const preview = (): Thenable<Awaited<ReturnType<typeof previewSync>>> =>
-      feedback.progress('Reading the sequences', (task) => previewSync(link, request, task));
-    let previewed = await preview();
-    const cycling = previewed.drifts.sequences.filter(({ state }) => state === 'cycling').map(({ name }) => name);
+    const preview = (): Promise<Prepared<Sync>> => plans.prepare(syncing(link, request), 'Reading the sequences');
+    let prepared = await preview();
+    const cycling = prepared.plan.drifts.sequences.filter(({ state }) => state === 'cycling').map(({ name }) => name);
     if (cycling.length) {
       request.cycling = await choose(`${listSome(cycling)} wraps around. Copy it too?`, [
         { label: 'Leave it', value: false },
         { label: "Copy the publisher's value", description: 'even if that moves it back', value: true },
       ]);
-      previewed = await preview();
+      prepared = await preview();
     }
-    const { plan } = previewed;
+    const { plan } = prepared;
     const tell = (outcome: string, problems: string[]): void =>
       feedback.tell([outcome, ...problems.slice(0, 3)].join(' '), { warn: problems.length > 0 });
-    if (!plan.steps.length && !follow) return tell('No sequence can or needs to move.', syncProblems(previewed));
+    if (!plan.steps.length && !follow) return tell('No sequence can or needs to move.', syncProblems(plan));
     const following = `Keep the sequences of ${link.subscription} following, every ${FOLLOW_SECONDS} s until cancelled`;
+    const summary = [`This changes the subscriber, ${describeEndpoint(link.subscriber)}.`];
     await plans.propose({
-      plan: follow ? { ...plan, title: following } : plan,
-      pair: link,
-      changes: [link.subscriber],
-      verb: follow ? 'Follow' : 'Sync',
-      async run(task) {
-        const result = await (follow
-          ? followSequences(link, request, FOLLOW_SECONDS, task)
-          : runSync(link, request, task));
-        tell(describeSync(result), syncProblems(result));
+      prepared,
+      ...(follow && { title: following, verb: 'Follow', summary: plan.steps.length ? [] : summary }),
+      async report({ plan: first }, task) {
+        const last = follow ? await followSequences(link, request, FOLLOW_SECONDS, task) : first;
+        tell(describeSync(last), syncProblems(last));
       },
     });
   };

@@ -1,21 +1,22 @@
 import { LensError } from '../../core/error';
 import { nameOf, qualify, withSuffix } from '../../core/names';
-import type { Task } from '../../core/task';
 import type { Endpoint, Pair } from '../../engine/connection/endpoint';
 import { closing, Session } from '../../engine/connection/session';
 import { describePublication } from '../../engine/diagnose/wording';
+import type { Executed } from '../../engine/plan/runner';
 import { SourceError } from '../../engine/subscription/subscribe';
 import { readLinkView, readServer } from '../../engine/topology/readOnce';
 import { verdictsOf } from '../../engine/verify/report';
-import { planAbandon, type SetupPlan } from '../../engine/workflows/setup/plan';
-import { describeSetup, previewSetup, runSetup, setupProblems } from '../../engine/workflows/setup/run';
+import { abandoning } from '../../engine/workflows/setup/abandon';
+import type { SetupPlan } from '../../engine/workflows/setup/plan';
+import { describeSetup, settingUp, setupProblems, type SetupResult } from '../../engine/workflows/setup/run';
 import { publishableTables, type SetupRequest } from '../../engine/workflows/setup/subject';
 import { askOnce, askSource } from '../connections/form';
-import { type Choice, choose, chooseMany, Dismissed } from '../feedback';
-import type { Proposal } from '../plans';
+import { type Choice, choose, chooseMany } from '../feedback';
 import type { Command, Services } from '../services';
 import { privilegesSetting } from '../settings';
 import { sole, type Target } from '../targets';
+
 const TITLE = 'Set Up Replica';
 
 const tablesOf = async (endpoint: Endpoint): Promise<string[]> =>
@@ -116,40 +117,33 @@ export const setupCommands: Record<string, Command> = {
       ignored: profiles.get(pair.subscriber.name ?? '').ignoredDifferences,
       privileges: privilegesSetting(),
     };
-    const proposal = (plan: SetupPlan): Proposal => ({
-      plan,
-      pair,
-      verb: 'Set Up',
-      changesSchema: true,
-      run: (task) => run(plan, task).catch(askSourceAgain),
-    });
     // Only the subscriber can try the address, so a wrong one shows late. The other answers stand.
-    const askSourceAgain = async (error: unknown): Promise<void> => {
+    const failed = async (error: unknown): Promise<void> => {
       if (!(error instanceof SourceError)) throw error;
       feedback.fail(error);
       request.source = await askSource(TITLE, pair.publisher, pair.subscriber.name ?? '');
       await offer();
     };
-    const consent = async (plan: SetupPlan, statements: string[]): Promise<void> => {
-      const changed = { ...proposal(plan), verb: 'Bring Across', summary: statements };
-      changed.plan = { ...plan, title: "The publisher's schema has changed. Bring that across" };
-      if (!(await plans.confirm(changed))) throw new Dismissed();
-    };
-    const run = async (previewed: SetupPlan, task: Task): Promise<void> => {
-      const result = await runSetup(pair, request, { previewed, consent }, task);
-      const link = { connection: pair.subscriber.name ?? '', subscription: result.plan.subject.name };
+    const operation = settingUp(pair, request, async (plan, summary): Promise<void> => {
+      const title = "The publisher's schema has changed. Bring that across";
+      await plans.confirm(
+        { prepared: { operation, plan, identities: new Map() }, title, verb: 'Bring Across', summary },
+        false,
+      );
+    });
+    const report = ({ plan, result }: Executed<SetupPlan, SetupResult>): void => {
+      const link = { connection: pair.subscriber.name ?? '', subscription: plan.subject.name };
       monitor.fleet.noteRows(link, verdictsOf(result.verification));
       const warn = setupProblems(result).length > 0;
-      feedback.tell(describeSetup(result), {
+      feedback.tell(describeSetup({ plan, result }), {
         warn,
         actions: warn ? { 'Diff Schemas': ['diffSchemas', link] } : { 'Cut Over': ['cutOver', link] },
       });
     };
     const offer = async (): Promise<void> => {
-      const plan = await feedback.progress('Checking that the replica can be set up', (task) =>
-        previewSetup(pair, request, task),
-      );
-      await (plan.steps.length ? plans.review(proposal(plan)) : feedback.tell(plan.notes.join(' ')));
+      const prepared = await plans.prepare(operation, 'Checking that the replica can be set up');
+      const { steps, notes } = prepared.plan;
+      await (steps.length ? plans.propose({ prepared, report, failed }) : feedback.tell(notes.join(' ')));
     };
     await offer();
   },
@@ -173,6 +167,6 @@ export const setupCommands: Record<string, Command> = {
         { label: 'Keep them', value: false },
         { label: 'Empty the tables', description: 'so that a new set-up can start', value: true },
       ]));
-    await plans.propose(plans.ofSql(planAbandon(view, empty), link, 'Abandon', 'The set-up is abandoned.'));
+    await plans.offer(abandoning(link, empty));
   },
 };

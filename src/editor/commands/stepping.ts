@@ -1,8 +1,9 @@
 import * as vscode from 'vscode';
 import { formatLsn, isLsn, parseLsn } from '../../core/lsn';
+import { prepare } from '../../engine/plan/runner';
 import { describePending, listPending } from '../../engine/stepping/pending';
-import { describeStop, type Goal, planStep, runStep } from '../../engine/stepping/step';
-import { readLinkView } from '../../engine/topology/readOnce';
+import { describeStop, type Goal, stepping, type StepPlan } from '../../engine/stepping/step';
+import type { Stop } from '../../engine/stepping/stepper';
 import { DEBUG_TYPE } from '../debugger';
 import { SCHEME } from '../documents';
 import { answered, validateBy } from '../feedback';
@@ -24,14 +25,12 @@ async function advance({ plans, feedback, debug, documents }: Services, link: Ch
       'lsn' in goal ? 'runTo' : 'next',
       'lsn' in goal ? { lsn: formatLsn(goal.lsn) } : { threadId: 1 },
     ));
-  const view = await readLinkView(link);
+  const prepared = await prepare(stepping(link, goal));
   const target = { connection: link.connection, subscription: link.subscription };
-  const proposal: Proposal = {
-    plan: planStep(view, goal),
-    pair: link,
-    verb: 'lsn' in goal ? 'Run' : 'Step',
-    async run(task) {
-      const stop = await runStep(link, goal, task);
+  const proposal: Proposal<StepPlan, Stop> = {
+    prepared,
+    verb: 'lsn' in goal ? 'Run' : undefined,
+    async report({ result: stop }, task) {
       const actions = stop.reason === 'failed' ? { 'Why?': 'whyStuck' } : { Step: 'step', Resume: 'resume' };
       feedback.tell(describeStop(stop), {
         warn: stop.reason !== 'reached',
@@ -42,7 +41,7 @@ async function advance({ plans, feedback, debug, documents }: Services, link: Ch
     },
   };
   // Whoever paused it for stepping has agreed to steps.
-  const { enabled, journal } = view.subscription;
+  const { enabled, journal } = prepared.plan.view.subscription;
   await ('count' in goal && journal.stepping && !enabled ? plans.run(proposal) : plans.propose(proposal));
 }
 

@@ -1,13 +1,8 @@
 import { type Blocker, explainStuck } from '../../engine/stepping/blocker';
-import { planTrial, runTrial } from '../../engine/stepping/trial';
-import {
-  describeBlocker,
-  describeUnblocked,
-  previewRemoveLocalRow,
-  previewSkip,
-  type WayOut,
-  waysOut,
-} from '../../engine/stepping/waysOut';
+import { type RemovalPlan, removingLocalRow } from '../../engine/stepping/removeLocalRow';
+import { skipping } from '../../engine/stepping/skip';
+import { trying } from '../../engine/stepping/trial';
+import { describeBlocker, describeUnblocked, type WayOut, waysOut } from '../../engine/stepping/waysOut';
 import type { Command, Services } from '../services';
 import { type Chosen, type Target, targetOf } from '../targets';
 
@@ -38,47 +33,41 @@ function withBlocker(
   act: (services: Services, link: Chosen, blocker: Blocker) => Promise<void>,
 ): Command {
   return async (services, target) => {
-    const watched = await services.targets.subscription(title, target);
-    const link = await services.targets.linkOf(watched);
-    const blocker = await services.feedback.progress(
+    const link = await services.targets.link(title, target);
+    const { health, blocker } = await services.feedback.progress(
       `Looking at the next transaction of ${link.subscription}`,
       (task) => explainStuck(link, task),
     );
-    await (blocker ? act(services, link, blocker) : services.feedback.tell(describeUnblocked(watched.health.state)));
+    await (blocker ? act(services, link, blocker) : services.feedback.tell(describeUnblocked(health)));
   };
 }
 
 export const stuckCommands: Record<string, Command> = {
   whyStuck: withBlocker('Why Is It Stuck?', showBlocker),
 
-  removeLocalRow: withBlocker('Remove Local Row', async ({ plans }, link, blocker) =>
-    plans.propose(
-      plans.ofSql(
-        await previewRemoveLocalRow(link, blocker),
-        link,
-        'Delete Row',
-        'Removed the local row. A running subscription tries again by itself.',
-      ),
-    ),
-  ),
+  async removeLocalRow({ targets, plans, feedback }, target) {
+    const link = await targets.link('Remove Local Row', target);
+    const prepared = await plans.prepare(
+      removingLocalRow(link),
+      `Looking at the next transaction of ${link.subscription}`,
+    );
+    const report = ({ plan: { done = '', needsRepair } }: { plan: RemovalPlan }): void =>
+      feedback.tell(
+        done,
+        needsRepair ? { warn: true, actions: { Repair: ['repair', targetOf(link, needsRepair)] } } : {},
+      );
+    await (prepared.plan.steps.length ? plans.propose({ prepared, report }) : report(prepared));
+  },
 
-  trial: withBlocker('Try and Roll Back', (services, link, blocker) =>
+  trial: withBlocker('Try and Roll Back', async (services, link, blocker) =>
     services.plans.propose({
-      plan: planTrial(blocker),
-      pair: link,
-      verb: 'Try',
-      async run(task) {
-        const cause = await runTrial(link, blocker, task);
-        await (cause
-          ? showBlocker(services, link, { ...blocker, cause })
-          : services.feedback.tell('The trial met no error.'));
-      },
+      prepared: await services.plans.prepare(trying(link, blocker)),
+      report: ({ result }) =>
+        result.cause ? showBlocker(services, link, result) : services.feedback.tell('The trial met no error.'),
     }),
   ),
 
-  async skip({ targets, plans, feedback }, target) {
-    const link = await targets.link('Skip Transaction', target);
-    const plan = await feedback.progress('Finding the blocking transaction', (task) => previewSkip(link, task));
-    await plans.review(plans.ofSql(plan, link, 'Skip', 'Skipped. Verify the tables that the transaction touched.'));
+  async skip({ targets, plans }, target) {
+    await plans.offer(skipping(await targets.link('Skip Transaction', target)), 'Finding the blocking transaction');
   },
 };

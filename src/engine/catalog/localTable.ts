@@ -68,9 +68,3 @@ export function unwritableColumns(local: LocalTable, columns: readonly { name: s
     .map(({ name }) => name)
     .filter((name) => !local.columns.some((own) => own.name === name && !own.generated));
 }
-
-/** FROM and WHERE for the triggers of a table and its partitions that fire for us, but not for apply. */
-export function ordinaryTriggers(oid: number): string {
-  return `FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid WHERE tgenabled = 'O' AND NOT tgisinternal AND relkind = 'r'
-        AND (tgrelid = ${oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree(${oid})))`;
-}

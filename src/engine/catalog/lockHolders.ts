@@ -1,5 +1,6 @@
 import { hasCode, LensError } from '../../core/error';
 import { listSome } from '../../core/names';
+import { blockersOf } from '../connection/blockers';
 import type { Session } from '../connection/session';
 
 const HOLDERS = `
@@ -25,4 +26,20 @@ export async function namingLockHolders<T>(session: Session, read: () => Promise
       error,
     );
   }
+}
+
+/** A clause that names whose locks these subscriptions' workers wait for, or nothing. */
+export async function workersWaitFor(subscriber: Session, subscriptions: readonly number[]): Promise<string> {
+  const rows = await subscriber.query<{ who: string }>(
+    `SELECT DISTINCT unnest(${blockersOf('w.pid')}) AS who FROM pg_stat_subscription w WHERE subid IN (${subscriptions.join()})`,
+  );
+  return rows.length ? `its worker waits for ${listSome(rows.map(({ who }) => who))}` : '';
+}
+
+/** The same for a copy's walsender, whose new slot waits for every transaction that is writing. */
+export async function sendersWaitFor(publisher: Session): Promise<string> {
+  const rows = await publisher.query<{ who: string }>(
+    `SELECT DISTINCT unnest(${blockersOf('w.pid')}) AS who FROM pg_stat_replication w`,
+  );
+  return rows.length ? `the publisher waits for ${listSome(rows.map(({ who }) => who))}` : '';
 }

@@ -1,6 +1,6 @@
 import { append, compareText, groupBy, unique } from '../../core/collections';
 import {
-  type Operation,
+  type PublishedOperation,
   type Publication,
   type PublishedTable,
   slotOf,
@@ -12,7 +12,7 @@ import {
 
 const FIRST_USER_OID = 16384;
 
-interface PublicationRow extends Omit<Publication, 'tables' | 'operations'>, Record<Operation, boolean> {
+interface PublicationRow extends Omit<Publication, 'tables' | 'operations'>, Record<PublishedOperation, boolean> {
   oid: number;
 }
 
@@ -142,7 +142,7 @@ export function foreseePublication(
 
 /** A table as a subscriber to several publications receives it. */
 export interface ReceivedTable extends PublishedTable {
-  operations: Operation[];
+  operations: PublishedOperation[];
   publishesGenerated: boolean;
 }
 

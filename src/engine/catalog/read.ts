@@ -23,7 +23,10 @@ function serverQuery(version: number): string {
     current_setting('${version >= 19 ? 'effective_wal_level' : 'wal_level'}') AS "walLevel",
     (extract(epoch FROM current_setting('wal_retrieve_retry_interval')::interval) * 1000)::float8 AS "retryInterval",
     ${version >= 14 ? origins : superuser} AS "canReadOrigins",
-    pg_has_role('pg_read_all_stats', 'USAGE') AS "canMonitor", current_setting('autovacuum_freeze_max_age')::int AS "freezeMaxAge",
+    pg_has_role('pg_read_all_stats', 'USAGE') AS "canMonitor", current_setting('autovacuum_freeze_max_age')::int AS "freezeMaxAge", current_setting('server_encoding') AS encoding,
+    current_setting('synchronous_standby_names') AS "synchronousStandbyNames",
+    (SELECT coalesce(json_object_agg(pid, application_name), '{}') FROM pg_stat_replication) AS senders,
+    ${version >= 18 ? "extract(epoch FROM current_setting('idle_replication_slot_timeout')::interval)" : '0'}::float8 AS "idleSlotTimeout",
     ${capacityQuery(version)} AS capacity`;
 }
 
@@ -55,3 +58,15 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
     subscriptions: toSubscriptions(rest.slice(publications.length)),
   };
 }
+
+/** Differs once the address leads to another cluster, or the database has been made anew. */
+export async function readIdentity(session: Session): Promise<string> {
+  const { oid, canIdentify } = await session.row<{ oid: number; canIdentify: boolean }>(
+    `SELECT oid, pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE') AS "canIdentify"
+     FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()`,
+  );
+  return `${canIdentify && (await session.value<string>('SELECT (pg_catalog.pg_control_system()).system_identifier'))} ${oid}`;
+}
+
+/** For a commit that is only there to move the WAL. It must not wait for a synchronous standby that we have stopped. */
+export const COMMIT_LOCALLY = "pg_catalog.set_config('synchronous_commit', 'local', true)";

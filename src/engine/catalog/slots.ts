@@ -10,7 +10,7 @@ export function slotQuery(version: number): string {
            confirmed_flush_lsn AS "confirmedFlushLsn", sent_lsn AS "sentLsn",
       greatest(age(s.xmin), age(catalog_xmin)) AS "xminAge"
            ${version >= 13 ? ', wal_status AS "walStatus", safe_wal_size AS "safeWalSize"' : ''}
-           ${version >= 17 ? ', invalidation_reason AS "invalidationReason", synced' : ''}
+           ${version >= 17 ? ', invalidation_reason AS "invalidationReason", synced, extract(epoch FROM now() - inactive_since) AS "idleFor"' : ''}
       ${version === 16 ? `, CASE WHEN conflicting THEN 'it conflicts with recovery' END AS "invalidationReason"` : ''}
     FROM pg_replication_slots s LEFT JOIN pg_stat_replication ON pid = active_pid ORDER BY slot_name) slot`;
 }

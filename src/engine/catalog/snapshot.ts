@@ -32,6 +32,12 @@ export interface Server {
   canMonitor: boolean;
   /** autovacuum_freeze_max_age. */
   freezeMaxAge: number;
+  encoding: string;
+  synchronousStandbyNames: string;
+  /** The application names of its walsenders, by process. */
+  senders: Record<number, string>;
+  /** idle_replication_slot_timeout in seconds, or 0. */
+  idleSlotTimeout: number;
   capacity: Capacity;
 }
 
@@ -42,11 +48,11 @@ export interface Capacity extends Record<
   syncWorkers: number;
 }
 
-export type Operation = 'insert' | 'update' | 'delete' | 'truncate';
+export type PublishedOperation = 'insert' | 'update' | 'delete' | 'truncate';
 
 export interface Publication {
   name: string;
-  operations: Operation[];
+  operations: PublishedOperation[];
   allTables: boolean;
   schemas: string[];
   viaPartitionRoot: boolean;
@@ -78,6 +84,8 @@ export interface Slot {
   temporary: boolean;
   active: boolean;
   activePid?: number;
+  /** Seconds since it was last in use, from 17. */
+  idleFor?: number;
   restartLsn?: Lsn;
   confirmedFlushLsn?: Lsn;
   /** Absent before 13. */

@@ -1,8 +1,10 @@
 import { groupBy } from '../../core/collections';
 import { optionalLsn } from '../../core/lsn';
+import { blockersOf } from '../connection/blockers';
 import { claimKey, CLAIMS } from './claims';
 import { parseJournal } from './journal';
 import type { SubscribedRelation, Subscription, Worker } from './snapshot';
+
 interface SubscriptionRow extends Pick<
   Subscription,
   'oid' | 'name' | 'enabled' | 'publications' | 'binary' | 'twoPhase' | 'disableOnError' | 'origin'
@@ -47,10 +49,10 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
       ORDER BY EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = subid) DESC LIMIT 1)`,
   );
   const origin = `(SELECT pg_replication_origin_progress(roname, false) FROM pg_replication_origin WHERE roname = 'pg_' || id.oid)`;
-  const blockers = `ARRAY(SELECT DISTINCT CASE WHEN blocker = 0 THEN 'a prepared transaction' ELSE 'process ' || blocker ||
-      coalesce(' (' || nullif(concat_ws(', ', usename, nullif(application_name, ''), state), '') || ')', '') END
-    FROM unnest(pg_blocking_pids(w.pid)) blocker LEFT JOIN pg_stat_activity a ON a.pid = blocker
-    WHERE blocker NOT IN (SELECT pid FROM pg_stat_subscription WHERE subid = w.subid AND pid IS NOT NULL))`;
+  const blockers = blockersOf(
+    'w.pid',
+    'blocker NOT IN (SELECT pid FROM pg_stat_subscription WHERE subid = w.subid AND pid IS NOT NULL)',
+  );
   // Version 19 renames some of these counters, so they are taken by whatever names they have.
   const statistics = '(SELECT to_json(t) FROM pg_stat_subscription_stats t WHERE subid = id.oid)';
   const rowsCopied = `CASE WHEN srsubstate = 'd' THEN
@@ -68,7 +70,7 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
     `SELECT subid AS subscription, pid, relid AS relation, received_lsn AS "receivedLsn", latest_end_lsn AS "latestEndLsn",
             CASE WHEN relid IS NOT NULL OR ${since(17, "worker_type LIKE '%synchronization'", 'false')} THEN 'synchronization'
                  WHEN ${since(16, 'leader_pid IS NOT NULL', 'false')} THEN 'parallel apply' ELSE 'apply' END AS type,
-            CASE WHEN pid IN (SELECT pid FROM pg_locks WHERE NOT granted) THEN ${blockers} ELSE '{}' END AS "blockedBy"
+            ${blockers} AS "blockedBy"
      FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
     `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
             relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing,

@@ -1,5 +1,7 @@
 import type pg from 'pg';
 import { type ErrorCode, LensError, messageOf, type Side } from '../../core/error';
+import { listSome } from '../../core/names';
+import { capitalise } from '../../core/text';
 import { type Address, hostAndPort } from './address';
 import type { Endpoint } from './endpoint';
 
@@ -56,7 +58,7 @@ export function connectFailure(error: unknown, address: Address, side: Side | un
   return fail('connect', `could not be used: ${message}`);
 }
 
-export function queryFailure(error: unknown, address: Address, side: Side | undefined): LensError {
+export function queryFailure(error: unknown, address: Address, side: Side | undefined, blockers: string[]): LensError {
   if (error instanceof LensError) return error;
   const where = `the ${side ?? 'server'}`;
   if (!isServerError(error) || error.severity === 'FATAL') {
@@ -72,7 +74,10 @@ export function queryFailure(error: unknown, address: Address, side: Side | unde
         `Role "${address.user}" has too few privileges on ${where} (${error.message}); grant that, or connect as a role that has it.`,
       );
     case '55P03':
-      return fail('locked', `Another session holds a lock on ${where}; try again when it has finished.`);
+      return fail(
+        'locked',
+        `${blockers.length ? capitalise(listSome(blockers)) : 'Another session'} holds a lock on ${where}; try again when it has finished.`,
+      );
     case '57014':
       return fail('timeout', `A statement on ${where} was stopped (${error.message}).`);
     default:

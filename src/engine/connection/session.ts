@@ -1,5 +1,5 @@
-import { connect as dial } from 'node:net';
-import type { Readable } from 'node:stream';
+import { connect as dial, type Socket } from 'node:net';
+
 import { pipeline } from 'node:stream/promises';
 import type pg from 'pg';
 import { required, throwIfCancelled } from '../../core/error';
@@ -7,9 +7,10 @@ import { type Address, isSocket } from './address';
 import { connect, type Connected } from './connect';
 import type { Endpoint } from './endpoint';
 import { PoolerError, queryFailure } from './failures';
+import { SILENCE_SECONDS, Watchdog } from './watchdog';
 
 /** Makes values print, and names resolve, the same on every server, whatever the role or database has set. */
-const CANONICAL_SETTINGS = [
+export const CANONICAL_SETTINGS = [
   "search_path = ''",
   'standard_conforming_strings = on',
   'quote_all_identifiers = off',
@@ -19,6 +20,9 @@ const CANONICAL_SETTINGS = [
   'bytea_output = hex',
   'TimeZone = 0',
   "lc_monetary = 'C'",
+  'array_nulls = on',
+  'xmloption = content',
+  'transform_null_equals = off',
   'jit = off',
 ];
 
@@ -41,6 +45,18 @@ export function beginRead({ lockTimeout = '2s', statementTimeout = '5min' }: Rea
 
 const CANCEL_REQUEST_CODE = 80877102;
 const CANCEL_GRACE = 3000;
+const PING_SECONDS = 10;
+
+/** The watchdog cancelled a read to see whether its process lives, and it does. */
+class Questioned extends Error {}
+
+const rowsOfEach = (results: pg.QueryResult[]): unknown[][] =>
+  results.filter((result) => result.fields.length).map((result): unknown[] => result.rows);
+
+const withoutPooler = (endpoint: Endpoint): Endpoint => ({
+  ...endpoint,
+  conninfo: endpoint.direct ?? endpoint.conninfo,
+});
 
 /** One connection. Its queries run in turn; aborting its signal cancels the running one on the server. */
 export class Session {
@@ -49,11 +65,18 @@ export class Session {
   private readonly client: pg.Client;
   private queue: Promise<unknown> = Promise.resolve();
 
+  private running = 0;
+  private isOurTurn = false;
+  private pinger?: NodeJS.Timeout;
+  /** Told what a statement is waiting for. */
+  onWait?: (message: string) => void;
+
   private constructor(
     readonly endpoint: Endpoint,
     connected: Connected,
     /** May be replaced, so that clean-up can run after a cancellation. */
     public signal: AbortSignal | undefined,
+    readonly isDirect = false,
   ) {
     ({ client: this.client, version: this.version, address: this.address } = connected);
   }
@@ -64,8 +87,7 @@ export class Session {
 
   /** Opens a connection whose state lasts: for locks, temporary slots and plans. */
   static async openDirect(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
-    const direct = { ...endpoint, conninfo: endpoint.direct ?? endpoint.conninfo };
-    const session = new Session(endpoint, await connect(direct, signal), signal);
+    const session = new Session(endpoint, await connect(withoutPooler(endpoint), signal), signal, true);
     try {
       // A pooler makes up the process id that it gives to its client.
       if ((await session.value<number>('SELECT pg_catalog.pg_backend_pid()')) !== session.pid)
@@ -78,6 +100,8 @@ export class Session {
         ...timeouts.map((timeout) => `${timeout} = 0`),
         "default_transaction_isolation = 'read committed'",
         'client_min_messages = notice',
+        // If we vanish, the server lets go of our locks within a minute.
+        ...['tcp_keepalives_idle = 20', 'tcp_keepalives_interval = 10', 'tcp_keepalives_count = 3'],
       ];
       await session.query(settings.map((setting) => `SET ${setting}`).join('; '));
       return session;
@@ -85,6 +109,25 @@ export class Session {
       await session.close();
       throw error;
     }
+  }
+
+  /** A further direct connection to the same database. */
+  async another(signal = this.signal): Promise<Session> {
+    return Object.assign(await Session.openDirect(this.endpoint, signal), { onWait: this.onWait });
+  }
+
+  /** Leaves any transaction, and puts back the settings that a plan may have changed. */
+  async reset(): Promise<void> {
+    await this.batch(['ROLLBACK', ...CANONICAL_SETTINGS.map((setting) => `SET ${setting}`)]);
+  }
+
+  /** Has the server end the session once we fall silent. Keepalives cannot, since a proxy in between answers them. */
+  async endWhenAbandoned(): Promise<void> {
+    if (this.pinger) return;
+    const ping = (): void => void (this.running || this.client.query('').catch(() => undefined));
+    this.pinger = setInterval(ping, 1000 * PING_SECONDS).unref();
+    const timeouts = ['idle_in_transaction_session_timeout', ...(this.version >= 14 ? ['idle_session_timeout'] : [])];
+    await this.batch(timeouts.map((timeout) => `SET ${timeout} = '60s'`));
   }
 
   private get backendKey(): { processID: number; secretKey: number } {
@@ -126,13 +169,15 @@ export class Session {
 
   /** Sends several statements in one round trip, and gives the rows of each that has columns. */
   async batch(statements: readonly string[]): Promise<unknown[][]> {
-    const results = await this.results(statements.join(';\n'));
-    return results.filter((result) => result.fields.length).map((result): unknown[] => result.rows);
+    return rowsOfEach(await this.results(statements.join(';\n')));
   }
 
   /** Runs queries in one read-only transaction and one round trip. */
   async readBatch(queries: readonly string[], limits?: ReadLimits): Promise<unknown[][]> {
-    return this.rollingBack(() => this.batch([beginRead(limits), ...queries, 'COMMIT']));
+    const sql = [beginRead(limits), ...queries, 'COMMIT'].join(';\n');
+    const read = async (mayCancel: boolean): Promise<unknown[][]> =>
+      rowsOfEach(await this.rollingBack(() => this.results(sql, undefined, mayCancel)));
+    return read(true).catch((error: Error) => (error instanceof Questioned ? read(false) : Promise.reject(error)));
   }
 
   async read<Row>(query: string, limits?: ReadLimits): Promise<Row[]> {
@@ -153,17 +198,17 @@ export class Session {
       return await work();
     } catch (error) {
       // A rollback that fails too must not hide the first error.
-      await this.client.query('ROLLBACK').catch(() => undefined);
+      await this.run(() => this.client.query('ROLLBACK'), { cancellable: false }).catch(() => undefined);
       throw error;
     }
   }
 
   /** Runs COPY TO STDOUT. `consume` must read to the end. */
-  copyOut<T>(sql: string, consume: (bytes: Readable) => Promise<T>): Promise<T> {
+  copyOut<T>(sql: string, consume: (bytes: AsyncIterable<Buffer>) => Promise<T>): Promise<T> {
     return this.run(async () => {
       const { to } = (await import('pg-copy-streams')).default;
       try {
-        return await consume(this.client.query(to(sql)));
+        return await consume(this.takingTurns(this.client.query(to(sql)), 'out'));
       } catch (error) {
         // The protocol cannot leave a COPY half read.
         this.destroy();
@@ -174,7 +219,7 @@ export class Session {
 
   copyIn(sql: string, bytes: AsyncIterable<Buffer>): Promise<void> {
     return this.run(async () =>
-      pipeline(bytes, this.client.query((await import('pg-copy-streams')).default.from(sql))),
+      pipeline(this.takingTurns(bytes, 'in'), this.client.query((await import('pg-copy-streams')).default.from(sql))),
     );
   }
 
@@ -185,13 +230,38 @@ export class Session {
     return () => void this.client.off('notice', forward);
   }
 
-  private results(sql: string, values?: unknown[]): Promise<pg.QueryResult[]> {
-    return this.run(async () => [await this.client.query(sql, values)].flat());
+  /** A COPY stands still while the other end of it is slow, which is no silence of this server's. */
+  private async *takingTurns(chunks: AsyncIterable<Buffer>, direction: 'in' | 'out'): AsyncGenerator<Buffer> {
+    this.isOurTurn = direction === 'in';
+    for await (const chunk of chunks) {
+      this.isOurTurn = direction === 'out';
+      yield chunk;
+      this.isOurTurn = direction === 'in';
+    }
+    this.isOurTurn = direction === 'out';
   }
 
-  private run<T>(send: () => Promise<T>): Promise<T> {
+  private results(sql: string, values?: unknown[], repeatable = false): Promise<pg.QueryResult[]> {
+    return this.run(async () => [await this.client.query(sql, values)].flat(), { repeatable });
+  }
+
+  private watch(repeatable: boolean): Watchdog {
+    const socket = this.client.connection.stream as Socket;
+    return new Watchdog({
+      endpoint: this.isDirect ? withoutPooler(this.endpoint) : this.endpoint,
+      pid: this.pid,
+      isDirect: this.isDirect,
+      traffic: () => socket.bytesRead + socket.bytesWritten,
+      isOurTurn: () => this.isOurTurn,
+      cancel: repeatable ? () => this.cancel() : undefined,
+      onWait: (message) => this.onWait?.(message),
+      giveUp: () => this.destroy(),
+    });
+  }
+
+  private run<T>(send: () => Promise<T>, { repeatable = false, cancellable = true } = {}): Promise<T> {
     const result = this.queue.then(async () => {
-      const { signal } = this;
+      const signal = cancellable ? this.signal : undefined;
       throwIfCancelled(signal);
       let giveUp: NodeJS.Timeout | undefined;
       const cancel = (): void => {
@@ -199,12 +269,19 @@ export class Session {
         giveUp = setTimeout(() => this.destroy(), CANCEL_GRACE);
       };
       signal?.addEventListener('abort', cancel);
+      const watchdog = this.watch(repeatable);
+      this.running++;
       try {
         return await send();
       } catch (error) {
         throwIfCancelled(signal);
-        throw queryFailure(error, this.address, this.endpoint.side);
+        const cause = watchdog.verdict === 'silent' ? new Error(`no sign of life for ${SILENCE_SECONDS} s`) : error;
+        const failure = queryFailure(cause, this.address, this.endpoint.side, watchdog.blockers);
+        throw watchdog.verdict === 'cancelled' && failure.code === 'timeout' ? new Questioned() : failure;
       } finally {
+        this.running--;
+        this.isOurTurn = false;
+        watchdog.stop();
         signal?.removeEventListener('abort', cancel);
         clearTimeout(giveUp);
       }
@@ -227,10 +304,12 @@ export class Session {
 
   /** Drops the connection without waiting for a server that may be silent. */
   destroy(): void {
+    clearInterval(this.pinger);
     this.client.connection.stream.destroy();
   }
 
   async close(): Promise<void> {
+    clearInterval(this.pinger);
     const giveUp = setTimeout(() => this.destroy(), CANCEL_GRACE);
     await this.client.end();
     clearTimeout(giveUp);

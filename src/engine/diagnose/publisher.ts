@@ -1,14 +1,47 @@
 import { listSome, qualify } from '../../core/names';
-import { count } from '../../core/units';
-import { slotOf, type Subscription } from '../catalog/snapshot';
-import { missingPublications, refreshDelta, slotProblem, type SubscriptionView } from '../topology/link';
+import { count, formatDuration } from '../../core/units';
+import { type Slot, slotOf, type Subscription } from '../catalog/snapshot';
+import {
+  describeIdleTimeout,
+  describeSynchronous,
+  holdsUpCommits,
+  idleTimeLeft,
+  LEAVE_SYNCHRONOUS,
+} from '../subscription/standstill';
+import { type LinkView, missingPublications, refreshDelta, slotProblem, type SubscriptionView } from '../topology/link';
 import { finding, type Found } from './finding';
 import { retentionFindings } from './slots';
+
 export function slotFinding({ slotName = 'NONE' }: Subscription, problem: string | undefined): Found {
   return (
     problem !== undefined &&
     finding('slot-unusable', 'error', 'No usable slot', problem, { object: `slot ${slotName}` })
   );
+}
+
+function standstillFindings(view: LinkView, slot: Slot): Found[] {
+  const { subscription } = view;
+  // A worker that is only starting is no standstill. One that fails has a finding of its own.
+  if (slot.active || subscription.enabled) return [];
+  const left = idleTimeLeft(view);
+  return [
+    holdsUpCommits(view) &&
+      finding(
+        'commits-wait',
+        'error',
+        "The publisher's commits wait",
+        `${describeSynchronous(subscription)}; resume it, or ${LEAVE_SYNCHRONOUS}.`,
+        { remedy: 'resume' },
+      ),
+    left !== undefined &&
+      finding(
+        'slot-times-out',
+        'warning',
+        `Slot is lost ${left >= 1 ? `in ${formatDuration(1000 * left)}` : 'at the next checkpoint'}`,
+        `${describeIdleTimeout(left)}; resume the subscription, or raise that setting.`,
+        { object: `slot ${slot.name}`, remedy: 'resume' },
+      ),
+  ];
 }
 
 /** Can this publisher feed the subscription, and do the two agree on the tables? */
@@ -54,6 +87,6 @@ export function publisherFindings(view: SubscriptionView): Found[] {
         `${listSome(unpublished)} says ready but gets no changes; publish it again and resync it, or refresh the publication.`,
         { tables: unpublished, remedy: 'refresh' },
       ),
-    ...(slot ? retentionFindings(slot, publisher.server, 'warning') : []),
+    ...(slot ? [...retentionFindings(slot, publisher.server, 'warning'), ...standstillFindings(link, slot)] : []),
   ];
 }

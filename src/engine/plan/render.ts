@@ -1,5 +1,6 @@
+import { unique } from '../../core/collections';
 import { sqlComment } from '../../core/names';
-import { type AnyPlan, sidesChanged, sqlOf, type Step } from './plan';
+import { type AnyPlan, serversChanged, sqlOf, type Step } from './plan';
 
 type Comment = (text: string) => string;
 
@@ -14,15 +15,30 @@ function renderStep(step: Step<unknown>, showSide: boolean, comment: Comment): s
     ...(step.precondition
       ? [`${step.precondition.waitSeconds ? 'Waits until' : 'Requires'}: ${step.precondition.sql}`]
       : []),
+    ...(step.undo
+      ? [typeof step.undo === 'string' ? `No undo: ${step.undo}` : `After a failure: ${step.undo.title}.`]
+      : []),
   ];
   const sql = sqlOf(step);
   const statements = step.transactional && sql.length > 1 ? ['BEGIN', ...sql, 'COMMIT'] : sql;
   return [...comments.map(comment), ...statements.map((each) => `${each};`)].join('\n');
 }
 
-/** The plan as a script. One that has a single side, no operations and no preconditions runs as it is in psql. */
+export const FOR_REVIEW = 'For review only: psql cannot run this, since Replica Lens does more than the SQL shown.';
+
+function runsInPsql(plan: AnyPlan): boolean {
+  return (
+    serversChanged(plan).length < 2 && plan.steps.every(({ work, precondition }) => work === undefined && !precondition)
+  );
+}
+
+/** The plan as a script. It runs in psql as it is, unless its first line says otherwise. */
 export function renderPlan(plan: AnyPlan, comment: Comment = sqlComment): string {
-  const showSide = sidesChanged(plan).length > 1;
+  return `${runsInPsql(plan) ? '' : `${sqlComment(FOR_REVIEW)}\n`}${renderBody(plan, comment)}`;
+}
+
+export function renderBody(plan: AnyPlan, comment: Comment): string {
+  const showSide = unique(plan.steps.map(({ side }) => side)).length > 1;
   const hasSql = plan.steps.some((step) => step.statements.length);
   const blocks = [
     [plan.title, ...plan.notes].map(comment).join('\n'),

@@ -1,85 +1,313 @@
-import { LensError, required, type Side, throwIfCancelled } from '../../core/error';
-import { poll, type Task } from '../../core/task';
+import { unique } from '../../core/collections';
+import { hasCode, LensError, messageOf, required, type Side, throwIfCancelled } from '../../core/error';
+import type { Task } from '../../core/task';
+import { readIdentity, readSnapshot } from '../catalog/read';
 import { describeEndpoint, type Endpoint, type Pair } from '../connection/endpoint';
 import { closeAll, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
+import type { Standing } from '../topology/graph';
+import { findSubscription, type LinkView, readLink, type SubscriptionView } from '../topology/link';
+import { LinkObserver } from '../topology/observe';
+import { isProvable, provePair } from '../topology/proof';
 import { claimSubscription } from './claim';
-import { type AnyPlan, type Plan, type Precondition, sidesChanged, type Step } from './plan';
+import { type OperationKind, OPERATIONS, type Traits } from './operations';
+import {
+  type AnyPlan,
+  destroys,
+  type Hazard,
+  hazardsOf,
+  LOCK_TIMEOUT,
+  type Plan,
+  serverOf,
+  serversChanged,
+  type Step,
+} from './plan';
+import { runStep, titleOf } from './steps';
+
+/** The databases of an operation, by side or by any other key. */
+export type Servers = Partial<Pair> & Record<string, Endpoint | undefined>;
+
+/** Which of the servers are a link's two ends. */
+export type Ends = Record<Side, string>;
+
+const SIDES: Ends = { publisher: 'publisher', subscriber: 'subscriber' };
+
+export interface RunTask extends Task {
+  /** Asked when proof of a pair was expected and could not be had. It throws to decline. */
+  acceptUnproven?: (hazard: Hazard) => Promise<void>;
+}
+
+export interface RunOptions extends RunTask {
+  /** It claims nothing, and runs no step. */
+  isPreview?: boolean;
+  /** What the user agreed to. */
+  confirmed?: { plan: AnyPlan; identities: ReadonlyMap<string, string> };
+}
+
 export function refuseReadOnly(endpoint: Endpoint): void {
-  if (endpoint.isReadOnly?.()) {
+  if (endpoint.isReadOnly?.())
     throw new LensError(
       'refused',
       `${describeEndpoint(endpoint)} is marked read-only; edit the connection to allow changes.`,
     );
-  }
 }
 
 export function stalePlan(): LensError {
   return new LensError(
     'stale',
-    'The servers have changed since this plan was made, so nothing ran; make the plan again.',
+    'The servers have changed since this plan was made, so it was not run; make the plan again.',
   );
 }
 
-/** Refuses a preview that the servers have since overtaken. */
-export function refuseStale(previewed: AnyPlan, fresh: AnyPlan): void {
-  const essence = ({ steps }: AnyPlan): string =>
-    JSON.stringify(steps.map(({ side, statements, hazards }) => [side, statements, hazards.map(({ kind }) => kind)]));
-  if (essence(previewed) !== essence(fresh)) throw stalePlan();
+interface Reliance {
+  ends: Ends;
+  view: LinkView;
+  standing: Standing;
+  /** Proof has been sought. */
+  tried?: boolean;
 }
 
-async function check(session: Session, { sql, otherwise, waitSeconds = 0 }: Precondition, task: Task): Promise<void> {
-  const holds = await poll(() => session.value<boolean>(sql), { signal: task.signal, timeout: waitSeconds * 1000 });
-  if (!holds) throw new LensError('refused', otherwise);
-}
+/**
+ * One go at an operation. Whatever changes a server does so through `steps`, and so under the claim, past the read-only
+ * marks, on a proven pair, and with its undo on record.
+ */
+export class Run {
+  /** A session here is replaced when it must become a direct one, or has been lost. */
+  readonly sessions = {} as Sessions & Record<string, Session | undefined>;
+  /** What the plan's servers and subscriptions are, beyond their names. */
+  readonly identities = new Map<string, string>();
+  private readonly reliances: Reliance[] = [];
+  private readonly claims = new Map<string, Set<string>>();
+  private readonly begun: Step<unknown>[] = [];
+  private readonly helpers: (() => Promise<void>)[] = [];
 
-async function runStatements(session: Session, step: Step<unknown>): Promise<void> {
-  const run = async (): Promise<void> => {
-    for (const sql of step.statements) await session.query(sql);
-  };
-  await (step.transactional && step.statements.length > 1 ? session.transaction(run) : run());
-}
+  private constructor(
+    readonly traits: Traits,
+    private readonly servers: Servers,
+    readonly task: RunOptions,
+  ) {}
 
-/** Runs a plan on sessions that the caller has opened, having claimed the subscription. */
-export async function runSteps<Operation>(
-  plan: Plan<Operation>,
-  sessions: Partial<Sessions>,
-  task: Task,
-  perform?: (operation: Operation) => Promise<void>,
-): Promise<void> {
-  const on = (side: Side): Session => required(sessions[side], `a session on the ${side}`);
-  for (const side of sidesChanged(plan)) refuseReadOnly(on(side).endpoint);
-  for (const side of sidesChanged(plan)) await on(side).batch(plan.settings.map((setting) => `SET ${setting}`));
-  for (const [i, step] of plan.steps.entries()) {
-    throwIfCancelled(task.signal);
-    const title = step.title ?? step.statements[0]?.split('\n')[0]?.slice(0, 100) ?? '';
-    task.progress?.(plan.steps.length > 1 ? `${i + 1}/${plan.steps.length} ${title}` : title);
-    try {
-      if (step.precondition) await check(on(step.side), step.precondition, task);
-      if (step.operation !== undefined) await required(perform, 'a way to perform the step')(step.operation);
-      await runStatements(on(step.side), step);
-    } catch (error) {
-      if (!(error instanceof LensError) || plan.steps.length === 1) throw error;
-      const done = i
-        ? 'the steps before it stand, and running the command again goes on from there'
-        : 'no step has run';
-      error.message += ` (Step ${i + 1} of ${plan.steps.length}, ${title}: ${done}.)`;
-      throw error;
+  /** An `optional` server is done without if it does not answer. */
+  static async open(kind: OperationKind, servers: Servers, options: RunOptions, optional?: string): Promise<Run> {
+    const run = new Run(OPERATIONS[kind], servers, options);
+    const { direct } = run.traits;
+    const isDirect = (key: string): boolean =>
+      direct === 'to plan' || (!options.isPreview && (direct === 'to run' || key === 'subscriber'));
+    const opening = Object.keys(servers)
+      .filter((key) => servers[key])
+      .map(async (key) => {
+        const session = await run
+          .connect(key, isDirect(key))
+          .catch((error: Error) =>
+            key === optional && !hasCode(error, 'cancelled') ? undefined : Promise.reject(error),
+          );
+        if (session && key !== optional) run.identify(key, await readIdentity(session));
+      });
+    const failure = (await Promise.allSettled(opening)).find((result) => result.status === 'rejected');
+    if (!failure) return run;
+    await run.close();
+    throw failure.reason;
+  }
+
+  private endpoint(server: string): Endpoint {
+    const endpoint = required(this.servers[server], `the ${server}`);
+    return server === 'publisher' || server === 'subscriber' ? { ...endpoint, side: server } : endpoint;
+  }
+
+  private async connect(server: string, direct: boolean, signal = this.task.signal): Promise<Session> {
+    const session = await Session[direct ? 'openDirect' : 'open'](this.endpoint(server), signal);
+    session.onWait = this.task.progress;
+    const before = this.sessions[server];
+    this.sessions[server] = session;
+    await before?.close();
+    return session;
+  }
+
+  private async direct(server: string): Promise<Session> {
+    const session = this.sessions[server];
+    return session?.isDirect ? session : this.connect(server, true);
+  }
+
+  private sessionsOf({ publisher, subscriber }: Ends): Sessions {
+    return {
+      publisher: required(this.sessions[publisher], 'the publisher'),
+      subscriber: required(this.sessions[subscriber], 'the subscriber'),
+    };
+  }
+
+  private identify(what: string, identity: string): void {
+    this.identities.set(what, identity);
+    if ((this.task.confirmed?.identities.get(what) ?? identity) !== identity) throw stalePlan();
+  }
+
+  /** Keeps other operations off these subscriptions. Gives true if any was not held yet, and so may have changed since it was read. */
+  async claim(subscriptions: readonly string[], server = 'subscriber'): Promise<boolean> {
+    const held = this.claims.get(server) ?? new Set();
+    const wanted = this.task.isPreview
+      ? []
+      : unique(subscriptions)
+          .filter((name) => !held.has(name))
+          .sort();
+    for (const name of wanted) {
+      await claimSubscription(await this.direct(server), name);
+      this.claims.set(server, held.add(name));
+    }
+    return wanted.length > 0;
+  }
+
+  /** The plan rests on this pair. */
+  relyOn(view: LinkView, standing: Standing, ends = SIDES): void {
+    const { name, oid } = view.subscription;
+    this.identify(`${ends.subscriber} ${name}`, String(oid));
+    this.reliances.push({ ends, view, standing });
+  }
+
+  /** The subscription with both its sides, read under its claim. A contradicted pair is refused. */
+  async link(name: string | undefined): Promise<LinkView> {
+    const { view, standing } = await new LinkObserver(this.sessions, name).settle();
+    this.relyOn(view, standing);
+    const { name: found } = view.subscription;
+    return (await this.claim([found])) ? readLink(this.sessions, found) : view;
+  }
+
+  /** The same, with or without the publisher. */
+  async subscription(name: string | undefined): Promise<SubscriptionView> {
+    if (Object.hasOwn(this.sessions, 'publisher')) return this.link(name);
+    const subscriber = await readSnapshot(this.sessions.subscriber);
+    const subscription = findSubscription(subscriber, name);
+    this.identify(`subscriber ${subscription.name}`, String(subscription.oid));
+    return (await this.claim([subscription.name]))
+      ? this.subscription(subscription.name)
+      : { subscriber, subscription };
+  }
+
+  private relevantTo(plan: AnyPlan): Reliance[] {
+    return plan.steps.length && (this.traits.trustsPublisher ?? destroys(plan)) ? this.reliances : [];
+  }
+
+  private unproven({ ends, view }: Reliance): Hazard {
+    const message = `Only names show that ${describeEndpoint(this.endpoint(ends.publisher))} feeds subscription "${view.subscription.name}", and this plan is wrong if it does not. Proof needs a running worker, or a superuser on the subscriber.`;
+    return { kind: 'unproven-pair', message };
+  }
+
+  /** Says in the plan where no proof can be had. */
+  foresee(plan: AnyPlan): void {
+    const open = this.relevantTo(plan).filter(({ standing, view }) => standing === 'unproven' && !isProvable(view));
+    plan.steps[0]?.hazards.unshift(...open.map((reliance) => this.unproven(reliance)));
+  }
+
+  refuseReadOnly(server: string): void {
+    refuseReadOnly(this.endpoint(server));
+  }
+
+  /** What must hold before the plan's first step. */
+  async authorise(plan: AnyPlan): Promise<void> {
+    for (const server of serversChanged(plan)) this.refuseReadOnly(server);
+    for (const reliance of this.relevantTo(plan)) {
+      const { ends, view, standing, tried } = reliance;
+      // The subscription's address may have been changed since an earlier proof.
+      const isSure = standing === 'proven' || (standing === 'remembered' && !destroys(plan));
+      if (!isSure && !tried) {
+        reliance.tried = true;
+        reliance.standing = await provePair(this.sessionsOf(ends), view.subscription.name);
+      }
+      if (reliance.standing !== 'unproven') continue;
+      const hazard = this.unproven(reliance);
+      const names = (some: AnyPlan): boolean => hazardsOf(some).some(({ message }) => message === hazard.message);
+      const { confirmed, acceptUnproven } = this.task;
+      if (!tried && confirmed && !names(confirmed.plan)) await acceptUnproven?.(hazard);
+      if (!names(plan)) plan.steps[0]?.hazards.unshift(hazard);
     }
   }
-}
 
-/** Runs a plan of plain SQL. */
-export async function runPlan(plan: Plan, pair: Partial<Pair>, task: Task = {}): Promise<void> {
-  const sessions: Partial<Sessions> = {};
-  try {
-    for (const side of sidesChanged(plan)) {
-      sessions[side] = await Session.openDirect({ ...required(pair[side], `the ${side}`), side }, task.signal);
+  /** `within` is for steps that are the work of another step, and may bring a session of their own. */
+  async steps<Work>(
+    plan: Plan<Work>,
+    perform?: (work: Work) => Promise<void>,
+    within?: { session?: Session },
+  ): Promise<void> {
+    if (this.task.isPreview) throw new LensError('protocol', 'A preview must not change anything.');
+    await this.authorise(plan);
+    const task = within ? { signal: within.session?.signal ?? this.task.signal } : this.task;
+    const sessionOn = async (server: string): Promise<Session> => within?.session ?? this.direct(server);
+    for (const server of unique(plan.steps.map(serverOf)))
+      await (await sessionOn(server)).batch(plan.settings.map((setting) => `SET ${setting}`));
+    for (const [i, step] of plan.steps.entries()) {
+      const { length } = plan.steps;
+      try {
+        throwIfCancelled(task.signal);
+        if (!within) this.task.progress?.(length > 1 ? `${i + 1}/${length} ${titleOf(step)}` : titleOf(step));
+        this.begun.push(step);
+        await runStep(await sessionOn(serverOf(step)), step, task, perform);
+      } catch (error) {
+        if (error instanceof LensError && length > 1 && !within)
+          error.message += ` (Step ${i + 1} of ${length}: ${titleOf(step)}.)`;
+        throw error;
+      }
     }
-    if (plan.subscription && sessions.subscriber) await claimSubscription(sessions.subscriber, plan.subscription);
-    await plan.recheck?.(sessions, task);
-    await runSteps(plan, sessions, task);
-  } finally {
-    await closeAll(Object.values(sessions));
+  }
+
+  get hasBegun(): boolean {
+    return this.begun.length > 0;
+  }
+
+  /** For what holds sessions of its own. It ends before any undo. */
+  defer(close: () => Promise<void>): void {
+    this.helpers.push(close);
+  }
+
+  private async dismissHelpers(): Promise<void> {
+    await Promise.all(this.helpers.splice(0).map((close) => close()));
+  }
+
+  /** A session that an undo can use, whatever became of the one before it. */
+  private async revive(server: string): Promise<Session> {
+    const before = this.sessions[server];
+    if (before) before.signal = undefined;
+    if (
+      before?.isDirect &&
+      (await before.reset().then(
+        () => true,
+        () => false,
+      ))
+    )
+      return before;
+    const session = await this.connect(server, true, new AbortController().signal);
+    await session.query(`SET ${LOCK_TIMEOUT}`);
+    for (const name of this.claims.get(server) ?? []) await claimSubscription(session, name);
+    return session;
+  }
+
+  /** Takes back the steps that were begun, last first, and says in the error where that leaves things. */
+  async recover(error: unknown): Promise<void> {
+    await this.dismissHelpers();
+    const begun = this.begun.splice(0).reverse();
+    const revived = new Map<string, Promise<Session>>();
+    const sessionOn = (server: string): Promise<Session> =>
+      revived.get(server) ?? required(revived.set(server, this.revive(server)).get(server), 'a session');
+    const said: string[] = [];
+    for (const step of begun) {
+      const { undo } = step;
+      if (typeof undo !== 'object') continue;
+      await undo
+        .run((server = serverOf(step)) => sessionOn(server))
+        .then(
+          (done) => done && said.push(`The undo ran: ${undo.title}.`),
+          (failure: unknown) =>
+            said.push(`The undo failed, so this is left to do: ${undo.title}. ${messageOf(failure)}`),
+        );
+    }
+    // The last of them did not finish.
+    const standing = begun
+      .slice(1)
+      .filter((step) => typeof step.undo !== 'object' && (step.work !== undefined || step.statements.length));
+    const reason = standing.map(({ undo }) => undo).find((undo) => typeof undo === 'string');
+    if (standing.length) said.push(reason ?? this.traits.stands);
+    if (error instanceof LensError && said.length) error.message += ` ${unique(said).join(' ')}`;
+  }
+
+  async close(): Promise<void> {
+    await this.dismissHelpers();
+    await closeAll(Object.values(this.sessions).flatMap((session) => session ?? []));
   }
 }

@@ -3,11 +3,13 @@ import { LensError } from '../../core/error';
 import { listSome, type QualifiedName, qualify } from '../../core/names';
 import { poll, type Task } from '../../core/task';
 import { readLocalTable } from '../catalog/localTable';
+import { sendersWaitFor, workersWaitFor } from '../catalog/lockHolders';
 import { RELATION_STATES } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import { HealthTracker } from '../topology/health';
 import { type LinkView, readLink } from '../topology/link';
-import { describeCopy } from '../verify/fencedCopy';
+import { describeCopy } from '../verify/transfer';
+
 /** How long apply or a copy may keep failing before the wait ends. The server goes on trying. */
 const FAILING_PATIENCE = 10_000;
 
@@ -25,6 +27,7 @@ export async function awaitCopy(
   const tracker = new HealthTracker();
   const startedAt = Date.now();
   let lastSound = startedAt;
+  let [heldUp, askedAt] = ['', startedAt];
   const isReady = async (): Promise<boolean> => {
     const view = await readLink(sessions, subscription);
     const { state, stuckCopies } = tracker.observe(view);
@@ -59,11 +62,16 @@ export async function awaitCopy(
     const copied =
       total - sum(uncopied.map((relation) => (estimates.get(qualify(relation)) ?? 0) - (relation.rowsCopied ?? 0)));
     const copying = waiting.find(({ rowsCopied }) => rowsCopied !== undefined);
-    task.progress?.(
-      copying
-        ? `${qualify(copying)}: ${describeCopy(copied, total, startedAt)}`
-        : `${qualify(first)}: ${RELATION_STATES[first.state]}`,
-    );
+    if (Date.now() - askedAt > 2000) {
+      askedAt = Date.now();
+      heldUp =
+        (await workersWaitFor(sessions.subscriber, [view.subscription.oid])) ||
+        (await sendersWaitFor(sessions.publisher));
+    }
+    const how = copying
+      ? `${qualify(copying)}: ${describeCopy(copied, total, startedAt)}`
+      : `${qualify(first)}: ${RELATION_STATES[first.state]}`;
+    task.progress?.(heldUp ? `${how}; ${heldUp}` : how);
     return false;
   };
   await poll(isReady, { signal: task.signal, interval: 150 });

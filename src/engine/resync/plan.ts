@@ -1,15 +1,18 @@
 import { unique } from '../../core/collections';
-import { LensError, required } from '../../core/error';
+import { hasCode, LensError } from '../../core/error';
 import { listSome, qualify } from '../../core/names';
 import type { ResyncEntry } from '../catalog/journal';
 import { readLocalTable } from '../catalog/localTable';
+import { firesForApply, readReactions } from '../catalog/reactions';
 import type { Sessions } from '../connection/sessions';
-import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { alterSubscription, refuseAfterCutover, refuseWhileHeld } from '../subscription/control';
+import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
+import type { Run } from '../plan/run';
+import { alterSubscription, refuseAfterCutover, refuseWhileHeld, restoring } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
 import { refuseWriteBack, republishing } from '../subscription/republishing';
-import { type LinkView, refreshDelta, requireSlot } from '../topology/link';
-import { fenceHazards, requireFence } from '../verify/fencedCopy';
+import { type LinkView, readLink, refreshDelta, requireSlot } from '../topology/link';
+import { observeHealth } from '../topology/observe';
+import { fenceHazards } from '../verify/fencedCopy';
 import {
   chooseTables,
   enclose,
@@ -19,10 +22,20 @@ import {
   requireCoveringPredicate,
   type TablePair,
 } from '../verify/tablePair';
-import { requireReady, requireStreaming } from '../verify/verify';
-import { readReferencingKeys, type ReferencingKey } from './foreignKeys';
-import { requireOwnership, requireSameTables, requireSwap } from './preflight';
-import { heldName, type ResyncOperation, type SwapStage, swapSteps, type SwapTable } from './swap';
+import { type Doubt, findDoubts, readerDoubt } from './doubts';
+import { readReferencingKeys } from './foreignKeys';
+import { requireFenced, requireNoOtherBlocker, requireOwnership, requireSameTables } from './preflight';
+import {
+  emptying,
+  heldName,
+  type ResyncWork,
+  type Swapped,
+  type SwapStage,
+  swapSteps,
+  type SwapTable,
+  undoRecord,
+} from './swap';
+
 export interface ResyncRequest {
   /** With none, and without `all`, it finishes an interrupted resync. */
   tables: readonly string[];
@@ -32,18 +45,22 @@ export interface ResyncRequest {
   method?: ResyncEntry['method'];
 }
 
-export interface ResyncPlan extends Plan<ResyncOperation> {
+export interface ResyncPlan extends Plan<ResyncWork> {
   subscription: string;
   method: ResyncEntry['method'];
   tables: string[];
+  /** Triggers may change rows as they arrive, so these are verified at the end. */
+  doubtful?: Pick<TablePair, 'name' | 'predicate'>[];
+  /** An interrupted resync had copied the rows already. */
+  wasCopied?: boolean;
 }
 
-const keysFor = (sessions: Sessions, tables: readonly SwapTable[]): Promise<ReferencingKey[]> =>
-  readReferencingKeys(
-    sessions.subscriber,
-    tables.filter(({ where }) => !where).map(({ oid }) => oid),
-    tables.filter(({ where }) => where).map(({ oid }) => oid),
-  );
+async function survey({ subscriber }: Sessions, tables: readonly SwapTable[]): Promise<Swapped> {
+  const oids = (some: readonly SwapTable[]): number[] => some.map(({ oid }) => oid);
+  const [whole, partial] = [tables.filter(({ where }) => !where), tables.filter(({ where }) => where)];
+  const keys = await readReferencingKeys(subscriber, oids(whole), oids(partial));
+  return { tables, keys, reactions: await readReactions(subscriber, oids(tables)) };
+}
 
 function toPlan(view: LinkView, entry: ResyncEntry, notes: string[], steps: ResyncPlan['steps']): ResyncPlan {
   const { name } = view.subscription;
@@ -80,51 +97,41 @@ async function continueSwap(sessions: Sessions, view: LinkView, entry: ResyncEnt
   }
   const subscribed = new Set(view.subscription.relations.map(qualify));
   const stage: SwapStage = !isHeld ? 4 : tables.every((table) => subscribed.has(qualify(table))) ? 3 : 2;
-  const copied = !isHeld && tables.every((table) => isReady(view, qualify(table)));
-  const steps = swapSteps(view, entry, tables, isHeld ? await keysFor(sessions, tables) : [], stage, false);
-  return toPlan(view, entry, [copied ? ALREADY_COPIED : 'This finishes a resync that was interrupted.'], steps);
+  const wasCopied = !isHeld && tables.every((table) => isReady(view, qualify(table)));
+  const steps = swapSteps(
+    view,
+    entry,
+    isHeld ? await survey(sessions, tables) : { tables, keys: [], reactions: [] },
+    stage,
+  );
+  const note = wasCopied ? ALREADY_COPIED : 'This finishes a resync that was interrupted.';
+  return { ...toPlan(view, entry, [note], steps), wasCopied };
 }
 
-/** Why the swap cannot be used, if it cannot. */
-function swapObstacle({ subscription, subscriber }: LinkView, keys: readonly ReferencingKey[]): string | undefined {
-  if (subscription.twoPhase) return 'a subscription with two_phase cannot start a copy';
-  const partitioned = subscriber.server.version < 18 && keys.find(({ onPartitioned }) => onPartitioned);
-  return partitioned
-    ? `the foreign key from the partitioned table ${partitioned.table} cannot be lifted before version 18`
-    : undefined;
-}
-
-async function planFenced(
-  sessions: Sessions,
-  view: LinkView,
-  entry: ResyncEntry,
-  pairs: TablePair[],
-  reason: string,
-): Promise<ResyncPlan> {
+function planFenced(view: LinkView, entry: ResyncEntry, pairs: TablePair[], reason: string): ResyncPlan {
   const { name, journal } = view.subscription;
   const unsubscribed = new Set(refreshDelta(view).unsubscribed.map(qualify));
   const subscribes = pairs.find((pair) => unsubscribed.has(pair.name));
-  if (subscribes) requireSameTables(view, new Set(pairs.map((pair) => pair.name)));
-  await requireStreaming(sessions, view, {});
-  for (const pair of pairs) {
-    if (!unsubscribed.has(pair.name)) requireReady(view, pair);
-    await requireFence(sessions.publisher, view, pair);
-  }
-  const step = subscriberStep<ResyncOperation>;
+  const recorded = { ...entry, phase: 'copying' } as const;
+  const undo = subscribes
+    ? 'A new table counts as ready before it has its rows; run the resync again to finish it.'
+    : undoRecord(view, recorded);
+  const step = subscriberStep<ResyncWork>;
   const refresh = alterSubscription(name, 'REFRESH PUBLICATION WITH (copy_data = false)');
   const steps = [
-    step('Record the resync', [writeJournal(name, { ...journal, resync: { ...entry, phase: 'copying' } })]),
+    step('Record the resync', [writeJournal(name, { ...journal, resync: recorded })], { undo }),
     ...(subscribes
       ? [
           step('Subscribe to the new tables', [refresh], { transactional: false }),
           step('Note any other table that came with them', [], {
-            operation: { kind: 'note newcomers', subscribedWith: subscribes.name },
+            work: { kind: 'note newcomers', subscribedWith: subscribes.name },
           }),
         ]
       : []),
     ...pairs.map(({ name: table, predicate }) =>
       step(`Copy ${table} behind a fence`, [], {
-        operation: { kind: 'fenced copy', table, predicate },
+        work: { kind: 'fenced copy', table, predicate },
+        alsoChanges: 'publisher',
         hazards: [
           {
             kind: 'data-loss',
@@ -134,13 +141,108 @@ async function planFenced(
         ],
       }),
     ),
-    step('Record that it is finished', [], { operation: { kind: 'finish' } }),
+    step('Record that it is finished', [], { work: { kind: 'finish' } }),
   ];
-  const how = `Method: fenced copy, because ${reason}. The rows pass through this machine, and readers never see an empty table.`;
+  const how = `Method: fenced copy. ${reason} The rows pass through this machine, and readers never see an empty table.`;
   return toPlan(view, entry, [how], steps);
 }
 
-export async function planResync(sessions: Sessions, view: LinkView, request: ResyncRequest): Promise<ResyncPlan> {
+/** Only a superuser can try the subscription's login apart from it, and has by now. Others need a REFRESH that does nothing. */
+function loginChecks(view: LinkView): Step<ResyncWork>[] {
+  const { name, enabled } = view.subscription;
+  if (refreshDelta(view).unsubscribed.length || (!enabled && view.subscriber.server.superuser)) return [];
+  const step = subscriberStep<ResyncWork>;
+  return [
+    ...(enabled
+      ? []
+      : [step('Enable the subscription', [alterSubscription(name, 'ENABLE')], { undo: restoring(view.subscription) })]),
+    step('Check that the subscriber can reach the publisher', [alterSubscription(name, 'REFRESH PUBLICATION')], {
+      transactional: false,
+    }),
+  ];
+}
+
+function planSwap(
+  view: LinkView,
+  entry: ResyncEntry,
+  pairs: TablePair[],
+  swapped: Swapped,
+  doubts: Doubt[],
+): ResyncPlan {
+  const triable = doubts.filter(({ weight }) => weight === 'trial');
+  const rehearsal = subscriberStep<ResyncWork>('Try the copy, and roll it back', [], {
+    work: { kind: 'rehearse', pairs, emptying: emptying(swapped), doubts: triable },
+    hazards: [
+      { kind: 'long-lock', message: 'Readers and apply wait during the trial, whose rows pass through this machine.' },
+    ],
+  });
+  const notes = [
+    'Method: stand-in swap. The subscriber copies the rows itself, and other tables keep replicating.',
+    ...triable.map(({ reason }) => `It is tried first. ${reason}`),
+    ...pairs
+      .filter(({ tables }) => republishing(view, tables.subscriber).length)
+      .map(
+        ({ name }) => `The subscriber republishes ${name}, so its own subscribers see the emptying and the reload too.`,
+      ),
+    ...(view.subscription.enabled ? [] : ['The subscription is disabled, and ends up enabled.']),
+    ...pairs
+      .filter(({ published }) => published.operations.length < 4)
+      .map(
+        ({ name }) =>
+          `Not every operation on ${name} is published, so rows that the subscriber kept on purpose go too.`,
+      ),
+  ];
+  return toPlan(
+    view,
+    entry,
+    notes,
+    swapSteps(view, entry, swapped, 0, [...(triable.length ? [rehearsal] : []), ...loginChecks(view)]),
+  );
+}
+
+type Choice = { method: 'fenced'; reason: string } | { method: 'swap'; doubts: Doubt[] };
+
+/** The swap, unless something speaks against it and the fenced copy, which changes nothing if it fails, is possible. */
+async function chooseMethod(
+  run: Run,
+  view: LinkView,
+  pairs: TablePair[],
+  swapped: Swapped,
+  asked: ResyncRequest['method'],
+): Promise<Choice> {
+  const { sessions } = run;
+  if (asked === 'fenced') {
+    await requireFenced(sessions, view, pairs);
+    return { method: asked, reason: 'It was asked for.' };
+  }
+  const doubts = await findDoubts(run, view, pairs, swapped.keys);
+  const { state } = (await observeHealth(sessions, view.subscription.name)).health;
+  const streams = state === 'streaming';
+  const first =
+    doubts[0] ?? (!asked && streams ? await readerDoubt(sessions.subscriber, pairs, swapped.keys) : undefined);
+  let unfenced = asked
+    ? 'Use the fenced copy.'
+    : `The fenced copy needs a subscription that is streaming, and this one is ${state}.`;
+  if (first && !asked && streams) {
+    try {
+      run.refuseReadOnly('publisher');
+      await requireFenced(sessions, view, pairs);
+      return { method: 'fenced', reason: `The stand-in swap is not safe here. ${first.reason}` };
+    } catch (error) {
+      if (!hasCode(error, 'refused', 'privilege')) throw error;
+      unfenced = `The fenced copy is not possible either: ${error.message}`;
+    }
+  }
+  if (first?.weight === 'fatal')
+    throw new LensError('refused', `The stand-in swap cannot be used. ${first.reason} ${unfenced}`);
+  const chosen = new Set(pairs.map(({ name }) => name));
+  requireSameTables(view, chosen);
+  if (!streams) await requireNoOtherBlocker(sessions, view, chosen);
+  return { method: 'swap', doubts };
+}
+
+export async function planResync(run: Run, view: LinkView, request: ResyncRequest): Promise<ResyncPlan> {
+  const { sessions } = run;
   const { subscription } = view;
   const { resync: unfinished, stepping } = subscription.journal;
   requireSlot(view);
@@ -154,6 +256,7 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
     throw new LensError('input', 'There is nothing to resync; name the tables, or ask for all.');
   const more = asked.filter((name) => !recorded.has(name));
   if (unfinished?.method === 'swap' && unfinished.phase !== 'preparing') {
+    await run.claim(unfinished.paused);
     if (!more.length) return continueSwap(sessions, view, unfinished);
     if (unfinished.phase === 'swapped') {
       throw new LensError(
@@ -189,13 +292,18 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
     predicate,
     where: predicate === undefined ? undefined : where.subscriber,
   }));
-  const keys = await keysFor(sessions, tables);
-  const obstacle = swapObstacle(view, keys);
-  if (obstacle && request.method === 'swap')
-    throw new LensError('refused', `The stand-in swap cannot be used, because ${obstacle}; use the fenced copy.`);
-  const method = obstacle
-    ? 'fenced'
-    : (request.method ?? (carried.length ? required(unfinished, 'a record').method : 'swap'));
+  if (await run.claim(pairs.flatMap(({ otherSources }) => otherSources)))
+    return planResync(run, await readLink(sessions, subscription.name), request);
+  const swapped = await survey(sessions, tables);
+  const { keys } = swapped;
+  const choice = await chooseMethod(
+    run,
+    view,
+    pairs,
+    swapped,
+    request.method ?? (carried.length && unfinished?.method === 'fenced' ? 'fenced' : undefined),
+  );
+  const { method } = choice;
   const running = (name: string): boolean =>
     view.subscriber.subscriptions.some((other) => other.name === name && other.enabled);
   const entry: ResyncEntry = {
@@ -216,28 +324,11 @@ export async function planResync(sessions: Sessions, view: LinkView, request: Re
         : [],
     disableOnError: subscription.disableOnError || (unfinished?.disableOnError ?? false),
   };
-  if (method === 'fenced') {
+  const doubtful = swapped.reactions.some(firesForApply) ? pairs : [];
+  if (choice.method === 'fenced') {
     await requireOwnership(sessions.subscriber, [subscription.name], [], []);
-    return planFenced(sessions, view, entry, pairs, obstacle ?? 'it was asked for');
+    return { ...planFenced(view, entry, pairs, choice.reason), doubtful };
   }
-  requireSameTables(view, new Set(pairs.map(({ name }) => name)));
   await requireOwnership(sessions.subscriber, [subscription.name, ...entry.paused], pairs, keys);
-  await requireSwap(sessions, view, pairs);
-  const notes = [
-    'Method: stand-in swap. The subscriber copies the rows itself, and other tables keep replicating.',
-    ...pairs
-      .filter(({ tables }) => republishing(view, tables.subscriber).length)
-      .map(
-        ({ name }) => `The subscriber republishes ${name}, so its own subscribers see the emptying and the reload too.`,
-      ),
-    ...(subscription.enabled ? [] : ['The subscription is disabled, and ends up enabled.']),
-    ...pairs
-      .filter(({ published }) => published.operations.length < 4)
-      .map(
-        ({ name }) =>
-          `Not every operation on ${name} is published, so rows that the subscriber kept on purpose go too.`,
-      ),
-  ];
-  const probe = subscription.enabled && !refreshDelta(view).unsubscribed.length;
-  return toPlan(view, entry, notes, swapSteps(view, entry, tables, keys, 0, probe));
+  return { ...planSwap(view, entry, pairs, swapped, choice.doubts), doubtful };
 }

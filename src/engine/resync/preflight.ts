@@ -2,16 +2,14 @@ import { LensError } from '../../core/error';
 import { listSome, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { diffOfLink } from '../schema/diff';
 import { findBlocker } from '../stepping/blocker';
-import { republishing } from '../subscription/republishing';
-import { copyObstacles, longTransaction, replicationRole } from '../subscription/source';
-import { describeShortage, shortages } from '../topology/capacity';
 import { type LinkView, missingPublications, refreshDelta } from '../topology/link';
-import { observeHealth } from '../topology/observe';
+import { requireFence } from '../verify/fencedCopy';
 import type { TablePair } from '../verify/tablePair';
+import { requireReady, requireStreaming } from '../verify/verify';
 import type { ReferencingKey } from './foreignKeys';
-// After the stand-ins are in place there is no way back, so everything that could stop the copy is checked here.
+
+// What a resync cannot do without. doubts.ts has what speaks against the swap in particular.
 
 function refuse(message: string): never {
   throw new LensError('refused', message);
@@ -58,29 +56,14 @@ export async function requireOwnership(
   }
 }
 
-async function requireFittingSchemas(sessions: Sessions, view: LinkView, chosen: ReadonlySet<string>): Promise<void> {
-  const [table] = chosen.size === 1 ? chosen : [];
-  const { differences, risks } = await diffOfLink(sessions, view, { table });
-  const fatal = [...differences, ...risks].find(
-    ({ verdict, relation = '' }) => verdict === 'stops-apply' && chosen.has(relation),
-  );
-  if (fatal)
-    refuse(`${'name' in fatal ? fatal.name : fatal.relation}: ${fatal.reason} Mend the schema before the resync.`);
-}
-
-async function requireCopy(sessions: Sessions, view: LinkView, pairs: readonly TablePair[]): Promise<void> {
-  const tables = pairs.map(({ published }) => published);
-  const [obstacle] = await copyObstacles(sessions.publisher, await replicationRole(sessions, view), tables);
-  const [shortage] = shortages(view, 'copy');
-  const problem =
-    obstacle?.message ?? (shortage ? describeShortage(shortage) : await longTransaction(sessions.publisher));
-  if (problem) refuse(obstacle?.kind === 'row security' ? `${problem} The fenced copy does without.` : problem);
-}
-
 /** A worker that keeps failing on some other table never gets round to starting the copy. */
-async function requireNoOtherBlocker(sessions: Sessions, view: LinkView, chosen: ReadonlySet<string>): Promise<void> {
+export async function requireNoOtherBlocker(
+  sessions: Sessions,
+  view: LinkView,
+  chosen: ReadonlySet<string>,
+): Promise<void> {
   const { name } = view.subscription;
-  if ((await observeHealth(sessions, name)).health.state === 'streaming') return;
+
   const isElsewhere = (table: string): boolean => !chosen.has(table);
   const cause = (await findBlocker(sessions, name, isElsewhere).catch(() => undefined))?.cause;
   if (cause)
@@ -89,23 +72,12 @@ async function requireNoOtherBlocker(sessions: Sessions, view: LinkView, chosen:
     );
 }
 
-/** A subscriber further down must be told to empty its table too, or the reload would double it there. */
-function requirePublishedTruncate(view: LinkView, pairs: readonly TablePair[]): void {
-  for (const { name, tables, predicate } of pairs) {
-    const silent = republishing(view, tables.subscriber).find(({ operations, viaAncestor }) =>
-      predicate === undefined ? viaAncestor || !operations.includes('truncate') : !operations.includes('delete'),
-    );
-    if (silent)
-      refuse(
-        `The subscriber republishes ${name} in "${silent.name}", which would pass on the reload but not the emptying; use the fenced copy.`,
-      );
+export async function requireFenced(sessions: Sessions, view: LinkView, pairs: readonly TablePair[]): Promise<void> {
+  const unsubscribed = new Set(refreshDelta(view).unsubscribed.map(qualify));
+  if (pairs.some(({ name }) => unsubscribed.has(name))) requireSameTables(view, new Set(pairs.map(({ name }) => name)));
+  await requireStreaming(sessions, view, {});
+  for (const pair of pairs) {
+    if (!unsubscribed.has(pair.name)) requireReady(view, pair);
+    await requireFence(sessions.publisher, view, pair);
   }
-}
-
-export async function requireSwap(sessions: Sessions, view: LinkView, pairs: readonly TablePair[]): Promise<void> {
-  const chosen = new Set(pairs.map(({ name }) => name));
-  requirePublishedTruncate(view, pairs);
-  await requireFittingSchemas(sessions, view, chosen);
-  await requireCopy(sessions, view, pairs);
-  await requireNoOtherBlocker(sessions, view, chosen);
 }

@@ -3,18 +3,19 @@ import { listSome, qualify, quoteLiteral } from '../../core/names';
 import type { Task } from '../../core/task';
 import type { ResyncEntry } from '../catalog/journal';
 import type { LinkRequest } from '../connection/endpoint';
-import { type Sessions, withSessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/claim';
-import { refuseReadOnly, refuseStale, runSteps } from '../plan/run';
-import { alterSubscription } from '../subscription/control';
+import type { Sessions } from '../connection/sessions';
+import type { Run } from '../plan/run';
+import { type Executed, type Operation, serversOf } from '../plan/runner';
 import { writeJournal } from '../subscription/record';
 import { type LinkView, readLink } from '../topology/link';
-import { examineLink } from '../topology/observe';
 import { fencedCopy } from '../verify/fencedCopy';
 import { chooseTables, pairTable } from '../verify/tablePair';
+import { summariseVerification, type TableVerification, verifyOnSessions } from '../verify/verify';
 import { awaitCopy } from './awaitCopy';
 import { ALREADY_COPIED, planResync, type ResyncPlan, type ResyncRequest } from './plan';
-import type { ResyncOperation } from './swap';
+import { rehearse } from './rehearsal';
+import { restoreOptions, type ResyncWork } from './swap';
+
 class Resync {
   readonly warnings: string[] = [];
 
@@ -37,21 +38,21 @@ class Resync {
     await this.sessions.subscriber.batch([...before, writeJournal(this.name, { ...subscription.journal, resync })]);
   }
 
-  async perform(operation: ResyncOperation): Promise<void> {
+  async perform(work: ResyncWork): Promise<void> {
+    if (work.kind === 'rehearse') return rehearse(this.sessions, work, this.task);
     const { view, entry } = await this.read();
-    switch (operation.kind) {
+    switch (work.kind) {
       case 'note newcomers':
-        return this.noteNewcomers(view, entry, operation.subscribedWith);
+        return this.noteNewcomers(view, entry, work.subscribedWith);
       case 'await copy':
         await this.record(view, { ...entry, phase: 'copying' });
         return awaitCopy(this.sessions, this.name, entry.tables, this.task);
       case 'fenced copy': {
-        refuseReadOnly(this.sessions.publisher.endpoint);
         const pair = await pairTable(
           this.sessions,
           view,
-          required(chooseTables(view, [operation.table])[0], 'the table'),
-          operation.predicate,
+          required(chooseTables(view, [work.table])[0], 'the table'),
+          work.predicate,
         );
         return void (await fencedCopy(
           this.sessions,
@@ -101,71 +102,62 @@ class Resync {
     }
     const { newcomers } = entry;
     const next = { ...entry, phase: 'preparing' as const, tables: newcomers, newcomers: [], validate: [], paused: [] };
-    await this.record(view, newcomers.length ? next : undefined, this.restore(entry));
+    await this.record(view, newcomers.length ? next : undefined, restoreOptions(this.name, entry));
     if (newcomers.length) {
       this.warnings.push(
         `${listSome(newcomers.map(qualify))} was published meanwhile and is marked ready without its rows; run the resync again to copy it.`,
       );
     }
   }
-
-  private restore({ disableOnError }: ResyncEntry): string[] {
-    return disableOnError ? [alterSubscription(this.name, 'SET (disable_on_error = true)')] : [];
-  }
-
-  /** Until the stand-ins are in place, a failure can be undone completely. */
-  async undoPreparation(before: LinkView): Promise<void> {
-    for (const session of Object.values(this.sessions)) session.signal = undefined;
-    const { view, entry } = await this.read();
-    if (entry.phase !== 'preparing' || before.subscription.journal.resync) return;
-    const enable = [...(before.subscription.enabled ? [this.name] : []), ...entry.paused].map((name) =>
-      alterSubscription(name, 'ENABLE'),
-    );
-    await this.record(view, undefined, [...this.restore(entry), ...enable]);
-  }
 }
 
-export function describeResync({ plan, warnings }: ResyncResult): string {
+export interface ResyncResult {
+  warnings: string[];
+  /** The tables whose rows were copied, but are not the publisher's. */
+  unequal: TableVerification[];
+}
+
+export function describeResync({ plan, result: { warnings, unequal } }: Executed<ResyncPlan, ResyncResult>): string {
   const how = plan.method === 'swap' ? 'the stand-in swap' : 'the fenced copy';
+  const sound = plan.tables.filter((name) => !unequal.some(({ table }) => table === name));
   return [
-    `Resynced ${listSome(plan.tables)} by ${how}.`,
-    ...plan.notes.filter((note) => note === ALREADY_COPIED),
+    ...(sound.length ? [`Resynced ${listSome(sound)} by ${how}.`] : []),
+    ...(plan.wasCopied ? [ALREADY_COPIED] : []),
     ...warnings,
   ].join(' ');
 }
 
-export function previewResync(link: LinkRequest, request: ResyncRequest, { signal }: Task = {}): Promise<ResyncPlan> {
-  return withSessions(link, { signal, direct: true }, async (sessions) =>
-    planResync(sessions, await examineLink(sessions, link.subscription), request),
+async function runResync(plan: ResyncPlan, run: Run): Promise<ResyncResult> {
+  const { sessions, task } = run;
+  const resync = new Resync(sessions, plan.subscription, task);
+  await run.steps(plan, (work) => resync.perform(work));
+  const { warnings } = resync;
+  if (!plan.doubtful?.length) return { warnings, unequal: [] };
+  const predicates = Object.fromEntries(
+    plan.doubtful.flatMap(({ name, predicate }) => (predicate === undefined ? [] : [[name, predicate]])),
   );
+  const view = await readLink(sessions, plan.subscription);
+  const results = await verifyOnSessions(
+    sessions,
+    view,
+    { tables: plan.doubtful.map(({ name }) => name), predicates },
+    task,
+  );
+  const unequal = results.filter(({ state }) => state !== 'equal' && state !== 'changing');
+  for (const result of unequal)
+    warnings.push(
+      `${result.table} was copied, but is not shown to be equal (${result.note ?? summariseVerification(result)}); look at the triggers that fire for apply.`,
+    );
+  return { warnings, unequal };
 }
 
-export interface ResyncResult {
-  plan: ResyncPlan;
-  warnings: string[];
-}
-
-/** Plans under the subscription's lock, and runs. A previewed plan that the servers have overtaken is refused. */
-export function runResync(
-  link: LinkRequest,
-  request: ResyncRequest,
-  previewed: ResyncPlan | undefined,
-  task: Task = {},
-): Promise<ResyncResult> {
-  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    const { name } = (await examineLink(sessions, link.subscription)).subscription;
-    await claimSubscription(sessions.subscriber, name);
-    const view = await readLink(sessions, name);
-    const plan = await planResync(sessions, view, request);
-    if (previewed) refuseStale(previewed, plan);
-    const resync = new Resync(sessions, name, task);
-    try {
-      await runSteps(plan, sessions, task, (operation) => resync.perform(operation));
-    } catch (error) {
-      // If this fails too, the record stays, and the next run picks it up.
-      await resync.undoPreparation(view).catch(() => undefined);
-      throw error;
-    }
-    return { plan, warnings: resync.warnings };
-  });
+export function resyncing(link: LinkRequest, request: ResyncRequest): Operation<ResyncPlan, ResyncResult> {
+  return {
+    kind: 'resync',
+    servers: serversOf(link),
+    // What spoke for a method may have passed by the time that it is confirmed.
+    plan: async (run, confirmed) =>
+      planResync(run, await run.link(link.subscription), { ...request, method: confirmed?.method ?? request.method }),
+    run: runResync,
+  };
 }

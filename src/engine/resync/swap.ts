@@ -1,11 +1,16 @@
+import { unique } from '../../core/collections';
 import { dollarQuote, listSome, qualify, quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
-import type { ResyncEntry } from '../catalog/journal';
-import { type LocalTable, ordinaryTriggers } from '../catalog/localTable';
-import { type Hazard, type Step, subscriberStep } from '../plan/plan';
+import { formatJournal, type ResyncEntry } from '../catalog/journal';
+import type { LocalTable } from '../catalog/localTable';
+import { type Reaction, setFiring } from '../catalog/reactions';
+import { type Hazard, type Step, subscriberStep, type Undo, undoBy } from '../plan/plan';
 import { alterSubscription, workersStopped } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
+import { standstillHazards } from '../subscription/standstill';
 import type { LinkView } from '../topology/link';
 import type { ReferencingKey } from './foreignKeys';
+import type { Rehearsal } from './rehearsal';
+
 // REFRESH tracks tables by OID but finds them by name. So:
 //
 //   1. the table gives its name to an empty stand-in;
@@ -17,7 +22,8 @@ import type { ReferencingKey } from './foreignKeys';
 // The worker is stopped for 1 and 3, since it caches each table's state. Once 1 has committed, changes go to the
 // stand-in, so the only way is forward; the journal and the catalog together say which step is next.
 
-export type ResyncOperation =
+export type ResyncWork =
+  | Rehearsal
   | { kind: 'note newcomers'; subscribedWith?: string }
   | { kind: 'await copy' }
   | { kind: 'fenced copy'; table: string; predicate?: string }
@@ -31,7 +37,17 @@ export type SwapStage = 0 | 2 | 3 | 4;
 
 export const heldName = ({ oid }: { oid: number }): string => `replica_lens_held_${oid}`;
 const held = (table: SwapTable): string => qualify({ schema: table.schema, name: heldName(table) });
-const step = subscriberStep<ResyncOperation>;
+const step = subscriberStep<ResyncWork>;
+
+/** Seconds for which a lock is waited for while giving up still costs nothing. */
+const PATIENCE = 60;
+
+/** The tables of a swap, and what stands in the way of emptying them. */
+export interface Swapped {
+  tables: readonly SwapTable[];
+  keys: readonly ReferencingKey[];
+  reactions: readonly Reaction[];
+}
 
 function standIn(table: SwapTable): string[] {
   const name = qualify(table);
@@ -46,26 +62,16 @@ function standIn(table: SwapTable): string[] {
   ];
 }
 
-/** Ordinary triggers would take the deletions for the application's. */
-function deleteSource(table: SwapTable): string {
-  const alter = (verb: string): string =>
-    `FOREACH target IN ARRAY targets LOOP EXECUTE format(target, '${verb}'); END LOOP;`;
-  return `DO ${dollarQuote(`
-    DECLARE target text; targets text[] := ARRAY(
-      SELECT replace(format('ALTER TABLE ONLY %s', tgrelid::regclass), '%', '%%') || ' %s TRIGGER ' || replace(quote_ident(tgname), '%', '%%')
-      ${ordinaryTriggers(table.oid)});
-    BEGIN
-      ${alter('DISABLE')}
-      EXECUTE ${quoteLiteral(`DELETE FROM ${table.partitioned ? '' : 'ONLY '}${qualify(table)} WHERE ${table.where}`)};
-      ${alter('ENABLE')}
-    END`)}`;
-}
+const only = (table: SwapTable): string => `${table.partitioned ? '' : 'ONLY '}${qualify(table)}`;
 
 /** A referenced table cannot be truncated, and a DELETE would cascade, so the keys are lifted meanwhile. */
-function empty(tables: readonly SwapTable[], keys: readonly ReferencingKey[]): string[] {
-  const whole = tables
-    .filter(({ where }) => !where)
-    .map((table) => `${table.partitioned ? '' : 'ONLY '}${qualify(table)}`);
+export function emptying({ tables, keys, reactions }: Swapped): string[] {
+  const whole = tables.filter(({ where }) => !where).map(only);
+  const partial = tables.filter(({ where }) => where);
+  // The publisher has deleted nothing, so nothing may react as if it had.
+  const silenced = reactions.filter(
+    ({ events }) => events.includes('truncate') || (partial.length > 0 && events.includes('delete')),
+  );
   // A definition that was read after step 1 points at the held name.
   const original = (text: string): string =>
     tables.reduce(
@@ -74,8 +80,10 @@ function empty(tables: readonly SwapTable[], keys: readonly ReferencingKey[]): s
     );
   return [
     ...keys.map(({ table, constraint }) => `ALTER TABLE ${original(table)} DROP CONSTRAINT ${quoteIdent(constraint)}`),
+    ...silenced.map((reaction) => original(setFiring(reaction))),
     ...(whole.length ? [`TRUNCATE ${whole.join(', ')}`] : []),
-    ...tables.filter(({ where }) => where).map(deleteSource),
+    ...partial.map((table) => `DELETE FROM ${only(table)} WHERE ${table.where}`),
+    ...silenced.map((reaction) => original(setFiring(reaction, reaction.firing))),
     ...keys.flatMap(({ table, constraint, definition, comment }) => [
       `ALTER TABLE ${original(table)} ADD CONSTRAINT ${quoteIdent(constraint)} ${original(definition)} NOT VALID`,
       ...(comment === null
@@ -91,15 +99,36 @@ function validate({ table, constraint }: ResyncEntry['validate'][number]): strin
   return `DO ${dollarQuote(`BEGIN ${sql}; EXCEPTION WHEN foreign_key_violation OR undefined_object OR undefined_table THEN NULL; END`)}`;
 }
 
+export function restoreOptions(name: string, { disableOnError }: ResyncEntry): string[] {
+  return disableOnError ? [alterSubscription(name, 'SET (disable_on_error = true)')] : [];
+}
+
+/** While the record stands at `phase`, nothing has happened that cannot be taken back. */
+export function undoRecord({ subscription }: LinkView, entry: ResyncEntry): Undo {
+  const { name, oid, journal, enabled } = subscription;
+  const record = formatJournal({ ...journal, resync: entry });
+  const statements = [
+    ...restoreOptions(name, { ...entry, disableOnError: subscription.disableOnError }),
+    ...[...(enabled ? [name] : []), ...(journal.resync ? [] : entry.paused)].map((each) =>
+      alterSubscription(each, 'ENABLE'),
+    ),
+    ...(enabled ? [] : [alterSubscription(name, 'DISABLE')]),
+    writeJournal(name, journal),
+  ];
+  const needed = `SELECT obj_description(${oid}, 'pg_subscription') = ${quoteLiteral(record)}`;
+  return undoBy(`leave subscription ${name} as it was`, needed, [statements.join(';\n')]);
+}
+
+/** `checks` run before anything is changed. */
 export function swapSteps(
   view: LinkView,
   entry: ResyncEntry,
-  tables: readonly SwapTable[],
-  keys: readonly ReferencingKey[],
+  swapped: Swapped,
   stage: SwapStage,
-  probe: boolean,
-): Step<ResyncOperation>[] {
+  checks: Step<ResyncWork>[] = [],
+): Step<ResyncWork>[] {
   const { name, journal } = view.subscription;
+  const { tables, keys } = swapped;
   const names = listSome(tables.map(qualify));
   const alter = (action: string): string => alterSubscription(name, action);
   const others = (action: string): string[] => entry.paused.map((other) => alterSubscription(other, action));
@@ -108,8 +137,11 @@ export function swapSteps(
   );
   const record = (phase: ResyncEntry['phase']): string =>
     writeJournal(name, { ...journal, resync: { ...entry, phase } });
-  const refresh = (title: string, copy: boolean): Step<ResyncOperation> =>
-    step(title, [alter(`REFRESH PUBLICATION WITH (copy_data = ${copy})`)], { transactional: false });
+  const refresh = (title: string, copy: boolean): Step<ResyncWork> =>
+    step(title, [alter(`REFRESH PUBLICATION WITH (copy_data = ${copy})`)], {
+      transactional: false,
+      patience: Infinity,
+    });
   const hazards: Hazard[] = [
     ...tables.map((table): Hazard => ({
       kind: 'data-loss',
@@ -120,21 +152,43 @@ export function swapSteps(
       message: `Readers see ${names} without those rows until the copy commits, and must not write there meanwhile.`,
     },
   ];
-  const stages: [SwapStage, Step<ResyncOperation>[]][] = [
+  const locked = unique([...tables.map(only), ...keys.map(({ table }) => table)]);
+  const isDisabled = `SELECT NOT subenabled FROM pg_subscription WHERE subname = ${quoteLiteral(name)} 
+    AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())`;
+  const stages: [SwapStage, Step<ResyncWork>[]][] = [
     [
       0,
       [
-        ...(probe ? [refresh('Check that the subscriber can reach the publisher', true)] : []),
-        step('Record the resync, and stop the worker', [
-          record('preparing'),
-          alter('DISABLE'),
-          ...others('DISABLE'),
-          // An error on the way must not disable it between the steps.
-          ...(entry.disableOnError ? [alter('SET (disable_on_error = false)')] : []),
-        ]),
-        step(`Put a stand-in in place of ${names}`, [...tables.flatMap(standIn), record('swapped'), alter('ENABLE')], {
-          precondition: stopped,
-        }),
+        ...checks,
+        step(
+          'Record the resync, and stop the worker',
+          [
+            record('preparing'),
+            alter('DISABLE'),
+            ...others('DISABLE'),
+            // An error on the way must not disable it between the steps.
+            ...(entry.disableOnError ? [alter('SET (disable_on_error = false)')] : []),
+          ],
+          {
+            undo: undoRecord(view, { ...entry, phase: 'preparing' }),
+            hazards: standstillHazards(view).filter(({ kind }) => kind === 'unavailable'),
+          },
+        ),
+        step(
+          `Put a stand-in in place of ${names}`,
+          [
+            // Whoever would hold up the emptying is met here, while there is still a way back.
+            `LOCK TABLE ${locked.join(', ')}`,
+            ...tables.flatMap(standIn),
+            record('swapped'),
+            alter('ENABLE'),
+          ],
+          {
+            precondition: stopped,
+            patience: PATIENCE,
+            undo: 'Changes go to the stand-in from here on, so the only way is forward; run the resync again to finish it.',
+          },
+        ),
       ],
     ],
     [
@@ -148,7 +202,8 @@ export function swapSteps(
       3,
       [
         step('Stop the worker again', [alter('DISABLE'), ...others('DISABLE')], {
-          operation: { kind: 'note newcomers' },
+          work: { kind: 'note newcomers' },
+          undo: undoBy('enable the subscription, so that its other tables go on', isDisabled, [alter('ENABLE')]),
         }),
         step(
           `Bring back ${names}, emptied`,
@@ -157,11 +212,11 @@ export function swapSteps(
               `DROP TABLE ${qualify(table)}`,
               `ALTER TABLE ${held(table)} RENAME TO ${quoteIdent(table.name)}`,
             ]),
-            ...empty(tables, keys),
+            ...emptying(swapped),
             alter('ENABLE'),
             ...others('ENABLE'),
           ],
-          { precondition: stopped, hazards },
+          { precondition: stopped, hazards, patience: Infinity },
         ),
       ],
     ],
@@ -171,10 +226,11 @@ export function swapSteps(
         ...(stage === 4 ? [step('Enable the subscription', [alter('ENABLE')])] : []),
         refresh('Start the copy', true),
         step(`Wait until ${names} is ready`, entry.validate.map(validate), {
-          operation: { kind: 'await copy' },
+          work: { kind: 'await copy' },
+          patience: PATIENCE,
           transactional: false,
         }),
-        step('Record that it is finished', [], { operation: { kind: 'finish' } }),
+        step('Record that it is finished', [], { work: { kind: 'finish' } }),
       ],
     ],
   ];

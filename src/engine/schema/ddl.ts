@@ -1,15 +1,17 @@
-import { isDeepStrictEqual } from 'node:util';
 import { LensError } from '../../core/error';
-import type { Task } from '../../core/task';
+import { qualify } from '../../core/names';
+import { readSnapshot } from '../catalog/read';
 import type { Pair } from '../connection/endpoint';
-import { type Plan, subscriberStep } from '../plan/plan';
-import { refuseStale, runPlan } from '../plan/run';
+import { essenceOf, type Plan, subscriberStep } from '../plan/plan';
+import type { Run } from '../plan/run';
+import { type Operation, serversOf } from '../plan/runner';
+import { refuseDuringResync } from '../subscription/control';
 import { compare } from './compare';
-import { type DiffRequest, diffSchemas, type SchemaDiff, setAside } from './diff';
+import { diffOfLink, diffOnSessions, type DiffRequest, isOfLink, type SchemaDiff, setAside } from './diff';
 import type { Section } from './kind';
 import { DDL_SETTINGS, migrate } from './migration/migrate';
-import { applyRename, parseRename, renameStatement } from './rename';
 import { memberKey } from './model';
+import { applyRename, parseRename, renameStatement } from './rename';
 import { buildTarget } from './target';
 
 export interface DdlRequest extends DiffRequest {
@@ -23,16 +25,21 @@ export interface DdlRequest extends DiffRequest {
   renames?: readonly string[];
 }
 
-export function planDdl(diff: SchemaDiff, request: DdlRequest): Plan {
+export interface DdlPlan extends Plan {
+  /** It is the post-data script, and the pre-data one has yet to run. */
+  waits: boolean;
+}
+
+export function planDdl(diff: SchemaDiff, request: DdlRequest): DdlPlan {
   const renames = (request.renames ?? []).map((text) => parseRename(text, diff.current));
   const subscriber = renames.reduce((schema, rename) => applyRename(schema, diff.wanted, rename), diff.current);
   const comparison = renames.length ? compare({ ...diff.reading, subscriber }, diff.request) : diff;
-  const { differences } = setAside(comparison.differences, request.ignored);
+  const { differences, shunned } = setAside(comparison.differences, request.ignored);
   const renamed = renames.map(({ table, to }) => memberKey('column', table, to));
   const isChosen = (id: string): boolean =>
     !request.only || request.only.includes(id) || renamed.includes(comparison.wanted.get(id)?.parent ?? '');
   const chosen = differences.filter(({ id }) => isChosen(id));
-  const target = buildTarget(comparison, chosen, request.drop ?? false);
+  const target = buildTarget({ ...comparison, shunned }, chosen, request.drop ?? false);
   const sections = migrate(subscriber, target.schema, diff.reading.versions.subscriber);
   sections['pre-data'].unshift(
     ...renames.map((rename) => subscriberStep('A confirmed rename', [renameStatement(rename)])),
@@ -49,7 +56,7 @@ export function planDdl(diff: SchemaDiff, request: DdlRequest): Plan {
     title: `${section ? `${section === 'pre-data' ? 'Pre' : 'Post'}-data DDL` : 'DDL'} for the subscriber, from ${diff.scope}`,
     notes: [...(waits ? [AFTER_PRE_DATA] : []), ...possibleRenames, ...target.notes],
     settings: DDL_SETTINGS,
-    subscription: diff.subscription,
+    waits,
     steps: section ? sections[section] : [...sections['pre-data'], ...sections['post-data']],
   };
 }
@@ -57,21 +64,41 @@ export function planDdl(diff: SchemaDiff, request: DdlRequest): Plan {
 const AFTER_PRE_DATA =
   'Run this after the pre-data script, once the tables are copied and the subscriber has caught up.';
 
-/** Runs a previewed plan, unless the schemas now call for another. */
-export function applyDdl(pair: Pair, request: DdlRequest, previewed: Plan, task: Task = {}): Promise<void> {
-  const recheck = async (): Promise<void> => {
-    const fresh = planDdl(await diffSchemas(pair, request, task), request);
-    refuseStale(previewed, fresh);
-    if (fresh.notes.includes(AFTER_PRE_DATA))
-      throw new LensError('refused', 'The post-data script builds on the pre-data script; apply that first.');
+/** `known` spares a preview the reading. A run always reads anew. */
+export function applyingDdl(pair: Pair, request: DdlRequest, known?: SchemaDiff): Operation<DdlPlan> {
+  const read = async (run: Run): Promise<SchemaDiff> => {
+    const { sessions } = run;
+    const view = isOfLink(request) ? await run.link(request.subscription) : undefined;
+    if (run.task.isPreview && known) return known;
+    const diff = await (view ? diffOfLink(sessions, view, request) : diffOnSessions(sessions, request));
+    if (run.task.isPreview) return diff;
+    const changed = new Set(
+      planDdl(diff, request).steps.flatMap(({ objects = [] }) => objects.map(({ relation }) => relation)),
+    );
+    const { subscriptions } = view?.subscriber ?? (await readSnapshot(sessions.subscriber));
+    const touched = subscriptions.filter(({ relations }) => relations.some((table) => changed.has(qualify(table))));
+    // Meanwhile the table's name belongs to a stand-in.
+    for (const subscription of touched)
+      if (subscription.journal.resync?.phase === 'swapped') refuseDuringResync(subscription);
+    await run.claim(touched.map(({ name }) => name));
+    return diff;
   };
-  return runPlan({ ...previewed, recheck }, pair, task);
+  return {
+    kind: 'ddl',
+    servers: serversOf(pair),
+    async plan(run) {
+      const plan = planDdl(await read(run), request);
+      if (plan.waits && !run.task.isPreview)
+        throw new LensError('refused', 'The post-data script builds on the pre-data script; apply that first.');
+      return plan;
+    },
+  };
 }
 
 /** Would the plan be another if it could destroy data or objects? */
 export function dependsOnDrop(diff: SchemaDiff, request: DdlRequest): boolean {
-  const steps = (drop: boolean): Plan['steps'] => planDdl(diff, { ...request, drop }).steps;
-  return !isDeepStrictEqual(steps(false), steps(true));
+  const essence = (drop: boolean): string => essenceOf(planDdl(diff, { ...request, drop }));
+  return essence(false) !== essence(true);
 }
 
 /** Once pre-data has run, the renames are done, and the parts of new objects are differences of their own. */

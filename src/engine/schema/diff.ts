@@ -36,6 +36,8 @@ export interface SchemaDiff extends Comparison {
   scope: string;
   subscription?: string;
   ignored: Difference[];
+  /** The ids that are ignored, be they differences of their own or parts of one. */
+  shunned: string[];
   notCompared: string[];
 }
 
@@ -45,11 +47,15 @@ export interface Scope extends Pick<SchemaDiff, 'scope' | 'subscription'> {
   replication?: Replication;
 }
 
+/** Is the scope what one subscription receives, or the database that it is in? */
+export function isOfLink({ publication, all, subscription }: DiffRequest): boolean {
+  return publication === undefined && !(all && subscription === undefined);
+}
+
 async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scope> {
   if (request.all && request.publication !== undefined)
     throw new LensError('input', 'Choose either a publication or the whole database.');
-  const isOfLink = request.publication === undefined && !(request.all && request.subscription === undefined);
-  if (isOfLink) return scopeOf(await examineLink(sessions, request.subscription), request);
+  if (isOfLink(request)) return scopeOf(await examineLink(sessions, request.subscription), request);
   const { subscriptions } = await readSnapshot(sessions.subscriber);
   if (request.all && !subscriptions.length) return { scope: 'the whole database' };
   const publisher = await readSnapshot(sessions.publisher);
@@ -87,11 +93,14 @@ function scopeOf(view: LinkView, request: DiffRequest): Scope {
 export function setAside(
   differences: readonly Difference[],
   ignored: readonly Ignored[] = [],
-): Pick<SchemaDiff, 'differences' | 'ignored'> {
+): Pick<SchemaDiff, 'differences' | 'ignored' | 'shunned'> {
   const limits = new Map(ignored.map(({ id, verdict }) => [id, verdict ? severity(verdict) : Infinity]));
   const isIgnored = ({ id, verdict }: Difference): boolean => severity(verdict) <= (limits.get(id) ?? -Infinity);
+  const reported = differences.filter((difference) => !isIgnored(difference));
+  const ids = new Set(reported.map(({ id }) => id));
   return {
-    differences: differences.filter((difference) => !isIgnored(difference)),
+    differences: reported,
+    shunned: [...limits.keys()].filter((id) => !ids.has(id)),
     ignored: differences.filter(isIgnored),
   };
 }
@@ -146,6 +155,6 @@ export async function diffInScope(sessions: Sessions, found: Scope, request: Dif
   };
 }
 
-export function diffSchemas(pair: Pair, request: DiffRequest, { signal }: Task = {}): Promise<SchemaDiff> {
-  return withSessions(pair, { signal }, (sessions) => diffOnSessions(sessions, request));
+export function diffSchemas(pair: Pair, request: DiffRequest, task: Task = {}): Promise<SchemaDiff> {
+  return withSessions(pair, task, (sessions) => diffOnSessions(sessions, request));
 }

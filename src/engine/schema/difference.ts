@@ -15,6 +15,8 @@ export interface Judgement {
   verdict: Verdict;
   /** One sentence. */
   reason: string;
+  /** Only UPDATE and DELETE meet it. */
+  sparesInserts?: boolean;
 }
 
 export function severity(verdict: Verdict): number {

@@ -11,6 +11,10 @@ export interface Statement {
    * alone: committed before anything else runs. later: after the transaction that it would otherwise be part of.
    */
   mode?: 'concurrently' | 'alone' | 'later';
+  /** For a concurrent one: the same without CONCURRENTLY. */
+  plain?: string;
+  /** What it makes half-way, and would go on rejecting writes if the rest failed. `exists` is a query that says so. */
+  leftover?: { exists: string; drop: string };
 }
 
 export type Statements = (Statement | string | false | null | undefined)[];

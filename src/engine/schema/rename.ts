@@ -1,9 +1,8 @@
-import { closure } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { findTable, parseName, qualify, quoteIdent } from '../../core/names';
 import type { Difference } from './difference';
 import { memberKey, Schema, type SchemaObject } from './model';
-import { childLinks, type Column, type NotNull } from './tables';
+import { type Column, familyOf, type NotNull, partitionRoot } from './tables';
 
 export interface Rename {
   /** Qualified and quoted. */
@@ -25,7 +24,12 @@ export function parseRename(text: string, schema: Schema): Rename {
       const [namespace = '', bare = ''] = parseName(name);
       return { schema: namespace, name: bare };
     });
-  return { table: qualify(findTable(path.map(quoteIdent).join('.'), tables, 'the tables that differ')), from, to };
+  // A partition's columns can only be renamed at the top.
+  return {
+    table: partitionRoot(schema, qualify(findTable(path.map(quoteIdent).join('.'), tables, 'the tables that differ'))),
+    from,
+    to,
+  };
 }
 
 export function formatRename({ table, from, to }: Rename): string {
@@ -34,7 +38,8 @@ export function formatRename({ table, from, to }: Rename): string {
 
 /** Each new column with each dropped one that it could be. */
 export function possibleRenames(differences: readonly Difference[], wanted: Schema): Rename[] {
-  return differences.flatMap(({ id, relation: table = '', possiblyRenamedFrom = [] }) =>
+  const atTop = differences.filter(({ relation = '' }) => partitionRoot(wanted, relation) === relation);
+  return atTop.flatMap(({ id, relation: table = '', possiblyRenamedFrom = [] }) =>
     possiblyRenamedFrom.map((from) => ({ table, from, to: wanted.get<Column>(id)?.facts.column ?? '' })),
   );
 }
@@ -63,7 +68,7 @@ export function applyRename(schema: Schema, wanted: Schema, { table, from, to }:
       `On the subscriber, ${table} must have a column ${quoteIdent(from)} and none named ${quoteIdent(to)} for this rename.`,
     );
   }
-  const tables = closure([table], (name) => childLinks(schema, name).map(({ relation = '' }) => relation));
+  const tables = familyOf(schema, table);
   const keys = new Map(
     [...tables].flatMap((name) =>
       PARTS.map((kind) => [memberKey(kind, name, from), memberKey(kind, name, to)] as const),

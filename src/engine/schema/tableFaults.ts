@@ -34,7 +34,7 @@ function filterColumns(rowFilter: string, columns: string[]): string[] {
 }
 
 /** These make the application's own UPDATE and DELETE fail. */
-function publisherFault({ publisher }: Reading, table: ReceivedTable): TableFault | undefined {
+function publisherFault({ publisher }: Pick<Reading, 'publisher'>, table: ReceivedTable): TableFault | undefined {
   const name = qualify(table);
   const identity = identityOf(publisher, name);
   const fails = 'so UPDATE and DELETE fail on the publisher';
@@ -59,8 +59,7 @@ function publisherFault({ publisher }: Reading, table: ReceivedTable): TableFaul
     : undefined;
 }
 
-/** Ends the reason of each fault that inserts get past. */
-export const LOOKUP_FAILS = 'so the next UPDATE or DELETE fails.';
+const LOOKUP_FAILS = 'so the next UPDATE or DELETE fails.';
 
 /** Can the worker find the row that an UPDATE or DELETE is for? */
 function lookupFault({ publisher, subscriber, versions }: Reading, table: ReceivedTable): TableFault | undefined {
@@ -177,21 +176,27 @@ export function tableFaults(reading: Reading, table: ReceivedTable): TableFault[
   const name = qualify(table);
   if (!tableOf(reading.publisher, name)) return [];
   const identifies = table.operations.includes('update') || table.operations.includes('delete');
+  const lookup = identifies && tableOf(reading.subscriber, name) && lookupFault(reading, table);
   const onSubscriber = tableOf(reading.subscriber, name)
     ? [
-        identifies && lookupFault(reading, table),
+        lookup && { ...lookup, sparesInserts: true },
         rowSecurityFault(reading, name),
         triggerFault(reading, name),
         partitionFault(reading, name),
       ]
     : [];
-  // A partitioned table's own identity does not matter to writers; its partitions' does.
-  const writable = table.partitioned ? leavesOf(reading, table) : [table];
-  const onPublisher = identifies && writable.map((leaf) => publisherFault(reading, leaf)).find(Boolean);
-  return [onPublisher, ...onSubscriber].flatMap((each) => each || []);
+  return [writeFault(reading, table), ...onSubscriber].flatMap((each) => each || []);
 }
 
-function leavesOf(reading: Reading, table: ReceivedTable): ReceivedTable[] {
+export function writeFault(reading: Pick<Reading, 'publisher'>, table: ReceivedTable): TableFault | undefined {
+  if (!table.operations.includes('update') && !table.operations.includes('delete')) return undefined;
+  // A partitioned table's own identity does not matter to writers; its partitions' does.
+  return (table.partitioned ? leavesOf(reading, table) : [table])
+    .map((leaf) => publisherFault(reading, leaf))
+    .find(Boolean);
+}
+
+function leavesOf(reading: Pick<Reading, 'publisher'>, table: ReceivedTable): ReceivedTable[] {
   return childLinks(reading.publisher, qualify(table)).flatMap(({ relation = '' }) => {
     const [schema = '', name = ''] = parseName(relation);
     const child = { ...table, schema, name };

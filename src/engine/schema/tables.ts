@@ -1,3 +1,4 @@
+import { closure } from '../../core/collections';
 import type { Options } from './clauses';
 import type { Migration } from './kind';
 import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from './model';
@@ -169,4 +170,15 @@ export function primaryKeyOf(schema: Schema, relation: string): string[] | undef
   return schema
     .on<Constraint>(relation, 'constraint')
     .find(({ props, facts }) => props.type === 'p' && !facts.deferrable)?.facts.columns;
+}
+
+/** The top of the partition tree that a table is in, or the table itself. */
+export function partitionRoot(schema: Schema, relation: string): string {
+  const link = parentLinks(schema, relation).find(({ props }) => props.bound);
+  return link ? partitionRoot(schema, link.facts.parent) : relation;
+}
+
+/** A table with all that inherit from it, partitions included. */
+export function familyOf(schema: Schema, relation: string): string[] {
+  return [...closure([relation], (name) => childLinks(schema, name).map((link) => link.relation ?? ''))];
 }

@@ -1,15 +1,18 @@
 import { closure, groupBy } from '../../core/collections';
 import type { Comparison } from './compare';
 import type { Difference } from './difference';
-import type { EnumProps } from './kinds/enum';
 import { kindOf } from './kinds';
-import { Schema, type SchemaObject } from './model';
-import { type Column, fillsItself, keysOf, partOf } from './tables';
+import type { EnumProps } from './kinds/enum';
+import { memberKey, Schema, type SchemaObject } from './model';
+import { sameDefinition } from './sameness';
+import { type Column, familyOf, fillsItself, keysOf, partOf } from './tables';
 
 export interface Target {
   schema: Schema;
   /** What was left as it is, and why. */
   notes: string[];
+  /** Those of the notes that are about what the subscriber should have, and does not get. */
+  leftOut: string[];
 }
 
 /** They have no life of their own, so they go without being asked for. */
@@ -38,10 +41,14 @@ function mergeLabels(from: SchemaObject, to: SchemaObject): SchemaObject {
  * The subscriber's schema with the chosen differences mended. Without `drop`, nothing is destroyed: what only the
  * subscriber has stays, except for rules that would reject the publisher's rows.
  */
-export function buildTarget(comparison: Comparison, chosen: readonly Difference[], drop: boolean): Target {
+export function buildTarget(
+  comparison: Comparison & { shunned?: readonly string[] },
+  chosen: readonly Difference[],
+  drop: boolean,
+): Target {
   const { current, wanted, compared, differences, request } = comparison;
   const objects = new Map([...current].map((object) => [object.key, object]));
-  const notes: string[] = [];
+  const [notes, leftOut]: [string[], string[]] = [[], []];
   const byId = new Map(differences.map((difference) => [difference.id, difference]));
   const isChosen = new Set(chosen.map(({ id }) => id));
   const holders = groupBy(
@@ -65,6 +72,15 @@ export function buildTarget(comparison: Comparison, chosen: readonly Difference[
       refusals.set(object.key, `it would destroy ${difference.loses}`);
     }
   }
+  // An ignored column is not brought in by its default, its index or its table, nor in its partitions.
+  for (const column of (comparison.shunned ?? []).flatMap((id) => wanted.get<Column>(id) ?? [])) {
+    if (column.kind !== 'column') continue;
+    for (const table of familyOf(wanted, column.relation ?? '')) {
+      const key = memberKey('column', table, column.facts.column);
+      const [from, to] = [current.get(key), wanted.get(key)];
+      if (to && !(from && sameDefinition(from, to))) refusals.set(key, 'it is ignored');
+    }
+  }
   // What needs a refused object is refused too, unless the subscriber has something under that name to build on.
   const blocks = (key: string, dependent: SchemaObject): boolean =>
     current.get(key)?.kind !== wanted.get(key)?.kind ||
@@ -83,7 +99,7 @@ export function buildTarget(comparison: Comparison, chosen: readonly Difference[
     if (!to || adopted.has(key)) return;
     adopted.add(key);
     if (blocked.has(key))
-      return void notes.push(
+      return void leftOut.push(
         `Left out ${to.kind} ${to.name}: ${refusals.get(key) ?? 'it needs something that is left out'}.`,
       );
     const object =
@@ -135,5 +151,5 @@ export function buildTarget(comparison: Comparison, chosen: readonly Difference[
       }
     }
   }
-  return { schema: new Schema(objects.values()), notes };
+  return { schema: new Schema(objects.values()), notes: [...leftOut, ...notes], leftOut };
 }

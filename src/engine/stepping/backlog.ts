@@ -6,8 +6,9 @@ import { subscribedTables, type Subscription } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
 import type { Message, Relation, RowMessage } from '../pgoutput/messages';
 import { GateCandidates } from './gateCandidates';
-import { MARKER_PREFIX, type MarkerContent, parseMarker } from './marker';
+import { convertMarker, MARKER_PREFIX, type MarkerContent, parseMarker } from './marker';
 import { peek } from './peek';
+
 export interface TableChanges {
   table: string;
   /** False for a table that is published but not yet refreshed, or missing on the subscriber. */
@@ -72,6 +73,8 @@ export class Backlog {
   private readonly subscribed: Set<string>;
   /** Most transactions touch the same tables in the same way, so they share one list. */
   private readonly tableLists = new Map<string, readonly TableChanges[]>();
+  /** The server converts them, once the session is free again. */
+  private readonly unconverted: [Marker, Buffer][] = [];
   private open?: PendingTransaction;
   private touched: Known[] = [];
 
@@ -112,6 +115,8 @@ export class Backlog {
         }
       },
     );
+    for (const [marker, bytes] of this.unconverted.splice(0))
+      Object.assign(marker, await convertMarker(sessions.publisher, bytes));
     if (reached && to > this.scannedTo) this.scannedTo = to;
     return reached;
   }
@@ -150,9 +155,12 @@ export class Backlog {
         for (const oid of message.relations) this.touch(oid, transaction).truncated = true;
         return;
       case 'message': {
-        const content = message.prefix === MARKER_PREFIX && message.transactional && parseMarker(message.content);
-        if (content)
-          this.markers.push({ ...content, lsn: message.lsn, transaction, changesBefore: transaction.changes });
+        const content =
+          message.prefix === MARKER_PREFIX && message.transactional && parseMarker(message.content.toString('latin1'));
+        if (!content) return;
+        const marker = { ...content, lsn: message.lsn, transaction, changesBefore: transaction.changes };
+        this.markers.push(marker);
+        this.unconverted.push([marker, Buffer.from(message.content)]);
         return;
       }
       case 'commit':

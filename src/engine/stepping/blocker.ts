@@ -6,19 +6,26 @@ import { readLocalTable, unwritableColumns } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { diffOfLink } from '../schema/diff';
-import { LOOKUP_FAILS } from '../schema/tableFaults';
-import type { LinkView } from '../topology/link';
+import type { Health } from '../topology/health';
+import { type LinkView, readLink } from '../topology/link';
+import { examineLink, observeHealth } from '../topology/observe';
 import type { PendingTransaction } from './backlog';
 import { type Change, forEachChange, identityOf, type Row } from './changes';
 import { readPending } from './pending';
+import { pendingFrom } from './position';
 import { type Cause, readRules, RowChecks } from './rowChecks';
 import { changesNothing } from './rowLookup';
+
 export interface Blocker {
   view: LinkView;
   /** The first pending transaction that would write. Those before it change no row, so the worker gets through them. */
   transaction: PendingTransaction;
   /** Absent if reading shows nothing wrong with it. */
   cause?: Cause;
+  /** Nothing is pending before it. */
+  isFirst: boolean;
+  /** The server counted errors of the worker while it stood here. */
+  isCounted?: boolean;
 }
 
 const MOST_TRANSACTIONS = 200;
@@ -79,10 +86,13 @@ export async function findCause(
       const identifying = changes.find(({ type }) => type === 'update' || type === 'delete');
       if (!firstChanges.has(table) || (identifying && firstChanges.get(table)?.type === 'insert'))
         firstChanges.set(table, identifying ?? change);
-      const written = changes.filter((each) => each.new);
-      const first = written.length
-        ? await new RowChecks(subscriber, local, await readRules(subscriber, local), written, vacated.has).first()
-        : undefined;
+      const first = await new RowChecks(
+        subscriber,
+        local,
+        await readRules(subscriber, local),
+        changes,
+        vacated.has,
+      ).first();
       if (first) found.push(first);
     }
     [cause] = found.sort((a, b) => (a.change?.index ?? 0) - (b.change?.index ?? 0));
@@ -91,12 +101,12 @@ export async function findCause(
 
   // What remains are faults of the table as a whole: its key, row security, triggers, binary formats.
   const { differences, risks } = await diffOfLink(sessions, view);
-  for (const { relation = '', verdict, reason } of [
+  for (const { relation = '', verdict, reason, sparesInserts } of [
     ...differences.filter(({ kind, change }) => kind !== 'column' || change === 'changed'),
     ...risks,
   ]) {
     const change = firstChanges.get(relation);
-    const applies = change && verdict === 'stops-apply' && (change.type !== 'insert' || !reason.endsWith(LOOKUP_FAILS));
+    const applies = change && verdict === 'stops-apply' && (change.type !== 'insert' || !sparesInserts);
     if (applies) return { kind: 'schema', table: relation, message: reason, change };
   }
   return undefined;
@@ -119,7 +129,12 @@ export async function findBlocker(
   }
   for (const transaction of transactions) {
     if (await changesNothing(sessions, view.subscription, transaction)) continue;
-    return { view, transaction, cause: await findCause(sessions, view, transaction, considers) };
+    return {
+      view,
+      transaction,
+      isFirst: transaction === transactions[0],
+      cause: await findCause(sessions, view, transaction, considers),
+    };
   }
   if (transactions.length < MOST_TRANSACTIONS) return undefined;
   throw new LensError(
@@ -128,6 +143,28 @@ export async function findBlocker(
   );
 }
 
-export function explainStuck(link: LinkRequest, { signal }: Task = {}): Promise<Blocker | undefined> {
-  return withSessions(link, { signal, direct: true }, (sessions) => findBlocker(sessions, link.subscription));
+export interface Standstill {
+  view: LinkView;
+  health: Health;
+  blocker?: Blocker;
+}
+
+/** While a worker runs, the row that it has just written would pass for one in its way. So it must be seen to stand first. */
+export async function examineStandstill(sessions: Sessions, { subscription }: LinkView): Promise<Standstill> {
+  const { view, health } = await observeHealth(sessions, subscription.name);
+  const blocker = ['failing', 'disabled', 'paused'].includes(health.state)
+    ? await findBlocker(sessions, subscription.name)
+    : undefined;
+  if (!blocker) return { view, health };
+  const now = await readLink(sessions, subscription.name);
+  if (pendingFrom(now) >= blocker.transaction.endLsn) return examineStandstill(sessions, now);
+  const hasErred = (now.subscription.errors?.apply ?? 0) > (subscription.errors?.apply ?? 0);
+  const stood = pendingFrom({ ...now, subscription }) === pendingFrom(now);
+  return { view, health, blocker: { ...blocker, isCounted: blocker.isFirst && hasErred && stood } };
+}
+
+export function explainStuck(link: LinkRequest, task: Task = {}): Promise<Standstill> {
+  return withSessions(link, { ...task, direct: true }, async (sessions) =>
+    examineStandstill(sessions, await examineLink(sessions, link.subscription)),
+  );
 }

@@ -1,6 +1,24 @@
 import * as v from 'valibot';
+import { hasCode } from '../../core/error';
+import type { Session } from '../connection/session';
 
 export const MARKER_PREFIX = 'replica-lens.ddl';
+
+/** Besides search_path, the settings that change what a statement of DDL means. */
+export const AUTHOR_SETTINGS = [
+  'TimeZone',
+  'DateStyle',
+  'IntervalStyle',
+  'timezone_abbreviations',
+  'extra_float_digits',
+  'bytea_output',
+  'standard_conforming_strings',
+  'array_nulls',
+  'transform_null_equals',
+  'xmloption',
+  'check_function_bodies',
+  'lc_monetary',
+];
 
 const Content = v.object({
   /** The whole string that the client sent. */
@@ -8,6 +26,8 @@ const Content = v.object({
   tag: v.string(),
   searchPath: v.string(),
   user: v.string(),
+  /** Absent where the trigger was installed by a release that did not record them. */
+  settings: v.optional(v.record(v.string(), v.string())),
   /** Which of the string's DDL statements it is, from 1. It is 0 for DDL run by a function or DO block. */
   ordinal: v.number(),
   /** For CREATE TABLE AS and SELECT INTO: the same table without its rows. */
@@ -17,7 +37,15 @@ const Content = v.object({
 export type MarkerContent = v.InferOutput<typeof Content>;
 
 /** Any role on the publisher can write such a message, so what does not fit is passed over. */
-export function parseMarker(content: Buffer): MarkerContent | undefined {
-  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Content), content.toString());
+export function parseMarker(text: string): MarkerContent | undefined {
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Content), text);
   return parsed.success ? parsed.output : undefined;
+}
+
+/** The stream carries a message's bytes in the database's own encoding. A statement that cannot be converted is left out. */
+export async function convertMarker(publisher: Session, content: Buffer): Promise<Partial<MarkerContent>> {
+  const text = await publisher
+    .value<string>('SELECT pg_catalog.convert_from($1, pg_catalog.getdatabaseencoding())', [content])
+    .catch((error: Error) => (hasCode(error, 'server') ? undefined : Promise.reject(error)));
+  return parseMarker(text ?? '') ?? { query: '' };
 }

@@ -1,7 +1,17 @@
-import type { Node } from 'libpg-query';
+import type { AlterTableCmd, Node } from 'libpg-query';
 import { qualify, quoteIdent } from '../../core/names';
 import { loadParser } from '../schema/parser';
 import type { MarkerContent } from './marker';
+
+export interface Retyping {
+  table: string;
+  column: string;
+  /** As written, without its modifiers. */
+  type: string;
+  modifiers: number[];
+  /** Its USING does more than convert the column's own value. */
+  computes: boolean;
+}
 
 /** The one statement that a marker stands for, or why it cannot be replayed. */
 export type MarkerStatement =
@@ -12,8 +22,10 @@ export type MarkerStatement =
       concurrent: boolean;
       /** It removes something that earlier rows may still carry. */
       drops: boolean;
-      /** It computes new values for stored rows. */
-      rewrites: boolean;
+      /** It does more than drop, so the stream cannot go on without it. */
+      reshapes: boolean;
+      /** The columns that it gives another type, and so new values. */
+      retypes: Retyping[];
       /** Lets rows without the dropped columns in, for as long as they must stay. */
       relax: string[];
     };
@@ -35,23 +47,47 @@ function firesTrigger(node: Node, version: number): boolean {
   );
 }
 
+function isConversion(node: Node | undefined, column: string): boolean {
+  if (!node) return true;
+  if ('TypeCast' in node) return !node.TypeCast.typeName?.typmods?.length && isConversion(node.TypeCast.arg, column);
+  // AT TIME ZONE.
+  if ('FuncCall' in node)
+    return wordsOf(node.FuncCall.funcname).at(-1) === 'timezone' && isConversion(node.FuncCall.args?.at(-1), column);
+  return 'ColumnRef' in node && wordsOf(node.ColumnRef.fields).at(-1) === column;
+}
+
+const wordsOf = (nodes: Node[] = []): string[] => nodes.flatMap((node) => ('String' in node && node.String.sval) || []);
+
+function retyping(table: string, { name: column = '', def }: AlterTableCmd): Retyping[] {
+  if (!def || !('ColumnDef' in def)) return [];
+  const { typeName: { names, typmods = [], arrayBounds } = {}, raw_default: using } = def.ColumnDef;
+  const type = wordsOf(names).map(quoteIdent).join('.') + (arrayBounds ? '[]' : '');
+  const modifiers = typmods.map((node) => ('A_Const' in node ? (node.A_Const.ival?.ival ?? 0) : 0));
+  return [{ table, column, type, modifiers, computes: !isConversion(using, column) }];
+}
+
 const no = (why: string): MarkerStatement => ({ replayable: false, why });
 
 /** Splits the marker's string with PostgreSQL's own parser, so that DML beside the DDL is never run again. */
 export async function markerStatement(
-  { query, tag, ordinal, emptyTable }: MarkerContent,
+  { query, tag, ordinal, emptyTable, settings }: MarkerContent,
   publisherVersion: number,
 ): Promise<MarkerStatement> {
   if (/PUBLICATION|SUBSCRIPTION/.test(tag)) return no('it configures replication on the publisher');
-  if (!query) return no('its text was withheld, since it may hold a password');
+  if (!query) return no('its text was withheld, since it may hold a password, or is not valid in its encoding');
   if (!ordinal) return no('it ran inside a function or DO block, which may also have changed rows');
   const parse = await loadParser();
   const createsFromQuery = tag === 'CREATE TABLE AS' || tag === 'SELECT INTO';
   // The rows of CREATE TABLE AS arrive by replication.
   const text = createsFromQuery ? (emptyTable ?? '') : query;
+  // The parser knows only standard strings. Both ways of writing a quote have one length, so the positions hold.
+  const standard =
+    settings?.standard_conforming_strings === 'off'
+      ? text.replace(/\\./gs, (pair) => (pair === "\\'" ? "''" : pair))
+      : text;
   let statements;
   try {
-    statements = (parse(text).stmts ?? []).filter(({ stmt }) => stmt && firesTrigger(stmt, publisherVersion));
+    statements = (parse(standard).stmts ?? []).filter(({ stmt }) => stmt && firesTrigger(stmt, publisherVersion));
   } catch {
     return no('its text cannot be parsed');
   }
@@ -76,7 +112,12 @@ export async function markerStatement(
     sql: /--.*$/.test(sql) ? `${sql}\n` : sql,
     concurrent: Object.values(stmt).some((body) => (body as { concurrent?: boolean }).concurrent),
     drops: dropped.length > 0 || 'DropStmt' in stmt || 'DropOwnedStmt' in stmt,
-    rewrites: commands.some(({ subtype }) => subtype === 'AT_AlterColumnType'),
-    relax: dropped.map((column) => `ALTER TABLE ${table} ALTER COLUMN ${quoteIdent(column)} DROP NOT NULL`),
+    reshapes: commands.some(({ subtype }) => subtype !== 'AT_DropColumn' && subtype !== 'AT_DropConstraint'),
+    retypes: commands
+      .filter(({ subtype }) => subtype === 'AT_AlterColumnType')
+      .flatMap((command) => retyping(table, command)),
+    relax: ('AlterTableStmt' in stmt && stmt.AlterTableStmt.objtype === 'OBJECT_TABLE' ? dropped : []).map(
+      (column) => `ALTER TABLE ${table} ALTER COLUMN ${quoteIdent(column)} DROP NOT NULL`,
+    ),
   };
 }

@@ -2,7 +2,7 @@ import { LensError } from '../../core/error';
 import { dollarQuote } from '../../core/names';
 import { makePlan, type Plan } from '../plan/plan';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
-import { MARKER_PREFIX } from './marker';
+import { AUTHOR_SETTINGS, MARKER_PREFIX } from './marker';
 
 const TRIGGER = `${OWN_SCHEMA}_ddl_marker`;
 const FUNCTION = `${OWN_SCHEMA}.mark_ddl`;
@@ -31,7 +31,8 @@ BEGIN
     -- A statement on a subscription, server or user mapping can hold a password, and so can its neighbours in the string.
     PERFORM pg_logical_emit_message(true, '${MARKER_PREFIX}', json_build_object(
       'query', CASE WHEN current_query() !~* '\\m(subscription|user\\s+mapping|password\\s*[=''])' THEN current_query() ELSE '' END,
-      'tag', tg_tag, 'searchPath', caller_path, 'user', current_user, 'ordinal', ordinal, 'emptyTable', empty_table)::text);
+      'tag', tg_tag, 'searchPath', caller_path, 'user', current_user, 'ordinal', ordinal, 'emptyTable', empty_table,
+      'settings', (SELECT json_object_agg(name, current_setting(name)) FROM unnest('{${AUTHOR_SETTINGS.join()}}'::text[]) name))::text);
   END IF;
   PERFORM set_config('search_path', caller_path, true);
 END`;

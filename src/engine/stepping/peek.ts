@@ -3,9 +3,10 @@ import { formatLsn, type Lsn, parseLsn } from '../../core/lsn';
 import { quoteIdent, quoteLiteral } from '../../core/names';
 import { PEEK_SLOTS } from '../catalog/slots';
 import type { Subscription } from '../catalog/snapshot';
-import { closing, Session } from '../connection/session';
+import { closing, type Session } from '../connection/session';
 import { CopyFrames } from '../pgoutput/copyFrames';
 import type { Message } from '../pgoutput/messages';
+
 // The server decodes a whole page before it sends a row, and starts again from the slot's restart_lsn for each. So the
 // first pages are small, to show something soon, and the rest are large.
 const PAGES = [200, 10_000, 3_000_000];
@@ -91,7 +92,7 @@ const starts = new WeakMap<Session, number>();
  */
 async function decoding<T>(publisher: Session, work: (session: Session) => Promise<T>, held = false): Promise<T> {
   if (!held && (starts.get(publisher) ?? 0) > (publisher.version <= 15 ? 4 : Number.MAX_VALUE))
-    return closing(Session.openDirect(publisher.endpoint, publisher.signal), work);
+    return closing(publisher.another(), work);
   try {
     return await work(publisher);
   } catch (error) {
@@ -147,7 +148,7 @@ async function readPages(
         const frames = new CopyFrames();
         let count = 0;
         for await (const chunk of bytes) {
-          const messages = frames.push(chunk as Buffer);
+          const messages = frames.push(chunk);
           count += messages.length;
           await consume(messages);
         }

@@ -52,9 +52,9 @@ export type ListedPending = Pending & { rows: Map<PendingTransaction, Change[]> 
 export function listPending(
   link: LinkRequest,
   { limit, rows = 0 }: PendingRequest,
-  { signal }: Task = {},
+  task: Task = {},
 ): Promise<ListedPending> {
-  return withSessions(link, { signal, direct: true }, async (sessions) => {
+  return withSessions(link, { ...task, direct: true }, async (sessions) => {
     const pending = await readPending(sessions, link.subscription, limit);
     const changes = new Map<PendingTransaction, Change[]>();
     const collect = (batch: Change[], transaction: PendingTransaction): void =>

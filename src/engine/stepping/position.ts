@@ -17,6 +17,7 @@ export function grantAdvice({ version, address }: Session, routine: string): str
     : 'connect to the subscriber as a superuser, as versions before 14 demand';
 }
 
+export const ORIGIN_PROGRESS = 'pg_replication_origin_progress(text, boolean)';
 export const ORIGIN_ADVANCE = 'pg_replication_origin_advance(text, pg_lsn)';
 
 export async function canAdvanceOrigin(subscriber: Session): Promise<boolean> {
@@ -29,7 +30,7 @@ export async function canAdvanceOrigin(subscriber: Session): Promise<boolean> {
 
 export function requireOriginAccess({ subscriber }: LinkView, session: Session): void {
   if (subscriber.server.canReadOrigins) return;
-  const advice = grantAdvice(session, 'pg_replication_origin_progress(text, boolean)');
+  const advice = grantAdvice(session, ORIGIN_PROGRESS);
   throw new LensError('privilege', `The subscriber's exact position is hidden from this role; ${advice}.`, {
     side: 'subscriber',
   });
@@ -49,7 +50,7 @@ export function requireSteppable(view: LinkView, subscriber: Session): void {
     const fix =
       subscriber.version >= 18
         ? 'disable it and SET (two_phase = false) first'
-        : 'use Pause and Resume, or recreate it without two_phase';
+        : 'only pause and resume it, or recreate it without two_phase';
     refuse(`has two_phase on, and a prepared transaction would hold the gate's lock; ${fix}`);
   }
   const syncing = subscribedTables(subscription).filter(({ state }) => state !== 'r');

@@ -1,11 +1,11 @@
-import { hasCode } from '../../core/error';
 import { quoteIdent } from '../../core/names';
 import type { LocalTable } from '../catalog/localTable';
 import type { Session } from '../connection/session';
 import { UNCHANGED } from '../pgoutput/messages';
 import { asText } from '../verify/hashing';
 import { type Change, identityOf, type Row } from './changes';
-import { findsRow, incomingRows, readingRows, rowsAsJson } from './rowLookup';
+import { findsRow, findUnreadable, incomingRows, readingRows, rowsAsJson } from './rowLookup';
+
 /** Why the worker would fail on a change, found by reading only. */
 export interface Cause {
   kind: 'schema' | 'value' | 'duplicate key' | 'trial';
@@ -43,7 +43,7 @@ export function readRules(subscriber: Session, { oid }: LocalTable): Promise<Rul
   );
 }
 
-/** Checks inserts and updates of one shape against one table. */
+/** Checks changes of one shape against one table. */
 export class RowChecks {
   private readonly columns: string[];
 
@@ -51,7 +51,7 @@ export class RowChecks {
     private readonly subscriber: Session,
     private readonly local: LocalTable,
     private readonly rules: Rules,
-    private readonly changes: Change[],
+    private changes: Change[],
     /** Has an earlier change of the transaction moved or removed this local row? */
     private readonly isGone: (row: Row, change: Change) => boolean,
   ) {
@@ -76,40 +76,13 @@ export class RowChecks {
 
   /** The first cause in the order of the changes. */
   async first(): Promise<Cause | undefined> {
-    const unreadable = await this.unreadableValue(this.changes);
+    const found = await findUnreadable(this.subscriber, this.local, this.changes);
+    const unreadable =
+      found && this.cause('value', found.change, `A value does not fit the subscriber's column: ${found.error}.`);
     // The other checks must read the values too, so they stop short of this one.
-    if (unreadable?.change) this.changes.splice(this.changes.indexOf(unreadable.change));
+    this.changes = this.changes.filter((change) => change.new && change.index < (found?.change.index ?? Infinity));
     const causes = [unreadable, this.nullValue(), await this.brokenCheck(), await this.duplicateKey()];
     return causes.flatMap((cause) => cause ?? []).sort((a, b) => (a.change?.index ?? 0) - (b.change?.index ?? 0))[0];
-  }
-
-  /** A record's input function applies lengths as the worker does; a cast would cut the value instead. */
-  private async unreadableValue(changes: Change[]): Promise<Cause | undefined> {
-    const objects = changes.map((change) =>
-      Object.fromEntries([...(change.new ?? [])].filter(([, value]) => value !== UNCHANGED)),
-    );
-    const fields = this.local.columns
-      .filter(({ name }) => this.columns.includes(name))
-      .map(({ name, type }) => `${quoteIdent(name)} ${type}`);
-    try {
-      await readingRows(this.subscriber, () =>
-        this.subscriber.query(`SELECT count(*) FROM json_to_recordset($1) r(${fields.join(', ')})`, [
-          JSON.stringify(objects),
-        ]),
-      );
-      return undefined;
-    } catch (error) {
-      const [only] = changes;
-      if (!hasCode(error, 'server') || !/^2[23]/.test(error.sqlstate ?? '') || !only) throw error;
-      if (changes.length === 1)
-        return this.cause(
-          'value',
-          only,
-          `A value does not fit the subscriber's column: ${(error.cause as Error).message}.`,
-        );
-      const half = changes.length >> 1;
-      return (await this.unreadableValue(changes.slice(0, half))) ?? this.unreadableValue(changes.slice(half));
-    }
   }
 
   private nullValue(): Cause | undefined {

@@ -1,4 +1,5 @@
 import { groupBy } from '../../core/collections';
+import { hasCode } from '../../core/error';
 import { quoteIdent } from '../../core/names';
 import { type LocalTable, readLocalTable, unwritableColumns } from '../catalog/localTable';
 import type { Subscription } from '../catalog/snapshot';
@@ -7,6 +8,7 @@ import type { Sessions } from '../connection/sessions';
 import { UNCHANGED } from '../pgoutput/messages';
 import type { PendingTransaction } from './backlog';
 import { type Change, forEachChange, identityOf, type Row } from './changes';
+
 /** Reads rows as they are: row security must fail the read rather than hide one. */
 export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Promise<T> {
   return subscriber.transaction(work, `${beginRead()}; SET LOCAL row_security = off`);
@@ -23,6 +25,41 @@ export function incomingRows(local: LocalTable, columns: readonly string[], alia
 
 export function rowsAsJson(rows: readonly Row[], columns: readonly string[]): string {
   return JSON.stringify(rows.map((row) => columns.map((name) => (row.get(name) === UNCHANGED ? null : row.get(name)))));
+}
+
+/**
+ * The first change with a value that its column cannot take. The worker reads all values before it looks for a row. A
+ * record's input function applies lengths as the worker does; a cast would cut the value instead.
+ */
+export async function findUnreadable(
+  subscriber: Session,
+  local: LocalTable,
+  changes: Change[],
+): Promise<{ change: Change; error: string } | undefined> {
+  const [first] = changes;
+  if (!first) return undefined;
+  const objects = changes
+    .flatMap((change) => [change.old, change.new].filter((row) => row !== undefined))
+    .map((row) => Object.fromEntries([...row].filter(([, value]) => value !== UNCHANGED)));
+  // A value that is not sent must not be taken for a NULL that its domain rejects.
+  const fields = local.columns
+    .filter(({ name }) => objects.some((object) => Object.hasOwn(object, name)))
+    .map(({ name, type }) => `${quoteIdent(name)} ${type}`);
+  if (!fields.length) return undefined;
+  try {
+    await readingRows(subscriber, () =>
+      subscriber.query(`SELECT count(*) FROM json_to_recordset($1) r(${fields.join(', ')})`, [JSON.stringify(objects)]),
+    );
+    return undefined;
+  } catch (error) {
+    if (!hasCode(error, 'server') || !/^2[23]/.test(error.sqlstate ?? '')) throw error;
+    if (changes.length === 1) return { change: first, error: (error.cause as Error).message };
+    const half = changes.length >> 1;
+    return (
+      (await findUnreadable(subscriber, local, changes.slice(0, half))) ??
+      findUnreadable(subscriber, local, changes.slice(half))
+    );
+  }
 }
 
 /** Does any of these updates and deletes, all of one shape, find its row? */
@@ -63,7 +100,10 @@ export async function changesNothing(
         local?.key?.every((name) => relation.columns.some((column) => column.key && column.name === name));
       harmless &&= local !== undefined && !unwritableColumns(local, relation.columns).length;
       if (harmless && local && subscribed)
-        harmless = Boolean(sentKey) && !(await findsRow(subscriber, local, changes).catch(() => true));
+        harmless =
+          Boolean(sentKey) &&
+          !(await findsRow(subscriber, local, changes).catch(() => true)) &&
+          !(await findUnreadable(subscriber, local, changes).catch(() => true));
     }
   });
   return harmless;

@@ -1,13 +1,14 @@
-import { LensError } from '../../core/error';
+import { LensError, required } from '../../core/error';
 import { formatLsn, type Lsn } from '../../core/lsn';
-import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import type { LinkRequest } from '../connection/endpoint';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { runSteps } from '../plan/run';
-import { planPause } from '../subscription/control';
+import { type Operation, serversOf } from '../plan/runner';
+import { discardedBacklog, planPause } from '../subscription/control';
+import { refuseSynchronousPause } from '../subscription/standstill';
 import type { LinkView } from '../topology/link';
-import { type Stop, withStepper } from './stepper';
+import { Stepper, type Stop } from './stepper';
+
 /** The next `count` transactions, or all that end at or before `lsn`. */
 export type Goal = { count: number } | { lsn: Lsn };
 
@@ -17,8 +18,11 @@ function describeGoal(goal: Goal): string {
     : `the next ${goal.count === 1 ? 'pending transaction' : count(goal.count, 'pending transaction')}`;
 }
 
-export function planStep({ subscription }: LinkView, goal: Goal): Plan<Goal> {
-  const { name, originLsn = 0n } = subscription;
+export type StepPlan = Plan<Goal> & { view: LinkView };
+
+function planStep(view: LinkView, goal: Goal): StepPlan {
+  refuseSynchronousPause(view);
+  const { name, originLsn = 0n } = view.subscription;
   if ('lsn' in goal && goal.lsn < originLsn) {
     throw new LensError(
       'refused',
@@ -26,33 +30,33 @@ export function planStep({ subscription }: LinkView, goal: Goal): Plan<Goal> {
     );
   }
   const run = subscriberStep<Goal>(`Let the apply worker apply ${describeGoal(goal)}, and stay paused`, [], {
-    operation: goal,
+    work: goal,
     hazards: [
+      ...(view.subscription.relations.length ? [] : discardedBacklog(view)),
       {
         kind: 'long-lock',
         message: 'While it runs, local writers may have to wait on a table that the backlog writes to.',
       },
     ],
   });
-  return makePlan<Goal>(`Step subscription ${name}`, [...planPause(subscription).steps, run], { subscription: name });
+  return { ...makePlan<Goal>(`Step subscription ${name}`, [...planPause(view).steps, run]), view };
 }
 
-export function runStep(link: LinkRequest, goal: Goal, task: Task = {}): Promise<Stop & { plan: Plan<Goal> }> {
-  return withStepper(link, task, async (stepper) => {
-    const plan = planStep(stepper.view, goal);
-    let stop: Stop = { reason: 'interrupted', position: 0n, applied: 0 };
-    // The stepper takes the plan's first steps itself, and only if it is not paused yet.
-    await stepper.pause(task);
-    await runSteps(
-      { ...plan, steps: plan.steps.filter(({ operation }) => operation) },
-      stepper.sessions,
-      task,
-      async (next) => {
-        stop = await ('lsn' in next ? stepper.runTo(next.lsn, task) : stepper.step(next.count, task));
-      },
-    );
-    return { ...stop, plan };
-  });
+export function stepping(link: LinkRequest, goal: Goal): Operation<StepPlan, Stop> {
+  return {
+    kind: 'step',
+    servers: serversOf(link),
+    plan: async (run) => planStep(await run.link(link.subscription), goal),
+    async run(plan, run) {
+      const stepper = await Stepper.on(run, plan.view);
+      let stop: Stop | undefined;
+      await run.steps(plan, async () => {
+        await stepper.findPosition();
+        stop = await ('lsn' in goal ? stepper.runTo(goal.lsn, run.task) : stepper.step(goal.count, run.task));
+      });
+      return required(stop, 'a stop');
+    },
+  };
 }
 
 export function describeStop({ reason, position, applied }: Stop): string {

@@ -6,14 +6,14 @@ import { readLocalTable } from '../catalog/localTable';
 import { currentLsn } from '../catalog/read';
 import { originOf, type Subscription } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
-import { closeAll, openAll, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/claim';
-import { refuseReadOnly, runSteps } from '../plan/run';
-import { planPause, planResume, workersStopped } from '../subscription/control';
+import { Run } from '../plan/run';
+import { serversOf } from '../plan/runner';
+import { awaitPrecondition } from '../plan/steps';
+import { planPause, workersStopped } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
+import { refuseSynchronousPause } from '../subscription/standstill';
 import { type LinkView, readLink } from '../topology/link';
-import { examineLink } from '../topology/observe';
 import { Backlog, type PendingTransaction } from './backlog';
 import type { GateCandidate } from './gateCandidates';
 import { Gates } from './gates';
@@ -21,6 +21,7 @@ import { type GateRun, type Outcome, takeStatement } from './gateSql';
 import { requirePeek } from './peek';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireSteppable } from './position';
 import { changesNothing } from './rowLookup';
+
 // PostgreSQL cannot "apply until this LSN". But a worker that is disabled in the middle of a transaction finishes that
 // one and stops. So we hold something that the target transaction needs, enable the subscription, wait until the worker
 // blocks on it, disable the subscription and let go. Rows are only ever written by the native worker.
@@ -47,7 +48,7 @@ const STUCK: Partial<Record<Outcome, string>> = {
     "The apply worker is waiting for another session's lock on the subscriber; end that session, then try again.",
   'no worker':
     'No apply worker started; check max_logical_replication_workers and max_worker_processes on the subscriber.',
-  timeout: 'The apply worker made no progress for 15 minutes, so the subscription was paused again.',
+  timeout: 'The apply worker made no progress for 15 minutes, so it was stopped.',
 };
 
 export class Stepper {
@@ -60,32 +61,44 @@ export class Stepper {
   position = 0n;
   backlog: Backlog;
 
+  readonly sessions: Sessions;
+
   private constructor(
-    readonly sessions: Sessions,
+    private readonly run: Run,
     public view: LinkView,
   ) {
+    this.sessions = run.sessions;
     this.backlog = new Backlog(view.subscription, 0n);
   }
 
-  /** Claims the subscription and checks that it can be stepped. Nothing changes until `pause`. */
-  static async open(link: LinkRequest, signal?: AbortSignal): Promise<Stepper> {
-    refuseReadOnly(link.subscriber);
-    const [publisher, subscriber] = await openAll([
-      Session.openDirect({ ...link.publisher, side: 'publisher' }, signal),
-      Session.openDirect({ ...link.subscriber, side: 'subscriber' }, signal),
-    ]);
-    const sessions = { publisher, subscriber };
+  /** Checks that a subscription which `run` has claimed can be stepped. Nothing changes until it is paused. */
+  static async on(run: Run, view: LinkView): Promise<Stepper> {
+    const { publisher, subscriber } = run.sessions;
+    run.refuseReadOnly('subscriber');
+    requireSteppable(view, subscriber);
+    await requirePeek(publisher, view.subscription);
+    // From here on, a cancellation is a request to stop at a commit, which needs this session.
+    subscriber.signal = undefined;
+    const stepper = new Stepper(run, view);
+    // Logging in takes as long as a step, so it happens meanwhile. A failure shows when the gates are needed.
+    const gates = stepper.openGates().catch(() => undefined);
+    run.defer(async () => (await gates)?.close());
+    return stepper;
+  }
+
+  /** Pauses the subscription, for as many steps as its caller likes. If `ready` fails, the pause is undone. */
+  static async attach(link: LinkRequest, ready?: (stepper: Stepper) => Promise<unknown>): Promise<Stepper> {
+    const run = await Run.open('step', serversOf(link), {});
     try {
-      const name = (await examineLink(sessions, link.subscription)).subscription.name;
-      await claimSubscription(subscriber, name);
-      const view = await readLink(sessions, name);
-      requireSteppable(view, subscriber);
-      await requirePeek(publisher, view.subscription);
-      // From here on, a cancellation is a request to stop at a commit, which needs these sessions.
-      subscriber.signal = undefined;
-      return new Stepper(sessions, view);
+      const view = await run.link(link.subscription);
+      refuseSynchronousPause(view);
+      const stepper = await Stepper.on(run, view);
+      await run.steps(planPause(view));
+      await stepper.findPosition();
+      await ready?.(stepper);
+      return stepper;
     } catch (error) {
-      await closeAll([publisher, subscriber]);
+      await run.recover(error).finally(() => run.close());
       throw error;
     }
   }
@@ -94,32 +107,16 @@ export class Stepper {
     return this.view.subscription;
   }
 
-  async pause(task: Task = {}): Promise<void> {
-    // Logging in takes as long as a step, so it happens meanwhile. A failure shows when the gates are needed.
-    this.openGates().catch(() => undefined);
-    const { enabled, journal, streaming } = this.subscription;
-    if (enabled || !journal.stepping || streaming === 'parallel') {
-      await runSteps(planPause(this.subscription), this.sessions, task);
-      await this.reread();
-    }
+  /** To be called once the subscription is paused. */
+  async findPosition(): Promise<void> {
+    if (this.subscription.enabled || !this.subscription.journal.stepping) await this.reread();
     this.position = optionalLsn(this.subscription.journal.stepping?.passed) ?? 0n;
     await this.settle();
     this.backlog = new Backlog(this.subscription, this.restart);
   }
 
-  async resume(): Promise<void> {
-    await this.reread();
-    await runSteps(planResume(this.subscription), this.sessions, {});
-  }
-
-  async close(): Promise<void> {
-    await Promise.all([
-      this.gates?.then(
-        (gates) => gates.close(),
-        () => undefined,
-      ),
-      closeAll(Object.values(this.sessions)),
-    ]);
+  close(): Promise<void> {
+    return this.run.close();
   }
 
   async reread(): Promise<LinkView> {
@@ -148,6 +145,7 @@ export class Stepper {
 
   /** Applies every transaction that ends at or before `lsn`, and no other. */
   async runTo(lsn: Lsn, task: Task = {}): Promise<Stop> {
+    this.run.refuseReadOnly('subscriber');
     // Gates are counted from where the worker starts, and someone may have let it run since the last stop.
     await this.settle();
     const from = this.position;
@@ -171,12 +169,9 @@ export class Stepper {
   async standAt(lsn: Lsn, task: Task): Promise<void> {
     const { reason } = await this.runTo(lsn, task);
     const at = `at ${formatLsn(this.origin ?? this.position)}`;
-    if (reason === 'interrupted') throw new LensError('cancelled', `Stopped ${at}; the subscription stays paused.`);
+    if (reason === 'interrupted') throw new LensError('cancelled', `Stopped ${at}.`);
     if (reason === 'failed')
-      throw new LensError(
-        'refused',
-        `Apply fails after ${formatLsn(this.position)}, so the subscription stays paused; ask why it is stuck.`,
-      );
+      throw new LensError('refused', `Apply fails after ${formatLsn(this.position)}; ask why it is stuck.`);
     if ((this.origin ?? 0n) > lsn)
       throw new LensError('refused', `The subscriber is ${at}, past ${formatLsn(lsn)}, so no DDL was run.`);
     // Rows that the worker ignores are sent again too, and must still fit their table.
@@ -291,10 +286,7 @@ export class Stepper {
         `Someone else has enabled subscription "${this.subscription.name}"; pause it again to go on stepping.`,
       );
     }
-    const stopped = workersStopped(this.subscription);
-    const timeout = 1000 * (stopped.waitSeconds ?? 0);
-    if (!(await poll(() => subscriber.value<boolean>(stopped.sql), { timeout, interval: 50 })))
-      throw new LensError('refused', stopped.otherwise);
+    await awaitPrecondition(subscriber, workersStopped(this.subscription), { progress: this.run.task.progress });
     const idleSlot = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(this.subscription.slotName ?? '')} AND NOT active`;
     const { signal } = publisher;
     publisher.signal = undefined;
@@ -311,18 +303,5 @@ export class Stepper {
     );
     this.restart = maxLsn(this.origin, parseLsn(confirmed)) ?? 0n;
     this.position = maxLsn(this.restart, this.position) ?? 0n;
-  }
-}
-
-export async function withStepper<T>(
-  link: LinkRequest,
-  task: Task,
-  work: (stepper: Stepper) => Promise<T>,
-): Promise<T> {
-  const stepper = await Stepper.open(link, task.signal);
-  try {
-    return await work(stepper);
-  } finally {
-    await stepper.close();
   }
 }

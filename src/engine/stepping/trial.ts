@@ -1,16 +1,19 @@
-import { hasCode, LensError, required } from '../../core/error';
-import { quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
-import type { Task } from '../../core/task';
+import { hasCode, LensError } from '../../core/error';
+import { listSome, quoteIdent, quoteIdents, quoteLiteral } from '../../core/names';
 import { type LocalTable, readLocalTable } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
-import { withSessions } from '../connection/sessions';
+import type { Sessions } from '../connection/sessions';
 import { UNCHANGED } from '../pgoutput/messages';
-import { claimSubscription } from '../plan/claim';
-import { LOCK_TIMEOUT, makePlan, type Plan, subscriberStep } from '../plan/plan';
-import { runSteps } from '../plan/run';
+import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
+import { stalePlan } from '../plan/run';
+import { type Operation, serversOf } from '../plan/runner';
+import { adopting } from '../subscription/settings';
+import { readPassage } from '../verify/passage';
 import type { Blocker } from './blocker';
 import { type Change, forEachChange, identityOf } from './changes';
+import { pendingFrom } from './position';
 import type { Cause } from './rowChecks';
+
 const MOST_CHANGES = 50_000;
 
 function statementFor(change: Change, local: LocalTable): string {
@@ -40,64 +43,76 @@ function statementFor(change: Change, local: LocalTable): string {
   }
 }
 
-export function planTrial({ view, transaction }: Blocker): Plan<'trial'> {
-  const { name } = view.subscription;
-  if (transaction.changes > MOST_CHANGES) {
-    throw new LensError(
-      'refused',
-      `The transaction has more than ${MOST_CHANGES} changes, too many for a trial; read the subscriber's log instead.`,
-    );
-  }
-  const step = subscriberStep<'trial'>(
-    `Try transaction ${transaction.xid} as each table's owner, then roll it back`,
-    [],
-    {
-      operation: 'trial',
-      hazards: [
-        {
-          kind: 'long-lock',
-          message: "It takes the transaction's locks, fires the triggers that apply would, and may advance sequences.",
-        },
-      ],
-    },
-  );
-  return makePlan(`Try the blocking transaction of subscription ${name}`, [step], { subscription: name });
+export const isTriable = ({ transaction }: Blocker): boolean => transaction.changes <= MOST_CHANGES;
+
+export function trialStep(blocker: Blocker, title: string): Step<Blocker> {
+  const message = "It takes the transaction's locks, fires the triggers that apply would, and may advance sequences.";
+  return subscriberStep<Blocker>(title, [], { work: blocker, hazards: [{ kind: 'long-lock', message }] });
 }
 
 /** Gives the server's own error, if the transaction meets one. Nothing is committed, and the origin is never touched. */
-export function runTrial(link: LinkRequest, blocker: Blocker, task: Task = {}): Promise<Cause | undefined> {
-  const { view, transaction } = blocker;
-  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    const { publisher, subscriber } = sessions;
-    await claimSubscription(subscriber, view.subscription.name);
-    let cause: Cause | undefined;
-    const tables = new Map<string, LocalTable | undefined>();
-    const attempt = async (change: Change): Promise<void> => {
-      const { table, relation } = change;
-      if (!tables.has(table)) tables.set(table, await readLocalTable(subscriber, relation));
-      if (!tables.get(table))
-        return void (cause = { kind: 'schema', table, message: 'The subscriber lacks the table.', change });
-      const local = required(tables.get(table), table);
-      try {
-        // As a superuser, the table owner's triggers would run with a superuser's rights.
-        await subscriber.query(`SET LOCAL ROLE ${quoteIdent(local.owner)}; ${statementFor(change, local)}`);
-      } catch (error) {
-        if (!hasCode(error, 'server')) throw error;
-        cause = {
-          kind: 'trial',
-          table,
-          message: [`${(error.cause as Error).message} (${error.sqlstate}).`, error.detail].filter(Boolean).join(' '),
-          change,
-        };
-      }
-    };
-    await runSteps(planTrial(blocker), sessions, task, async () => {
-      await subscriber.query(`BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL session_replication_role = replica`);
-      await forEachChange(publisher, view.subscription, [transaction], async (changes) => {
-        for (const change of changes) if (!cause) await attempt(change);
-      });
-      await subscriber.query('ROLLBACK');
-    });
-    return cause;
+export async function tryTransaction(
+  { publisher, subscriber }: Sessions,
+  { view, transaction }: Blocker,
+): Promise<Cause | undefined> {
+  let cause: Cause | undefined;
+  const tables = new Map<string, LocalTable | undefined>();
+  const attempt = async (sql: string, table: string, change?: Change): Promise<void> => {
+    try {
+      await subscriber.query(sql);
+    } catch (error) {
+      if (!hasCode(error, 'server')) throw error;
+      const message = [`${(error.cause as Error).message} (${error.sqlstate}).`, error.detail]
+        .filter(Boolean)
+        .join(' ');
+      cause = { kind: 'trial', table, message, change };
+    }
+  };
+  const apply = async (change: Change): Promise<void> => {
+    const { table, relation } = change;
+    if (!tables.has(table)) tables.set(table, await readLocalTable(subscriber, relation));
+    const local = tables.get(table);
+    if (!local) return void (cause = { kind: 'schema', table, message: 'The subscriber lacks the table.', change });
+    // As a superuser, the table owner's triggers would run with a superuser's rights.
+    await attempt(`SET LOCAL ROLE ${quoteIdent(local.owner)}; ${statementFor(change, local)}`, table, change);
+  };
+  const { worker } = await readPassage({ publisher, subscriber }, view);
+  await subscriber.query(
+    `BEGIN; SET LOCAL session_replication_role = replica; ${adopting({ TimeZone: worker.TimeZone })}`,
+  );
+  await forEachChange(publisher, view.subscription, [transaction], async (changes) => {
+    for (const change of changes) if (!cause) await apply(change);
   });
+  if (!cause) await attempt('SET CONSTRAINTS ALL IMMEDIATE', listSome([...tables.keys()]));
+  await subscriber.query('ROLLBACK');
+  return cause;
+}
+
+export type TrialPlan = Plan<Blocker> & { blocker: Blocker };
+
+/** Its result is the blocker, with what the trial met as its cause. */
+export function trying(link: LinkRequest, blocker: Blocker): Operation<TrialPlan, Blocker> {
+  const { name } = blocker.view.subscription;
+  return {
+    kind: 'trial',
+    servers: serversOf(link),
+    async plan(run) {
+      if (!isTriable(blocker))
+        throw new LensError(
+          'refused',
+          `The transaction has more than ${MOST_CHANGES} changes, too many for a trial; read the subscriber's log instead.`,
+        );
+      if (pendingFrom(await run.link(name)) >= blocker.transaction.endLsn) throw stalePlan();
+      const step = trialStep(
+        blocker,
+        `Try transaction ${blocker.transaction.xid} as each table's owner, then roll it back`,
+      );
+      return { ...makePlan(`Try the blocking transaction of subscription ${name}`, [step]), blocker };
+    },
+    async run(plan, run) {
+      let cause: Cause | undefined;
+      await run.steps(plan, async () => void (cause = await tryTransaction(run.sessions, blocker)));
+      return { ...blocker, cause };
+    },
+  };
 }

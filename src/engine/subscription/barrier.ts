@@ -1,16 +1,18 @@
 import { LensError } from '../../core/error';
-import { type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
+import { formatLsn, type Lsn, maxLsn, optionalLsn, parseLsn } from '../../core/lsn';
 import { quoteLiteral } from '../../core/names';
 import { poll } from '../../core/task';
-import { currentLsn } from '../catalog/read';
+import { workersWaitFor } from '../catalog/lockHolders';
+import { COMMIT_LOCALLY, currentLsn } from '../catalog/read';
 import { originOf } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { LinkView } from '../topology/link';
+
 // The write position misses transactions that committed without waiting for the disk, so the insert position is taken.
 // It may lie inside a record; an empty commit after it makes sure that the stream gets that far.
 const MARK = `SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END AS lsn,
-  CASE WHEN pg_is_in_recovery() THEN NULL WHEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn() THEN txid_current() END`;
+  CASE WHEN pg_is_in_recovery() THEN NULL WHEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn() THEN txid_current() END, ${COMMIT_LOCALLY}`;
 
 /** A position that can be decoded up to, and lies past all that had committed at the call. */
 export async function flushedLsn(publisher: Session): Promise<Lsn> {
@@ -35,7 +37,7 @@ export async function barrier({ publisher, subscriber }: Sessions, view: LinkVie
     FROM pg_stat_subscription WHERE subid = ${oid} AND relid IS NULL ${subscriber.version >= 16 ? 'AND leader_pid IS NULL' : ''}`;
   const confirmed = `SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slotName)}`;
   let applied: Lsn = 0n;
-  let moved = Date.now();
+  let [moved, toldAt] = [Date.now(), Date.now()];
   const passed = async (): Promise<boolean> => {
     const { pid, heard, origin } = await subscriber.row<{
       pid: number | null;
@@ -48,6 +50,11 @@ export async function barrier({ publisher, subscriber }: Sessions, view: LinkVie
       latest = maxLsn(latest, optionalLsn(await publisher.value<string>(confirmed))) ?? 0n;
     if (latest > applied) [applied, moved] = [latest, Date.now()];
     if (applied >= goal) return true;
+    if (Date.now() - toldAt > 2000) {
+      toldAt = Date.now();
+      const holders = await workersWaitFor(subscriber, [oid]);
+      subscriber.onWait?.(`Waiting for subscription ${name} to reach ${formatLsn(goal)}${holders && `; ${holders}`}`);
+    }
     if (Date.now() - moved > (pid ? NO_PROGRESS : retryInterval + 3000)) {
       throw new LensError(
         'refused',

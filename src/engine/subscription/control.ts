@@ -1,13 +1,16 @@
-import { isDeepStrictEqual } from 'node:util';
-import { LensError, required } from '../../core/error';
+import { LensError } from '../../core/error';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import type { Journal } from '../catalog/journal';
+import { workersWaitFor } from '../catalog/lockHolders';
 import { readSnapshot } from '../catalog/read';
 import type { Subscription } from '../catalog/snapshot';
-import { makePlan, type Plan, type Precondition, subscriberStep } from '../plan/plan';
-import { stalePlan } from '../plan/run';
+import type { LinkRequest } from '../connection/endpoint';
+import { type Hazard, makePlan, type Plan, type Precondition, subscriberStep, type Undo } from '../plan/plan';
+import { type Operation, serversOf } from '../plan/runner';
 import { refreshDelta, type SubscriptionView } from '../topology/link';
 import { writeJournal } from './record';
+import { refuseSynchronousPause, standstillHazards } from './standstill';
+
 export function alterSubscription(name: string, action: string): string {
   return `ALTER SUBSCRIPTION ${quoteIdent(name)} ${action}`;
 }
@@ -18,6 +21,11 @@ export function workersStopped(...subscriptions: Subscription[]): Precondition {
   return {
     sql: `SELECT NOT EXISTS (SELECT FROM pg_stat_subscription WHERE subid IN (${oids}) AND pid IS NOT NULL)`,
     waitSeconds: 120,
+    heldUpBy: async (session) =>
+      (await workersWaitFor(
+        session,
+        subscriptions.map(({ oid }) => oid),
+      )) || 'its worker is still finishing a transaction or a copy',
     otherwise:
       'A worker is still busy two minutes after the subscription was disabled; let its transaction or copy finish, then try again.',
   };
@@ -44,18 +52,6 @@ export function refuseDuringResync(subscription: Subscription): void {
   }
 }
 
-/** A plan that was read for a while would overwrite a newer record, or start what another resync now holds. */
-export function whileUnchanged({ name, oid, journal, heldBy }: Subscription): Pick<Plan, 'subscription' | 'recheck'> {
-  return {
-    subscription: name,
-    async recheck({ subscriber }) {
-      const { subscriptions } = await readSnapshot(required(subscriber, 'a session on the subscriber'));
-      const now = subscriptions.find((each) => each.oid === oid);
-      if (!isDeepStrictEqual([now?.name, now?.journal, now?.heldBy], [name, journal, heldBy])) throw stalePlan();
-    },
-  };
-}
-
 /** The subscriber may hold newer rows than the publisher by now. */
 export function refuseAfterCutover({ name, journal }: Subscription): void {
   if (journal.cutover) {
@@ -77,11 +73,35 @@ const HOLDS_WAL = {
   message: 'The publisher keeps all WAL for the slot until the subscription runs again.',
 } as const;
 
-export function planDisable({ name }: Subscription): Plan {
+/** Puts back whether it runs, and what a pause changes. The rest of its record stays as it is by then. */
+export function restoring(before: Subscription): Undo {
+  const { name, oid, enabled, streaming, journal } = before;
+  const wasParallel = streaming === 'parallel';
+  return {
+    title: `leave subscription ${name} ${enabled ? 'enabled' : journal.stepping ? 'paused' : 'disabled'}, as it was`,
+    async run(sessionOn) {
+      const session = await sessionOn();
+      const now = (await readSnapshot(session)).subscriptions.find((each) => each.oid === oid);
+      if (!now) return false;
+      const stepping = journal.stepping && (now.journal.stepping ?? { parallel: journal.stepping.parallel });
+      const statements = [
+        wasParallel !== (now.streaming === 'parallel') &&
+          alterSubscription(name, `SET (streaming = ${wasParallel ? 'parallel' : 'off'})`),
+        stepping !== now.journal.stepping && writeJournal(name, { ...now.journal, stepping }),
+        enabled !== now.enabled && alterSubscription(name, enabled ? 'ENABLE' : 'DISABLE'),
+      ].flatMap((sql) => sql || []);
+      if (statements.length) await session.batch(statements);
+      return statements.length > 0;
+    },
+  };
+}
+
+export function planDisable(view: SubscriptionView): Plan {
+  const { name } = view.subscription;
   const step = subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')], {
-    hazards: [HOLDS_WAL],
+    hazards: [HOLDS_WAL, ...standstillHazards(view)],
   });
-  return makePlan(`Disable subscription ${name}`, [step], { subscription: name });
+  return makePlan(`Disable subscription ${name}`, [step], { done: `Disabled subscription ${name}.` });
 }
 
 /** The record of a subscription once it is paused. */
@@ -91,7 +111,8 @@ export function pausedJournal({ journal, streaming }: Subscription): Journal & R
 }
 
 /** Disables the subscription, and records that we did, with what `planResume` must put back. */
-export function planPause(subscription: Subscription): Plan {
+export function planPause(view: SubscriptionView): Plan {
+  const { subscription } = view;
   refuseDuringResync(subscription);
   const { name, streaming } = subscription;
   // A parallel worker takes its locks out of commit order, which defeats the gates.
@@ -101,14 +122,42 @@ export function planPause(subscription: Subscription): Plan {
     ...(parallel ? [alterSubscription(name, 'SET (streaming = off)')] : []),
     writeJournal(name, pausedJournal(subscription)),
   ];
-  const steps = [
-    subscriberStep('Pause the subscription', statements, { hazards: [HOLDS_WAL] }),
-    subscriberStep('Let the worker finish its transaction', [], { precondition: workersStopped(subscription) }),
-  ];
-  return makePlan(`Pause subscription ${name}`, steps, whileUnchanged(subscription));
+  const isPaused = !subscription.enabled && subscription.journal.stepping !== undefined && !parallel;
+  const first = {
+    hazards: [HOLDS_WAL, ...standstillHazards(view)],
+    undo: restoring(subscription),
+    tag: 'pause' as const,
+  };
+  const wait = subscriberStep('Let the worker finish its transaction', [], {
+    precondition: workersStopped(subscription),
+    tag: 'pause',
+  });
+  const steps = isPaused
+    ? [{ ...wait, ...first }]
+    : [subscriberStep('Pause the subscription', statements, first), wait];
+  return makePlan(`Pause subscription ${name}`, steps, { done: `Paused subscription ${name}.` });
 }
 
-export function planResume(subscription: Subscription): Plan {
+/** The worker passes over changes to a table that the subscription does not know. pg_upgrade from before 17 makes it forget them all. */
+export function discardedBacklog({ subscription, subscriber, publisher }: SubscriptionView): Hazard[] {
+  const { enabled, relations, journal, publications } = subscription;
+  if (enabled || journal.setup) return [];
+  const unknown = publisher && refreshDelta({ subscription, subscriber, publisher }).unsubscribed.map(qualify);
+  if (unknown ? !unknown.length : relations.length) return [];
+  const tables = unknown ? listSome(unknown, 20) : `the tables of ${listSome(publications)}`;
+  const cause = relations.length
+    ? 'They are published but not subscribed'
+    : 'The subscription knows no table, as after pg_upgrade';
+  return [
+    {
+      kind: 'data-loss',
+      message: `Discards the changes that wait for ${tables}. ${cause}; resync them afterwards to get those rows.`,
+    },
+  ];
+}
+
+export function planResume(view: SubscriptionView): Plan {
+  const { subscription } = view;
   refuseDuringResync(subscription);
   const { name, journal } = subscription;
   if (journal.cutover?.reverse) {
@@ -122,11 +171,11 @@ export function planResume(subscription: Subscription): Plan {
       : []),
     alterSubscription(name, 'ENABLE'),
   ];
-  return makePlan(
-    `Resume subscription ${name}`,
-    [subscriberStep('Resume the subscription', statements, { hazards: journal.cutover ? [UNDOES_CUTOVER] : [] })],
-    whileUnchanged(subscription),
-  );
+  const discarded = discardedBacklog(view);
+  const hazards = [...(journal.cutover ? [UNDOES_CUTOVER] : []), ...discarded];
+  return makePlan(`Resume subscription ${name}`, [subscriberStep('Resume the subscription', statements, { hazards })], {
+    done: [`Resumed subscription ${name}.`, ...discarded.map(({ message }) => message)].join(' '),
+  });
 }
 
 /** A copy adds to what is there: it fails on a key, or without one doubles every row. */
@@ -161,5 +210,30 @@ export function planRefresh({ subscription, subscriber, publisher }: Subscriptio
   const own = added.filter((table) => !shared.has(table));
   if (own.length) step.precondition = allEmpty(own);
   const notes = added.length ? [`Copies ${listSome(added)}.`] : [];
-  return makePlan(`Refresh subscription ${name}`, [step], { ...whileUnchanged(subscription), notes });
+  return makePlan(`Refresh subscription ${name}`, [step], { notes, done: `Refreshed subscription ${name}.` });
+}
+
+const CONTROLS = {
+  pause(view: SubscriptionView): Plan {
+    refuseSynchronousPause(view);
+    return planPause(view);
+  },
+  resume: planResume,
+  enable(view: SubscriptionView): Plan {
+    return { ...planResume(view), title: `Enable subscription ${view.subscription.name}` };
+  },
+  disable: planDisable,
+  refresh: planRefresh,
+};
+
+export type Control = keyof typeof CONTROLS;
+
+/** These must work while the publisher is down. A refresh cannot, and must know what it will copy. */
+export function controlling(kind: Control, link: Partial<LinkRequest>): Operation {
+  return {
+    kind,
+    servers: serversOf(link),
+    optional: kind === 'refresh' ? undefined : 'publisher',
+    plan: async (run) => CONTROLS[kind](await run.subscription(link.subscription)),
+  };
 }

@@ -1,8 +1,11 @@
-import { quoteIdent, quoteLiteral } from '../../core/names';
+import { quoteIdent } from '../../core/names';
+import type { PublishedTable } from '../catalog/snapshot';
 import { type Conninfo, parseConninfo } from '../connection/conninfo';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { LinkView } from '../topology/link';
+import { loginSettings, optionValue, type Settings } from './settings';
+
 // What the subscription's own connection to the publisher can do. It has its own role and settings, not ours.
 
 /** Only a superuser can read it, and it may hold a password. */
@@ -30,6 +33,23 @@ export async function replicationRole(
   return sender ?? (await readSubconninfo(subscriber, view))?.user;
 }
 
+/** What its walsenders run with. */
+export async function senderSettings(sessions: Sessions, view: LinkView, names: readonly string[]): Promise<Settings> {
+  const { options } = (await readSubconninfo(sessions.subscriber, view)) ?? {};
+  const settings = await loginSettings(sessions.publisher, await replicationRole(sessions, view), names);
+  return Object.fromEntries(names.map((name) => [name, optionValue(options, name) ?? settings[name]]));
+}
+
+/** Why that role's next login would fail, as far as the catalogs show. A worker that is connected outlives such a change. */
+export async function loginObstacle(publisher: Session, role: string | undefined): Promise<string | undefined> {
+  const why = await publisher.value<string>(
+    `SELECT CASE WHEN NOT rolcanlogin THEN 'is NOLOGIN' WHEN rolvaliduntil < now() THEN 'has a password that has expired'
+       WHEN NOT has_database_privilege(oid, current_database(), 'CONNECT') THEN 'lacks CONNECT on the database' END FROM pg_roles WHERE rolname = $1`,
+    [role],
+  );
+  return why && `On the publisher, role ${quoteIdent(role ?? '')} ${why}, so a copy could not log in; mend that.`;
+}
+
 export interface CopyObstacle {
   table: string;
   kind: 'privilege' | 'row security';
@@ -40,7 +60,7 @@ export interface CopyObstacle {
 export async function copyObstacles(
   publisher: Session,
   role: string | undefined,
-  tables: readonly { oid: number }[],
+  tables: readonly Pick<PublishedTable, 'oid' | 'columns'>[],
 ): Promise<CopyObstacle[]> {
   const rows = await publisher.query<{
     schema: string;
@@ -50,16 +70,22 @@ export async function copyObstacles(
     filtered: boolean;
   }>(
     `SELECT quote_ident(nspname) AS schema, quote_ident(nspname) || '.' || quote_ident(relname) AS name,
-       has_any_column_privilege(r.oid, c.oid, 'SELECT') AS readable, has_schema_privilege(r.oid, relnamespace, 'USAGE') AS usable,
+       (SELECT bool_and(has_column_privilege(r.oid, c.oid, attnum, 'SELECT')) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0
+         AND NOT attisdropped AND coalesce($3::jsonb -> c.oid::text ? attname, attgenerated = '')) AS readable,
+       has_schema_privilege(r.oid, relnamespace, 'USAGE') AS usable,
        relrowsecurity AND (rolsuper OR rolbypassrls OR NOT relforcerowsecurity AND pg_has_role(r.oid, relowner, 'USAGE')) IS NOT TRUE AS filtered
      FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_roles r ON rolname = $2 WHERE c.oid = ANY ($1) ORDER BY 2`,
-    [tables.map(({ oid }) => oid), role],
+    [
+      tables.map(({ oid }) => oid),
+      role,
+      JSON.stringify(Object.fromEntries(tables.map(({ oid, columns }) => [oid, columns]))),
+    ],
   );
   const who = role === undefined ? "the subscription's role" : quoteIdent(role);
   return rows.flatMap(({ schema, name: table, readable, usable, filtered }): CopyObstacle[] => {
     if (readable === false || usable === false) {
       const grant = usable ? `SELECT ON ${table}` : `USAGE ON SCHEMA ${schema}`;
-      const message = `On the publisher, ${who} cannot read ${table}, so the copy would fail; run GRANT ${grant} TO ${who} there.`;
+      const message = `On the publisher, ${who} cannot read all of ${table}, so the copy would fail; run GRANT ${grant} TO ${who} there.`;
       return [{ table, kind: 'privilege', message }];
     }
     const message = `Row security on the publisher's ${table} may hide rows from ${who}, and a copy would not say so; give that role BYPASSRLS.`;
@@ -102,24 +128,21 @@ const OUTPUT_SETTINGS = [
 export async function garblingSettings(
   sessions: Sessions,
   view: LinkView,
-  role: string | undefined,
   tables: readonly { oid: number }[],
 ): Promise<GarblingSetting[]> {
   if (view.subscriber.server.version >= 15 || view.subscription.binary) return [];
-  const { options = '' } = (await readSubconninfo(sessions.subscriber, view)) ?? {};
-  const queries = OUTPUT_SETTINGS.map(
-    ({ name, types }) => `SELECT coalesce(
-        (SELECT substr(entry, strpos(entry, '=') + 1) FROM pg_db_role_setting, unnest(setconfig) entry WHERE entry ILIKE '${name}=%'
-           AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-           AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = ${quoteLiteral(role ?? null)})) ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
-        (SELECT reset_val FROM pg_settings WHERE name = '${name}')) AS value,
-      (SELECT min(attrelid::regclass::text) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-       WHERE attrelid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND ARRAY[t.oid, typelem, typbasetype] && '{${types}}'::regtype[]::oid[]) AS table`,
+  const settings = await senderSettings(
+    sessions,
+    view,
+    OUTPUT_SETTINGS.map(({ name }) => name),
   );
-  const results = (await sessions.publisher.readBatch(queries)) as { value: string; table: string | null }[][];
+  const queries = OUTPUT_SETTINGS.map(
+    ({ types }) => `SELECT min(attrelid::regclass::text) AS table FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+      WHERE attrelid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND ARRAY[t.oid, typelem, typbasetype] && '{${types}}'::regtype[]::oid[]`,
+  );
+  const results = (await sessions.publisher.readBatch(queries)) as { table: string | null }[][];
   return OUTPUT_SETTINGS.flatMap(({ name, safe, garbles }, i) => {
-    const [row] = results[i] ?? [];
-    const value = new RegExp(`${name}=(\\S+)`, 'i').exec(options)?.[1] ?? row?.value ?? '';
-    return row?.table && garbles.test(value) ? { name, value, safe, table: row.table } : [];
+    const [table, value = ''] = [results[i]?.[0]?.table, settings[name]];
+    return table && garbles.test(value) ? { name, value, safe, table } : [];
   });
 }

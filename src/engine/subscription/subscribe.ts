@@ -92,6 +92,9 @@ export async function probeSource(session: Session, source: Conninfo): Promise<v
       .message.replace(/\s+/g, ' ')
       .trim();
     const fix = `give the address, with a password, by which the ${session.endpoint.side} reaches the other server`;
-    throw new SourceError('refused', `The ${session.endpoint.side} cannot subscribe (${cause}); ${fix}.`, error);
+    throw new SourceError('refused', `The ${session.endpoint.side} cannot subscribe (${cause}); ${fix}.`, {
+      cause: error,
+      lacks: 'source',
+    });
   }
 }

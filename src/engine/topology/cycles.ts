@@ -1,7 +1,7 @@
 import { closure, unique } from '../../core/collections';
 import { qualify } from '../../core/names';
 import type { ReceivedTable } from '../catalog/publications';
-import type { Operation } from '../catalog/snapshot';
+import type { PublishedOperation } from '../catalog/snapshot';
 import { sentOn, subscribedBy, takesOnlyLocal } from './flow';
 import { type Graph, isOneDatabase, type Link } from './graph';
 import { tablesReceived } from './link';
@@ -18,7 +18,7 @@ export interface Cycle {
 
 interface Carried {
   table: ReceivedTable;
-  operations: Operation[];
+  operations: PublishedOperation[];
   filters: string[];
 }
 

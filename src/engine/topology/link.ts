@@ -21,16 +21,23 @@ export interface SubscriptionView {
 
 export type LinkView = Required<SubscriptionView>;
 
-function choose<T extends { name: string }>(what: string, items: T[], database: string, name: string | undefined): T {
+function choose<T extends { name: string }>(
+  what: 'subscription' | 'publication',
+  items: T[],
+  database: string,
+  name: string | undefined,
+): T {
   const found = name === undefined ? items.length === 1 && items[0] : findNamed(name, items);
   if (found) return found;
   const names = listSome(items.map((item) => item.name));
   const problem = !items.length
     ? `has no ${what}; check the database, and that publisher and subscriber are not swapped`
     : name === undefined
-      ? `has several ${what}s; choose one of ${names} with --${what}`
+      ? `has several ${what}s; choose one of ${names}`
       : `has no ${what} "${name}"; choose from ${names}`;
-  throw new LensError('input', `Database "${database}" ${problem}.`);
+  throw new LensError('input', `Database "${database}" ${problem}.`, {
+    lacks: items.length && name === undefined ? what : undefined,
+  });
 }
 
 export function findSubscription(subscriber: Snapshot, name: string | undefined): Subscription {

@@ -96,7 +96,7 @@ export class LinkObserver {
   }
 }
 
-/** How a command first reads its subscription. It refuses a contradicted pair. */
+/** How a command that only looks first reads its subscription. It refuses a contradicted pair. */
 export async function examineLink(sessions: Sessions, name: string | undefined): Promise<LinkView> {
   return (await new LinkObserver(sessions, name).settle()).view;
 }

@@ -1,9 +1,9 @@
 import { unique } from '../../core/collections';
-import { LensError } from '../../core/error';
+import { type Lack, LensError } from '../../core/error';
 import { applyWorker, type Slot, slotOf, type Snapshot } from '../catalog/snapshot';
 import { describeEndpoint, type Endpoint, locationOf, type Pair } from '../connection/endpoint';
 import { type Contradiction, Evidence, hasHeard, matchesRecord } from './evidence';
-import { type Database, isReachable, isOneDatabase, type Pairing } from './graph';
+import { type Database, isOneDatabase, isReachable, type Pairing } from './graph';
 import type { LinkView, SubscriptionView } from './link';
 
 // subconninfo is unreadable without a superuser, and names the publisher as the subscriber reaches it, not as we do.
@@ -142,7 +142,8 @@ export class PairError extends LensError {
     { subscription }: SubscriptionView,
     publisher: Endpoint,
     readonly contradiction: Contradiction,
+    lacks?: Lack,
   ) {
-    super('refused', describeContradiction(subscription.name, describeEndpoint(publisher), contradiction));
+    super('refused', describeContradiction(subscription.name, describeEndpoint(publisher), contradiction), { lacks });
   }
 }

@@ -2,6 +2,7 @@ import { randomBytes, randomInt } from 'node:crypto';
 import { formatLsn, type Lsn } from '../../core/lsn';
 import { dollarQuote } from '../../core/names';
 import { poll } from '../../core/task';
+import { COMMIT_LOCALLY } from '../catalog/read';
 import { applyWorker, slotOf, type Subscription } from '../catalog/snapshot';
 import { closing, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
@@ -33,8 +34,9 @@ export async function watchFor(session: Session, condition: string, seconds: num
       EXIT WHEN seen OR clock_timestamp() > deadline;
       PERFORM pg_sleep(0.001);
     END LOOP;
-    PERFORM set_config('replica_lens.seen', seen::text, false); END`;
-  return (await session.value<string>(`DO ${dollarQuote(body)}; SHOW replica_lens.seen`)) === 'true';
+    PERFORM set_config('replica_lens.seen', seen::text, true); END`;
+  const sql = `SELECT pg_catalog.set_config('statement_timeout', '0', true); DO ${dollarQuote(body)}; SHOW replica_lens.seen`;
+  return (await session.value<string>(sql)) === 'true';
 }
 
 /** The address, with its password, stays inside the subscriber and out of its log. Gives the error, if the login fails. */
@@ -65,7 +67,7 @@ async function call({ publisher, subscriber }: Sessions, view: LinkView): Promis
   const name = `replica-lens-${randomBytes(8).toString('hex')}`;
   const shows = `EXISTS (SELECT FROM pg_stat_activity WHERE application_name = '${name}' AND datname = current_database())`;
   const stopping = new AbortController();
-  return closing(Session.openDirect(publisher.endpoint, stopping.signal), async (watcher) => {
+  return closing(Session.open(publisher.endpoint, stopping.signal), async (watcher) => {
     let seen: boolean | undefined;
     const watching = watchFor(watcher, shows, WATCH_SECONDS).then(
       (found) => (seen = found),
@@ -90,14 +92,18 @@ async function moveWal(publisher: Session): Promise<void> {
     WHERE proname = 'pg_logical_emit_message' AND pronamespace = 'pg_catalog'::regnamespace AND proargtypes[2] = 'text'::regtype`);
   if (mayEmit && !publisher.endpoint.isReadOnly?.())
     await publisher.query(
-      `SELECT pg_logical_emit_message(true, 'replica-lens.proof', repeat('.', ${randomInt(1, 32_768)}))`,
+      `SELECT ${COMMIT_LOCALLY}, pg_logical_emit_message(true, 'replica-lens.proof', repeat('.', ${randomInt(1, 32_768)}))`,
     );
-  else for (let commits = randomInt(1, 16); commits > 0; commits--) await publisher.query('SELECT txid_current()');
+  else
+    for (let commits = randomInt(1, 16); commits > 0; commits--)
+      await publisher.query(`SELECT ${COMMIT_LOCALLY}, txid_current()`);
 }
 
 async function echo({ publisher }: Sessions, observer: LinkObserver, first: PairedLink): Promise<boolean> {
   const start = first.view.publisher.server.lsn;
   const received = ({ view }: PairedLink): Lsn | undefined => applyWorker(view.subscription)?.receivedLsn;
+  // A database that is read-only by default cannot be made to move.
+  if ((await publisher.value<string>('SHOW transaction_read_only')) === 'on') return false;
   await moveWal(publisher);
   const startedAt = Date.now();
   let isSilent = true;
@@ -143,7 +149,9 @@ export async function provePair(sessions: Sessions, name: string): Promise<Stand
     rememberProof({ publisher: sessions.publisher.endpoint, subscriber: sessions.subscriber.endpoint }, view);
     return 'proven';
   }
-  if (answer !== 'elsewhere') return (await observer.settle()).standing;
+  // An unfinished set-up's address may be wrong, and it must still be possible to mend or abandon it.
+  const { setup } = view.subscription.journal;
+  if (answer !== 'elsewhere' || (setup && !setup.tables)) return (await observer.settle()).standing;
   const evidence = `the subscriber logged in ${MOST_CALLS} times at the subscription's address, and this server saw none of that`;
   throw new PairError(view, sessions.publisher.endpoint, { kind: 'elsewhere', evidence });
 }

@@ -1,14 +1,16 @@
 import { hasCode, LensError } from '../../core/error';
-import { quoteIdent } from '../../core/names';
+import { quoteIdent, textArray } from '../../core/names';
 import type { Task } from '../../core/task';
-import { count, formatDuration } from '../../core/units';
-import { beginRead, closing, Session } from '../connection/session';
+import { closing, type Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { type Hazard, LOCK_TIMEOUT } from '../plan/plan';
 import { barrier } from '../subscription/barrier';
 import type { LinkView } from '../topology/link';
 import { mend, type Mended, type MendScope, STAGING } from './mend';
+import { readPassage } from './passage';
 import { columnList, type TablePair } from './tablePair';
+import { beginTransfer, transferRows } from './transfer';
+
 // For a moment, the publisher's table is closed to writers. Once the subscriber has applied all that came before, it
 // locks its own table and the publisher takes a snapshot: the two now stand at the same point of the stream. Writers go
 // on, and their changes wait in the apply worker until the copy has committed. It is one transaction, so a kill at any
@@ -29,12 +31,6 @@ export function fenceHazards(table: string): Hazard[] {
   ];
 }
 
-export function describeCopy(rows: number, total: number, startedAt: number): string {
-  const left =
-    rows > 0 && total > rows ? `, ${formatDuration(((Date.now() - startedAt) * (total - rows)) / rows)} left` : '';
-  return `${count(rows, 'row')} copied${total > rows ? ` of about ${count(total, 'row')}` : ''}${left}`;
-}
-
 export async function requireFence(publisher: Session, view: LinkView, pair: TablePair): Promise<void> {
   if (view.publisher.server.inRecovery) {
     throw new LensError(
@@ -43,11 +39,17 @@ export async function requireFence(publisher: Session, view: LinkView, pair: Tab
     );
   }
   const { oid } = pair.tables.publisher;
-  const [may] = await publisher.read<{ lock: boolean; hidden: boolean }>(
-    `SELECT has_table_privilege(${oid}::oid, 'UPDATE, DELETE, TRUNCATE') AS lock, row_security_active(${oid}::oid) AS hidden`,
+  const [may] = await publisher.read<{ read: boolean; lock: boolean; hidden: boolean }>(
+    `SELECT has_table_privilege(${oid}::oid, 'UPDATE, DELETE, TRUNCATE') AS lock, row_security_active(${oid}::oid) AS hidden,
+       true = ALL (SELECT has_column_privilege(${oid}::oid, name, 'SELECT') FROM unnest(${textArray(pair.columns.map((column) => column.publisher.name))}) name) AS read`,
   );
   const user = quoteIdent(publisher.address.user);
-  if (!may?.lock)
+  if (!may?.read)
+    throw new LensError(
+      'privilege',
+      `Role ${user} cannot read ${pair.name} on the publisher; run GRANT SELECT ON ${pair.name} TO ${user} there.`,
+    );
+  if (!may.lock)
     throw new LensError(
       'privilege',
       `Locking ${pair.name} on the publisher needs a write privilege; run GRANT UPDATE ON ${pair.name} TO ${user} there.`,
@@ -59,38 +61,7 @@ export async function requireFence(publisher: Session, view: LinkView, pair: Tab
     );
 }
 
-async function copyRows(
-  { publisher, subscriber }: Sessions,
-  pair: TablePair,
-  where: string,
-  total: number,
-  task: Task,
-): Promise<void> {
-  const startedAt = Date.now();
-  await subscriber.query(
-    `CREATE TEMP TABLE replica_lens_rows ON COMMIT DROP AS SELECT ${columnList(pair)} FROM ${pair.name} WITH NO DATA`,
-  );
-  await publisher.copyOut(
-    `COPY (SELECT ${columnList(pair)} FROM ${pair.tables.publisher.only} WHERE ${where}) TO STDOUT`,
-    async (bytes) => {
-      let [rows, reported] = [0, startedAt];
-      async function* counted(): AsyncGenerator<Buffer> {
-        for await (const chunk of bytes as AsyncIterable<Buffer>) {
-          for (let at = chunk.indexOf(10); at >= 0; at = chunk.indexOf(10, at + 1)) rows++;
-          if (Date.now() - reported > 500) {
-            reported = Date.now();
-            task.progress?.(`${pair.name}: ${describeCopy(rows, total, startedAt)}`);
-          }
-          yield chunk;
-        }
-      }
-      await subscriber.copyIn(`COPY ${STAGING} FROM STDIN`, counted());
-    },
-  );
-  await subscriber.query(`ANALYZE ${STAGING}`);
-}
-
-export interface CopyScope extends Omit<MendScope, 'where'> {
+export interface CopyScope extends Omit<MendScope, 'where' | 'settings'> {
   /** Narrows each side's rows further, to the same set. */
   narrow?: Record<keyof Sessions, string>;
 }
@@ -104,32 +75,29 @@ export async function fencedCopy(
 ): Promise<Mended> {
   const { publisher, subscriber } = sessions;
   const where = (side: keyof Sessions): string => `${pair.where[side]} AND ${scope.narrow?.[side] ?? 'true'}`;
+  const { TimeZone } = (await readPassage(sessions, view)).worker;
   await barrier(sessions, view);
-  return closing(Session.openDirect(publisher.endpoint, task.signal), async (fence) => {
+  return closing(publisher.another(), async (fence) => {
     // If this client hangs, the server ends the session, and with it the fence.
     await fence.query(`BEGIN; SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '${FENCE_SECONDS}s';
       LOCK TABLE ${pair.tables.publisher.only} IN SHARE MODE`);
     await barrier(sessions, view, 1000 * (FENCE_SECONDS - 1));
     return subscriber.transaction(async () => {
-      await publisher.transaction(
-        async () => {
-          await fence.query('COMMIT').catch((error) => {
-            throw hasCode(error, 'connect')
-              ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
-              : error;
-          });
-          await copyRows(
-            sessions,
-            pair,
-            where('publisher'),
-            scope.narrow ? 0 : pair.tables.publisher.estimatedRows,
-            task,
-          );
-        },
-        `${beginRead({ statementTimeout: '0' })}; SET LOCAL row_security = off; SELECT FROM ${pair.tables.publisher.only} LIMIT 0`,
-      );
+      await publisher.transaction(async () => {
+        await fence.query('COMMIT').catch((error) => {
+          throw hasCode(error, 'connect')
+            ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
+            : error;
+        });
+        await subscriber.query(
+          `CREATE TEMP TABLE replica_lens_rows ON COMMIT DROP AS SELECT ${columnList(pair)} FROM ${pair.name} WITH NO DATA`,
+        );
+        const total = scope.narrow ? 0 : pair.tables.publisher.estimatedRows;
+        await transferRows(sessions, pair, { where: where('publisher'), into: STAGING, total }, task);
+        await subscriber.query(`ANALYZE ${STAGING}`);
+      }, beginTransfer(pair));
       task.progress?.(`${pair.name}: mending the rows that differ`);
-      return mend(subscriber, pair, { ...scope, where: where('subscriber') });
+      return mend(subscriber, pair, { ...scope, where: where('subscriber'), settings: { TimeZone } });
     }, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL row_security = off; SET LOCAL work_mem = '64MB'; LOCK TABLE ${pair.tables.subscriber.only} IN EXCLUSIVE MODE`);
   });
 }

@@ -1,7 +1,8 @@
 import { required, type Side } from '../../core/error';
-import { quoteIdent } from '../../core/names';
+import { quoteIdent, quoteLiteral } from '../../core/names';
 import type { Sessions } from '../connection/sessions';
 import { convert } from '../schema/conversion';
+import { decidedBy } from './passage';
 import type { TablePair } from './tablePair';
 
 // Turning a row into text costs more than reading it, so common types are hashed as they are stored. hash_record is not
@@ -31,6 +32,9 @@ const NULL_HASH = '7046029254386353131';
 /** Types that differ only in how they print the same value are compared as the wider of the two. */
 function commonType(sent: string, stored: string): string | undefined {
   if (sent === stored) return sent;
+  // The publisher's value is converted as the worker would, but not rounded.
+  const converts = decidedBy(sent, stored) && /^(date|time|timestamp|interval|money)\b/.test(stored);
+  if (converts && (stored !== 'date' || !TIME.test(sent))) return stored.replace(/\(\d+\)/, '');
   if (INTEGER.test(sent) && INTEGER.test(stored)) return 'bigint';
   if (STRING.test(sent) && STRING.test(stored)) return 'text';
   const both = (family: RegExp): boolean => family.test(sent) && family.test(stored);
@@ -81,9 +85,20 @@ export async function hashesAgree({ publisher, subscriber }: Sessions): Promise<
   return a?.[0]?.answer === b?.[0]?.answer;
 }
 
-export function rowSql(pair: TablePair, side: Side, native: boolean): RowSql {
+export function rowSql(pair: TablePair, side: Side, hashesAgree: boolean): RowSql {
+  const { passage, encoding } = pair;
+  // The quick hash of a timestamptz relies on a time zone without summer time.
+  const native = hashesAgree && !passage;
   const columns = pair.columns.map((column) => {
     const type = commonType(column.publisher.type, column.subscriber.type);
+    const zone = passage?.sender.TimeZone;
+    const losesZone = type === 'timestamp without time zone' && /^timestamp.* with time zone$/.test(column[side].type);
+    if (losesZone && zone && zone !== passage.comparing.TimeZone)
+      return {
+        name: column[side].name,
+        type,
+        value: `(${quoteIdent(column[side].name)} AT TIME ZONE ${quoteLiteral(zone)})`,
+      };
     return {
       name: column[side].name,
       type: isComparedAsText(type) ? 'text' : type,
@@ -92,7 +107,7 @@ export function rowSql(pair: TablePair, side: Side, native: boolean): RowSql {
   });
   const hashOf = (some: typeof columns): string => {
     if (!native)
-      return `('x' || left(md5(convert_to(ROW(${some.map(({ value }) => value).join(', ')})::text, 'UTF8')), 16))::bit(64)::bigint`;
+      return `('x' || left(md5(convert_to(ROW(${some.map(({ value }) => value).join(', ')})::text, '${encoding}')), 16))::bit(64)::bigint`;
     const parts = some.map(({ value, type }, i) => `coalesce(${valueHash(value, type, i + 1)}, ${NULL_HASH} + ${i})`);
     // Without the outer hash, a sum would not notice a value that moved between two rows.
     return parts.length === 1 ? required(parts[0], 'a column') : `hashint4extended(0, ${parts.join(' # ') || '0'})`;

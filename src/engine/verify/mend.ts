@@ -1,9 +1,12 @@
 import { hasCode, LensError } from '../../core/error';
 import { quoteIdent, quoteIdents } from '../../core/names';
-import { ordinaryTriggers } from '../catalog/localTable';
+import { count, formatNumber } from '../../core/units';
+import { describeReactions, firesForApply, type Reaction, readReactions, setFiring } from '../catalog/reactions';
 import type { Session } from '../connection/session';
+import { adopting, type Settings } from '../subscription/settings';
 import type { DifferenceKind } from './rows';
 import type { TablePair } from './tablePair';
+
 export const STAGING = 'pg_temp.replica_lens_rows';
 
 export type Mended = Record<DifferenceKind, number>;
@@ -14,30 +17,52 @@ export interface MendScope {
   kinds: ReadonlySet<DifferenceKind>;
   /** Change only these columns. */
   columns?: readonly string[];
+  /** The most rows that it may delete or overwrite. */
+  atMost?: number;
+  /** What defaults and triggers see, as they would for apply. */
+  settings: Settings;
 }
 
 const WRITES = `SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0)::float8 FROM pg_stat_xact_user_tables WHERE schemaname !~ '^pg_temp'`;
 
 /** Keeps triggers and cascades from firing, as they do not for apply. An ordinary role can only switch the triggers off. */
-async function silenceTriggers(subscriber: Session, pair: TablePair): Promise<{ replica: boolean; restore: string[] }> {
+async function silenceTriggers(
+  subscriber: Session,
+  reactions: readonly Reaction[],
+): Promise<{ replica: boolean; restore: string[] }> {
   if (await subscriber.canActAsReplica()) {
     await subscriber.query('SET LOCAL session_replication_role = replica');
     return { replica: true, restore: [] };
   }
-  const { oid } = pair.tables.subscriber;
-  const triggers = await subscriber.query<{ table: string; name: string }>(
-    `SELECT tgrelid::regclass::text AS table, tgname AS name ${ordinaryTriggers(oid)}`,
+  const ordinary = reactions.filter((reaction) => !firesForApply(reaction));
+  await subscriber.batch(ordinary.map((reaction) => setFiring(reaction)));
+  return {
+    replica: false,
+    restore: ['SET CONSTRAINTS ALL IMMEDIATE', ...ordinary.map((reaction) => setFiring(reaction, 'O'))],
+  };
+}
+
+const PAIRS = 'pg_temp.replica_lens_pairs p';
+
+/** What is to be done, unless that is more than was agreed to. */
+async function countWork(subscriber: Session, table: string, { kinds, atMost = Infinity }: MendScope): Promise<Mended> {
+  const tally = (kind: DifferenceKind, test: string): string =>
+    `count(*) FILTER (WHERE ${kinds.has(kind)} AND ${test})::float8 AS ${kind}`;
+  const due = await subscriber.row<Mended>(
+    `SELECT ${tally('extra', 'source IS NULL')}, ${tally('changed', 'tid IS NOT NULL AND source IS NOT NULL')}, ${tally('missing', 'tid IS NULL')} FROM ${PAIRS}`,
   );
-  const alter = (verb: string): string[] =>
-    triggers.map(({ table, name }) => `ALTER TABLE ONLY ${table} ${verb} TRIGGER ${quoteIdent(name)}`);
-  await subscriber.batch(alter('DISABLE'));
-  return { replica: false, restore: ['SET CONSTRAINTS ALL IMMEDIATE', ...alter('ENABLE')] };
+  if (due.extra + due.changed <= atMost) return due;
+  throw new LensError(
+    'stale',
+    `Repairing ${table} would now delete or overwrite ${count(due.extra + due.changed, 'row')}, and the plan was for ${formatNumber(atMost)}, so the table was left as it is; make the plan again.`,
+  );
 }
 
 /** Makes the table's rows in `scope` equal to the staged ones, inside the caller's transaction. Equal rows are not touched. */
 export async function mend(subscriber: Session, pair: TablePair, scope: MendScope): Promise<Mended> {
-  const { replica, restore } = await silenceTriggers(subscriber, pair);
   const local = pair.tables.subscriber;
+  const reactions = await readReactions(subscriber, [local.oid]);
+  const { replica, restore } = await silenceTriggers(subscriber, reactions);
   const write = async (sql: string, writesPerRow = 1): Promise<number> => {
     const before = replica ? 0 : await subscriber.value<number>(WRITES);
     const rows = await subscriber.execute(sql);
@@ -68,7 +93,8 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
   await subscriber.query(`CREATE TEMP TABLE replica_lens_pairs ON COMMIT DROP AS
     SELECT own.rel, own.tid, staged.tid AS source FROM (${own}) own FULL JOIN (${staged}) staged ON own.id = staged.id AND own.n = staged.n
     WHERE own.content IS DISTINCT FROM staged.content; ANALYZE pg_temp.replica_lens_pairs`);
-  const pairs = 'pg_temp.replica_lens_pairs p';
+  const due = await countWork(subscriber, pair.name, scope);
+  await subscriber.query(adopting(scope.settings));
   const isOwn = 't.tableoid = p.rel AND t.ctid = p.tid';
   const fromStaging = names.map((name) => `s.${quoteIdent(name)}`);
   const insert = (columns: string[]): string =>
@@ -81,7 +107,7 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
     try {
       const assignments = settable.map((name) => `${quoteIdent(name)} = s.${quoteIdent(name)}`).join(', ');
       return await write(
-        `UPDATE ${local.only} t SET ${assignments} FROM ${pairs} JOIN ${STAGING} s ON s.ctid = p.source WHERE ${isOwn}`,
+        `UPDATE ${local.only} t SET ${assignments} FROM ${PAIRS} JOIN ${STAGING} s ON s.ctid = p.source WHERE ${isOwn}`,
       );
     } catch (error) {
       // Rows that swap a unique value, and identity columns, cannot be updated. They are replaced, keeping local columns.
@@ -95,7 +121,7 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
         ...kept.map((name) => `(gone.old).${quoteIdent(name)}`),
       ];
       return write(
-        `WITH gone AS (DELETE FROM ${local.only} t USING ${pairs} WHERE ${isOwn} AND p.source IS NOT NULL RETURNING ROW(t.*)::${local.name} AS old, p.source)
+        `WITH gone AS (DELETE FROM ${local.only} t USING ${PAIRS} WHERE ${isOwn} AND p.source IS NOT NULL RETURNING ROW(t.*)::${local.name} AS old, p.source)
          ${insert([...settable, ...kept])} SELECT ${values.join(', ')} FROM gone JOIN ${STAGING} s ON s.ctid = gone.source WHERE (SELECT count(*) FROM gone) > 0`,
         2,
       );
@@ -104,15 +130,24 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
   const { kinds } = scope;
   const mended = {
     extra: kinds.has('extra')
-      ? await write(`DELETE FROM ${local.only} t USING ${pairs} WHERE ${isOwn} AND p.source IS NULL`)
+      ? await write(`DELETE FROM ${local.only} t USING ${PAIRS} WHERE ${isOwn} AND p.source IS NULL`)
       : 0,
     changed: kinds.has('changed') ? await update() : 0,
     missing: kinds.has('missing')
       ? await write(
-          `${insert(names)} SELECT ${fromStaging.join(', ')} FROM ${pairs} JOIN ${STAGING} s ON s.ctid = p.source WHERE p.tid IS NULL`,
+          `${insert(names)} SELECT ${fromStaging.join(', ')} FROM ${PAIRS} JOIN ${STAGING} s ON s.ctid = p.source WHERE p.tid IS NULL`,
         )
       : 0,
   };
+  const firing = reactions.filter(firesForApply);
+  if (
+    firing.length &&
+    (mended.extra < due.extra || mended.missing < due.missing || (key && mended.changed < due.changed))
+  )
+    throw new LensError(
+      'refused',
+      `On the subscriber, ${describeReactions(firing)} of ${pair.name} discards changes as they arrive, so the table was left as it is; disable that first.`,
+    );
   await subscriber.batch(restore);
   return mended;
 }

@@ -1,16 +1,16 @@
 import { LensError } from '../../core/error';
+import { qualify } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
 import { readLocalTable } from '../catalog/localTable';
 import type { LinkRequest } from '../connection/endpoint';
-import { type Sessions, withSessions } from '../connection/sessions';
-import { claimSubscription } from '../plan/claim';
+import type { Sessions } from '../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
-import { refuseReadOnly, runSteps } from '../plan/run';
+import { refuseReadOnly, type Run, stalePlan } from '../plan/run';
+import { type Operation, serversOf } from '../plan/runner';
 import { refuseDuringResync } from '../subscription/control';
 import { refuseWriteBack } from '../subscription/republishing';
-import { type LinkView, readLink } from '../topology/link';
-import { examineLink } from '../topology/observe';
+import { type LinkView, tablesReceived } from '../topology/link';
 import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
 import type { Mended } from './mend';
@@ -26,6 +26,7 @@ import {
   verifyOnSessions,
   type VerifyRequest,
 } from './verify';
+
 export interface RepairTable {
   table: string;
   predicate?: string;
@@ -33,60 +34,65 @@ export interface RepairTable {
   keepsExtra?: boolean;
   /** Only update these columns; insert and delete nothing. */
   columns?: readonly string[];
+  /** The most rows that it may delete or overwrite. */
+  atMost?: number;
 }
 
-export interface RepairPreview {
-  subscription: string;
+export interface RepairPlan extends Plan<RepairTable> {
+  view: LinkView;
   verification: TableVerification[];
-  plan: Plan<RepairTable>;
 }
 
 function repairStep(result: TableVerification, predicate: string | undefined): Step<RepairTable> {
-  const overwritten = result.differences.filter(({ kind }) => kind !== 'missing').length;
-  const loss = `Deletes or overwrites ${result.more ? 'at least ' : ''}${count(overwritten, 'row')} of ${result.table} that the publisher does not have in that form.`;
-  return subscriberStep<RepairTable>(`Repair ${result.table}: ${summariseVerification(result)}`, [], {
-    operation: { table: result.table, predicate },
-    hazards: [
-      ...(overwritten || result.more ? [{ kind: 'data-loss', message: loss } as const] : []),
-      ...fenceHazards(result.table),
-    ],
+  const { table, doomed: atMost = 0, more, changing } = result;
+  const loss = `Deletes or overwrites ${more || changing.length ? 'up to ' : ''}${count(atMost, 'row')} of ${table} that the publisher does not have in that form.`;
+  return subscriberStep<RepairTable>(`Repair ${table}: ${summariseVerification(result)}`, [], {
+    work: { table, predicate, atMost },
+    alsoChanges: 'publisher',
+    hazards: [...(atMost ? [{ kind: 'data-loss', message: loss } as const] : []), ...fenceHazards(table)],
   });
 }
 
-/** Verifies, and plans to mend what differs. */
-export function previewRepair(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<RepairPreview> {
-  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    const view = await examineLink(sessions, link.subscription);
-    const { name } = view.subscription;
-    const verification = await verifyOnSessions(sessions, view, request, task);
-    const predicates = predicatesByTable(view, request.predicates);
-    // Under the fence, a row that never holds still does.
-    const steps = verification
-      .filter(({ state }) => state === 'different' || state === 'changing')
-      .map((result) => repairStep(result, predicates.get(result.table)));
-    for (const table of steps.length
-      ? chooseTables(
-          view,
-          steps.map(({ operation }) => operation?.table ?? ''),
-        )
-      : []) {
-      const local = await readLocalTable(sessions.subscriber, table);
-      if (local) refuseWriteBack(view, local);
-    }
-    const notes = verification.filter(({ state }) => state !== 'equal').flatMap(describeVerification);
-    return {
-      subscription: name,
-      verification,
-      plan: makePlan(`Repair tables of subscription ${name}`, steps, { subscription: name, notes }),
-    };
-  });
+async function planRepair(run: Run, view: LinkView, request: VerifyRequest): Promise<RepairPlan> {
+  const verification = await verifyOnSessions(run.sessions, view, { ...request, counts: true }, run.task);
+  const predicates = predicatesByTable(view, request.predicates);
+  // Under the fence, a row that never holds still does.
+  const unequal = verification.filter(({ state }) => state === 'different' || state === 'changing');
+  for (const table of unequal.length
+    ? chooseTables(
+        view,
+        unequal.map(({ table }) => table),
+      )
+    : []) {
+    const local = await readLocalTable(run.sessions.subscriber, table);
+    if (local) refuseWriteBack(view, local);
+  }
+  const steps = unequal.map((result) => repairStep(result, predicates.get(result.table)));
+  const notes = verification.filter(({ state }) => state !== 'equal').flatMap(describeVerification);
+  return {
+    ...makePlan(`Repair tables of subscription ${view.subscription.name}`, steps, { notes }),
+    view,
+    verification,
+  };
+}
+
+/** A confirmed plan is not made again, which would read every row twice. Its bounds hold it, and its tables must be the same ones. */
+async function renewPlan(run: Run, view: LinkView, confirmed: RepairPlan): Promise<RepairPlan> {
+  const names = new Set(confirmed.steps.map(({ work }) => work?.table));
+  const tables = ({ subscription, publisher }: LinkView): string =>
+    [...subscription.relations, ...tablesReceived(subscription, publisher)]
+      .flatMap((table) => (names.has(qualify(table)) ? table.oid : []))
+      .join();
+  if (tables(view) !== tables(confirmed.view)) throw stalePlan();
+  await requireStreaming(run.sessions, view, run.task);
+  return { ...confirmed, view };
 }
 
 /** Copies only the buckets that differ, behind the fence. */
 export async function repairTable(
   sessions: Sessions,
   view: LinkView,
-  { table, predicate, columns, keepsExtra }: RepairTable,
+  { table, predicate, columns, keepsExtra, atMost }: RepairTable,
   task: Task,
 ): Promise<Mended> {
   refuseReadOnly(sessions.publisher.endpoint);
@@ -117,7 +123,9 @@ export async function repairTable(
     pair,
     {
       kinds,
-      narrow,
+      atMost,
+      // The hashes of such a table need other settings than its copy does.
+      narrow: pair.passage ? undefined : narrow,
       columns: columns?.filter((name) => pair.columns.some(({ publisher }) => publisher.name === name)),
     },
     task,
@@ -130,35 +138,38 @@ export interface RepairResult {
   verification: TableVerification[];
 }
 
-export function runRepair(
-  link: LinkRequest,
-  { plan, subscription, verification }: RepairPreview,
-  task: Task = {},
-): Promise<RepairResult> {
-  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) => {
-    await claimSubscription(sessions.subscriber, subscription);
-    const view = await readLink(sessions, subscription);
-    refuseDuringResync(view.subscription);
-    await requireStreaming(sessions, view, task);
-    const mended: RepairResult['mended'] = [];
-    await runSteps(
-      plan,
-      sessions,
-      task,
-      async (operation) =>
-        void mended.push({ table: operation.table, ...(await repairTable(sessions, view, operation, task)) }),
-    );
-    const operations = plan.steps.flatMap(({ operation }) => operation ?? []);
-    const predicates = Object.fromEntries(
-      operations.flatMap(({ table, predicate }) => (predicate === undefined ? [] : [[table, predicate]])),
-    );
-    const tables = operations.map(({ table }) => table);
-    const again = tables.length ? await verifyOnSessions(sessions, view, { tables, predicates }, task) : [];
-    return {
-      mended,
-      verification: verification.map((before) => again.find(({ table }) => table === before.table) ?? before),
-    };
-  });
+async function runRepair(plan: RepairPlan, run: Run): Promise<RepairResult> {
+  const { sessions, task } = run;
+  const { view, verification } = plan;
+  const mended: RepairResult['mended'] = [];
+  await run.steps(
+    plan,
+    async (work) => void mended.push({ table: work.table, ...(await repairTable(sessions, view, work, task)) }),
+  );
+  const repaired = plan.steps.flatMap(({ work }) => work ?? []);
+  const predicates = Object.fromEntries(
+    repaired.flatMap(({ table, predicate }) => (predicate === undefined ? [] : [[table, predicate]])),
+  );
+  const tables = repaired.map(({ table }) => table);
+  const again = tables.length ? await verifyOnSessions(sessions, view, { tables, predicates }, task) : [];
+  return {
+    mended,
+    verification: verification.map((before) => again.find(({ table }) => table === before.table) ?? before),
+  };
+}
+
+/** Verifies, and mends what differs. */
+export function repairing(link: LinkRequest, request: VerifyRequest): Operation<RepairPlan, RepairResult> {
+  return {
+    kind: 'repair',
+    servers: serversOf(link),
+    async plan(run, confirmed) {
+      const view = await run.link(link.subscription);
+      refuseDuringResync(view.subscription);
+      return confirmed ? renewPlan(run, view, confirmed) : planRepair(run, view, request);
+    },
+    run: runRepair,
+  };
 }
 
 export function summariseMended({ table, missing, extra, changed }: RepairResult['mended'][number]): string {

@@ -32,12 +32,15 @@ function kindOf(publisherRows: number, subscriberRows: number): DifferenceKind {
   return publisherRows > subscriberRows ? 'missing' : publisherRows < subscriberRows ? 'extra' : 'changed';
 }
 
+export interface Candidate {
+  key: string;
+  kind: DifferenceKind;
+  /** How many of the subscriber's rows mending it would delete or overwrite. */
+  doomed: number;
+}
+
 /** The keys whose rows differed at one look. */
-export async function findCandidates(
-  scanner: Scanner,
-  mask: number,
-  buckets: readonly number[],
-): Promise<{ key: string; kind: DifferenceKind }[]> {
+export async function findCandidates(scanner: Scanner, mask: number, buckets: readonly number[]): Promise<Candidate[]> {
   const sides = await scanner.readBoth<{ bucket: number; rows: string }>(
     (
       sql,
@@ -51,7 +54,8 @@ export async function findCandidates(
     const [a, b] = [byKey(ours?.get(bucket)), byKey(theirs?.get(bucket))];
     return unique([...a.keys(), ...b.keys()]).flatMap((key) => {
       const [sent = [], stored = []] = [a.get(key), b.get(key)];
-      return sent.join() === stored.join() ? [] : { key, kind: kindOf(sent.length, stored.length) };
+      const doomed = stored.length - stored.filter((row) => sent.includes(row)).slice(0, sent.length).length;
+      return sent.join() === stored.join() ? [] : { key, kind: kindOf(sent.length, stored.length), doomed };
     });
   });
 }
@@ -124,14 +128,18 @@ export async function describeRows(
 ): Promise<RowDifference[]> {
   if (!kinds.size) return [];
   type Row = { key: string; values: (string | null)[] };
+  const { encoding } = scanner.pair;
+  // Bytes that are not known to be UTF-8 could not be sent to us.
+  const shown = (value: string): string =>
+    encoding === 'UTF8' ? asText(value) : `encode(convert_to(${asText(value)}, '${encoding}'), 'escape')`;
   // A long value ends in its hash, so that two which differ only beyond the cut still show as different.
-  const shortened = `CASE WHEN length(v) > ${LONGEST_VALUE} THEN left(v, ${LONGEST_VALUE}) || '... (md5 ' || md5(convert_to(v, 'UTF8')) || ')' ELSE v END`;
+  const shortened = `CASE WHEN length(v) > ${LONGEST_VALUE} THEN left(v, ${LONGEST_VALUE}) || '... (md5 ' || md5(convert_to(v, '${encoding}')) || ')' ELSE v END`;
   const read = async (side: Side): Promise<Map<string, Row['values']>> => {
     const rows = await scanner.read<Row>(
       side,
       (
         sql,
-      ) => `SELECT DISTINCT ON (1) ${sql.key} AS key, to_json(ARRAY(SELECT ${shortened} FROM unnest(ARRAY[${sql.values.map(asText).join(', ')}]::text[]) v)) AS values
+      ) => `SELECT DISTINCT ON (1) ${sql.key} AS key, to_json(ARRAY(SELECT ${shortened} FROM unnest(ARRAY[${sql.values.map(shown).join(', ')}]::text[]) v)) AS values
         ${sql.source} AND ${scanner.withKeys(side, [...kinds.keys()])}`,
     );
     return new Map(rows.map(({ key, values }) => [key, values]));

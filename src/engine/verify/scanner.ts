@@ -4,9 +4,11 @@ import { quoteLiteral, textArray } from '../../core/names';
 import { namingLockHolders } from '../catalog/lockHolders';
 import type { Sessions } from '../connection/sessions';
 import { barrier } from '../subscription/barrier';
+import { adopting } from '../subscription/settings';
 import type { LinkView } from '../topology/link';
 import { asText, keyTypes, type RowSql, rowSql } from './hashing';
 import type { TablePair } from './tablePair';
+
 const ROWS_PER_BUCKET = 256;
 const MOST_BUCKETS = 1 << 15;
 
@@ -49,10 +51,11 @@ export class Scanner {
     // Rows that a policy hides would pass for absent; with row_security off, the read fails instead.
     const settings = ['SET LOCAL row_security = off', "SET LOCAL work_mem = '64MB'"];
     try {
-      const [rows] = await namingLockHolders(session, () =>
-        session.readBatch([...settings, query(this.sql[side])], { statementTimeout: '6h' }),
+      const adopted = this.pair.passage ? [adopting(this.pair.passage.comparing)] : [];
+      const results = await namingLockHolders(session, () =>
+        session.readBatch([...settings, ...adopted, query(this.sql[side])], { statementTimeout: '6h' }),
       );
-      return rows as Row[];
+      return results.at(-1) as Row[];
     } catch (error) {
       if (!hasCode(error, 'privilege') || !error.message.includes('row-level security')) throw error;
       const message = `Row security would hide rows of ${this.pair.name} from "${session.address.user}" on the ${side}; use a role with BYPASSRLS.`;

@@ -6,7 +6,10 @@ import type { ReceivedTable } from '../catalog/publications';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { loadParser } from '../schema/parser';
+import type { Settings } from '../subscription/settings';
 import { type LinkView, requireRowFilter, tablesReceived } from '../topology/link';
+import { type Passage, passageOf, sharedEncoding } from './passage';
+
 /** Which of a table's rows come from this subscription, where several feed it. By table name as the user wrote it. */
 export type Predicates = Readonly<Record<string, string>>;
 
@@ -23,6 +26,9 @@ export interface TablePair {
   predicate?: string;
   /** Other subscriptions that write to the same table. */
   otherSources: string[];
+  /** Present where settings decide what arrives. Both sides are compared under `comparing`. */
+  passage?: Passage & { comparing: Settings };
+  encoding: string;
 }
 
 /** The named tables among those that the subscription receives; all of them if none is named. */
@@ -109,7 +115,7 @@ export async function pairTable(
     throw new FanInError(
       name,
       rowFilter,
-      `${name} is also fed by ${listSome(sources)}; give a predicate that selects this subscription's rows only (--where).`,
+      `${name} is also fed by ${listSome(sources)}; give a predicate that selects this subscription's rows only.`,
     );
   }
   const columns = sent.flatMap((column) =>
@@ -127,6 +133,8 @@ export async function pairTable(
     },
     predicate,
     otherSources: sources,
+    passage: await passageOf(sessions, view, columns),
+    encoding: sharedEncoding(view),
   };
 }
 
@@ -137,7 +145,7 @@ export class FanInError extends LensError {
     readonly suggestion: string | undefined,
     message: string,
   ) {
-    super('refused', message);
+    super('refused', message, { lacks: 'predicate' });
   }
 }
 

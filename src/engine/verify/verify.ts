@@ -1,3 +1,4 @@
+import { chunked, sum } from '../../core/collections';
 import { hasCode, LensError } from '../../core/error';
 import { qualify } from '../../core/names';
 import type { Task } from '../../core/task';
@@ -11,6 +12,7 @@ import { type LinkView, missingPublications, refreshDelta, requireSlot } from '.
 import { examineLink } from '../topology/observe';
 import { hashesAgree } from './hashing';
 import {
+  type Candidate,
   describeRows,
   type DifferenceKind,
   expectedKinds,
@@ -21,6 +23,7 @@ import {
 } from './rows';
 import { type Buckets, Scanner } from './scanner';
 import { chooseTables, FanInError, pairTable, type Predicates, predicatesByTable, type TablePair } from './tablePair';
+
 // Each server hashes its rows into buckets by key. Rows of buckets that differ are compared by hash, and those that
 // differ are candidates. Under live writes most are merely in flight, so each is checked again behind a barrier.
 
@@ -28,6 +31,8 @@ export interface VerifyRequest {
   /** All that the subscription receives, if empty. */
   tables: readonly string[];
   predicates?: Predicates;
+  /** Also find out how many rows a repair would destroy. */
+  counts?: boolean;
 }
 
 export interface TableVerification {
@@ -39,6 +44,8 @@ export interface TableVerification {
   /** There are more differences than those listed. */
   more: boolean;
   changing: RowDifference['key'][];
+  /** At most this many of the subscriber's rows are not as the publisher has them. */
+  doomed?: number;
   /** Why it was not verified, or what was left out. */
   note?: string;
 }
@@ -47,6 +54,8 @@ const MOST_DIFFERENCES = 1000;
 /** Rows whose hashes the client holds at once. */
 const CHUNK_ROWS = 100_000;
 const RECHECK_BATCH = 5000;
+/** Each chunk costs a scan, so beyond these every row of a bucket that differs counts as doomed. */
+const COUNTED_CHUNKS = 10;
 
 function* chunks(buckets: Buckets['differing']): Generator<number[]> {
   let [chunk, rows]: [number[], number] = [[], 0];
@@ -61,32 +70,48 @@ function* chunks(buckets: Buckets['differing']): Generator<number[]> {
   if (chunk.length) yield chunk;
 }
 
-async function verifyTable(scanner: Scanner, progress: (message: string) => void): Promise<TableVerification> {
+async function verifyTable(
+  scanner: Scanner,
+  counts: boolean,
+  progress: (message: string) => void,
+): Promise<TableVerification> {
   const { pair } = scanner;
   const expected = expectedKinds(pair);
   const { mask, differing, publisherRows } = await scanner.compareBuckets();
   const confirmed = new Map<string, DifferenceKind>();
   const changing: RowDifference['key'][] = [];
-  let done = 0;
+  let [done, doomed, counted] = [0, 0, 0];
   for (const buckets of chunks(differing)) {
-    if (confirmed.size > MOST_DIFFERENCES) break;
+    if (confirmed.size > MOST_DIFFERENCES && !(counts && counted++ < COUNTED_CHUNKS)) break;
     progress(`looking closer, ${Math.round((100 * done) / differing.length)}%`);
-    const candidates = (await findCandidates(scanner, mask, buckets))
-      .filter(({ kind }) => !expected.has(kind))
-      .map(({ key }) => key);
-    for (let i = 0; i < candidates.length && confirmed.size <= MOST_DIFFERENCES; i += RECHECK_BATCH) {
-      const result = await recheck(scanner, candidates.slice(i, i + RECHECK_BATCH));
-      for (const [key, kind] of result.confirmed) if (!expected.has(kind)) confirmed.set(key, kind);
-      changing.push(...result.changing.slice(0, MOST_DIFFERENCES - changing.length).map((key) => keyValues(pair, key)));
+    const candidates = (await findCandidates(scanner, mask, buckets)).filter(({ kind }) => !expected.has(kind));
+    for (const batch of chunked(candidates, RECHECK_BATCH)) {
+      const result =
+        confirmed.size > MOST_DIFFERENCES
+          ? undefined
+          : await recheck(
+              scanner,
+              batch.map(({ key }) => key),
+            );
+      const restless = new Set(result?.changing);
+      const isOpen = ({ key }: Candidate): boolean => !result || result.confirmed.has(key) || restless.has(key);
+      // A row that was still on its way at the first look may have arrived and be wrong.
+      const settled = ({ key, doomed }: Candidate): number =>
+        Math.max(doomed, Number((result?.confirmed.get(key) ?? 'missing') !== 'missing' || restless.has(key)));
+      doomed += sum(batch.filter(isOpen).map(settled));
+      for (const [key, kind] of result?.confirmed ?? []) if (!expected.has(kind)) confirmed.set(key, kind);
+      changing.push(...[...restless].slice(0, MOST_DIFFERENCES - changing.length).map((key) => keyValues(pair, key)));
     }
     done += buckets.length;
   }
+  doomed += sum(differing.slice(done).map(({ rows }) => rows));
   return {
     table: pair.name,
     state: confirmed.size ? 'different' : changing.length ? 'changing' : 'equal',
     rows: publisherRows,
     differences: await describeRows(scanner, new Map([...confirmed].slice(0, MOST_DIFFERENCES))),
     more: confirmed.size > MOST_DIFFERENCES,
+    doomed: counts ? doomed : undefined,
     changing,
     note: expected.size
       ? `Only ${pair.published.operations.join(', ')} is published, so ${[...expected].join(' and ')} rows are expected and not reported.`
@@ -146,7 +171,7 @@ export async function verifyOnSessions(
       const pair = await pairTable(sessions, view, table, predicates.get(name));
       requireReady(view, pair);
       progress('hashing');
-      results.push(await verifyTable(new Scanner(sessions, view, pair, native), progress));
+      results.push(await verifyTable(new Scanner(sessions, view, pair, native), request.counts ?? false, progress));
     } catch (error) {
       if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'server')) throw error;
       results.push(notVerified(name, error.message));
@@ -164,7 +189,7 @@ export async function verifyOnSessions(
 }
 
 export function verify(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<TableVerification[]> {
-  return withSessions(link, { signal: task.signal, direct: true }, async (sessions) =>
+  return withSessions(link, { ...task, direct: true }, async (sessions) =>
     verifyOnSessions(sessions, await examineLink(sessions, link.subscription), request, task),
   );
 }

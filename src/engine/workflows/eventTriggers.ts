@@ -1,8 +1,6 @@
-import type { Task } from '../../core/task';
 import type { Endpoint } from '../connection/endpoint';
-import { closing, Session } from '../connection/session';
 import { GUARD_INSTALLED, planInstallGuard, planRemoveGuard } from '../diagnose/guard';
-import type { Plan } from '../plan/plan';
+import type { Operation } from '../plan/runner';
 import { MARKERS_INSTALLED, planInstallMarkers, planRemoveMarkers } from '../stepping/markerTrigger';
 
 const EVENT_TRIGGERS = {
@@ -23,18 +21,21 @@ const EVENT_TRIGGERS = {
 /** The event triggers that a user may opt into on the publisher. */
 export type EventTrigger = keyof typeof EVENT_TRIGGERS;
 
-export async function previewEventTrigger(
+export function changingEventTrigger(
   trigger: EventTrigger,
-  action: 'install' | 'remove',
+  kind: 'install' | 'remove',
   publisher: Endpoint,
-  task: Task = {},
-): Promise<{ plan: Plan; done: string }> {
+): Operation {
   const { subject, present, install, remove } = EVENT_TRIGGERS[trigger];
-  return closing(Session.open(publisher, task.signal), async (session) => {
-    if (action === 'install') return { plan: install(session.version), done: `${subject} installed.` };
-    const [found] = await session.read<{ installed: boolean }>(present);
-    return found?.installed
-      ? { plan: remove(), done: `${subject} removed.` }
-      : { plan: { ...remove(), steps: [] }, done: `${subject} not installed.` };
-  });
+  return {
+    kind,
+    servers: { publisher },
+    async plan({ sessions: { publisher: session } }) {
+      if (kind === 'install') return { ...install(session.version), done: `${subject} installed.` };
+      const [found] = await session.read<{ installed: boolean }>(present);
+      return found?.installed
+        ? { ...remove(), done: `${subject} removed.` }
+        : { ...remove(), steps: [], done: `${subject} not installed.` };
+    },
+  };
 }

@@ -86,7 +86,7 @@ export async function inspect(
       const obstacles = (await copyObstacles(sessions.publisher, role, tables)).filter(
         ({ kind, table }) => kind !== 'privilege' || copying.has(table),
       );
-      return { role, obstacles, settings: await garblingSettings(sessions, view, role, tables) };
+      return { role, obstacles, settings: await garblingSettings(sessions, view, tables) };
     },
     sequences: async () => ({ drifts: await readDrifts(sessions, view) }),
   };

@@ -102,7 +102,12 @@ function retype(from: Column, to: Column, replaced: boolean): Statement {
   if (replaced || convert(before, after).rejects) {
     hazards.push({ kind: 'may-fail', message: `Fails, changing nothing, if a value does not fit ${to.props.type}.` });
   }
-  if (using && !replaced) {
+  if (!replaced && !to.props.generated && convert(after, before).alters) {
+    hazards.push({
+      kind: 'needs-resync',
+      message: `Values that arrived while ${to.name} was ${from.props.type} may have been changed to fit, and stay so; repair or resync the table.`,
+    });
+  } else if (!replaced && (using || convert(before, after).alters)) {
     hazards.push({
       kind: 'needs-resync',
       message: 'If the publisher converted its rows another way, the table needs a resync.',

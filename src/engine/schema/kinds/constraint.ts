@@ -2,7 +2,15 @@ import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { alterOptions, withClause, words } from '../clauses';
 import { columnNames, sorted, WITH_OPTIONS } from '../fragments';
-import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
+import {
+  type Context,
+  defineKind,
+  type Migration,
+  type Order,
+  type Statement,
+  type Statements,
+  type Verb,
+} from '../kind';
 import { memberKey, relationKey } from '../model';
 import {
   alterTableToDrop,
@@ -19,7 +27,7 @@ import {
   tableOf,
 } from '../tables';
 import { tidy } from '../tidy';
-import { indexBody, indexCarrier, indexOrder, isBuiltByPartition } from './index';
+import { indexBody, indexCarrier, indexOrder, isBuiltByPartition, leftoverIndex } from './index';
 
 const NOT_VALID = / NOT VALID$/;
 
@@ -27,11 +35,25 @@ export function splitValidity(definition: string): { definition: string; valid: 
   return { definition: definition.replace(NOT_VALID, ''), valid: !NOT_VALID.test(definition) };
 }
 
+export function leftoverConstraint(
+  relation: string | undefined,
+  name: string,
+  test = 'NOT convalidated',
+): Statement['leftover'] {
+  return {
+    exists: `SELECT true FROM pg_constraint WHERE conrelid = to_regclass(${quoteLiteral(relation ?? '')}) AND quote_ident(conname) = ${quoteLiteral(name)} AND ${test}`,
+    drop: `ALTER TABLE ${relation} DROP CONSTRAINT ${name}`,
+  };
+}
+
 /** NOT VALID holds its strong lock for a moment; VALIDATE scans under one that lets apply go on. */
 export function addThenValidate(relation: string | undefined, name: string, definition: string): Statements {
   const mayFail: Hazard = { kind: 'may-fail', message: `Fails while a row of ${relation} breaks it; catch up first.` };
   return [
-    `ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${definition} NOT VALID`,
+    {
+      sql: `ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${definition} NOT VALID`,
+      leftover: leftoverConstraint(relation, name),
+    },
     { sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${name}`, mode: 'later', hazards: [mayFail] },
   ];
 }
@@ -57,7 +79,12 @@ function addKey(key: Constraint, context: Context): Statements {
   const [, columns = '', deferral] = /^(.*?)( DEFERRABLE(?: INITIALLY DEFERRED)?)?$/s.exec(props.definition) ?? [];
   if (context.live(relation) && !partitioned && props.type !== 'x' && !columns.includes('WITHOUT OVERLAPS')) {
     return [
-      { sql: `CREATE UNIQUE INDEX CONCURRENTLY ${name} ON ${relation} ${facts.indexBody}`, mode: 'concurrently' },
+      {
+        sql: `CREATE UNIQUE INDEX CONCURRENTLY ${name} ON ${relation} ${facts.indexBody}`,
+        plain: `CREATE UNIQUE INDEX ${name} ON ${relation} ${facts.indexBody}`,
+        mode: 'concurrently',
+        leftover: leftoverIndex(key.slots?.[0] ?? ''),
+      },
       `${add} ${props.type === 'p' ? 'PRIMARY KEY' : 'UNIQUE'} USING INDEX ${name}${deferral ?? ''}`,
     ];
   }

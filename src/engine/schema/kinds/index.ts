@@ -1,7 +1,7 @@
 import { closure } from '../../../core/collections';
-import { quoteIdent } from '../../../core/names';
+import { quoteIdent, quoteLiteral } from '../../../core/names';
 import { words } from '../clauses';
-import { defineKind, type Migration, type Order, type Verb } from '../kind';
+import { defineKind, type Migration, type Order, type Statement, type Verb } from '../kind';
 import type { Schema, SchemaObject } from '../model';
 import { childLinks, createsTable, dropsTable, isPartitioned, keysOf, parentLinks, tableOf } from '../tables';
 
@@ -54,6 +54,13 @@ export function indexOrder(object: SchemaObject, verb: Verb, migration: Migratio
   };
 }
 
+export function leftoverIndex(name: string): Statement['leftover'] {
+  return {
+    exists: `SELECT NOT indisvalid FROM pg_index WHERE indexrelid = to_regclass(${quoteLiteral(name)})`,
+    drop: `DROP INDEX CONCURRENTLY ${name}`,
+  };
+}
+
 export interface IndexProps {
   unique: boolean;
   body: string;
@@ -101,20 +108,15 @@ export const index = defineKind<
     const partitioned = isPartitioned(context.target, relation);
     const stored = !partitioned && tableOf(context.target, relation) !== undefined;
     const concurrently = stored && context.live(relation);
+    const only = isBuiltByPartition(object, context.target) && 'ONLY';
+    const create = (how?: string | false): string =>
+      words('CREATE', props.unique && 'UNIQUE', 'INDEX', how, facts.index, 'ON', only, relation, props.body);
     return [
       {
-        sql: words(
-          'CREATE',
-          props.unique && 'UNIQUE',
-          'INDEX',
-          concurrently && 'CONCURRENTLY',
-          facts.index,
-          'ON',
-          isBuiltByPartition(object, context.target) && 'ONLY',
-          relation,
-          props.body,
-        ),
+        sql: create(concurrently && 'CONCURRENTLY'),
+        plain: create(),
         mode: concurrently ? 'concurrently' : undefined,
+        leftover: concurrently ? leftoverIndex(object.name) : undefined,
         hazards:
           (stored || (partitioned && !isBuiltByPartition(object, context.target))) &&
           !concurrently &&
@@ -127,7 +129,7 @@ export const index = defineKind<
   },
   drop: ({ name, relation }, context) => [
     context.live(relation) && !isPartitioned(context.current, relation)
-      ? { sql: `DROP INDEX CONCURRENTLY ${name}`, mode: 'concurrently' }
+      ? { sql: `DROP INDEX CONCURRENTLY ${name}`, plain: `DROP INDEX ${name}`, mode: 'concurrently' }
       : `DROP INDEX ${name}`,
   ],
   carrier: indexCarrier,

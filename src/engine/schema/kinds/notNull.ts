@@ -6,16 +6,17 @@ import { memberKey, relationKey } from '../model';
 import {
   alterTableToDrop,
   childLinks,
-  parentLinks,
   type Column,
   createsTable,
   droppedAfterParents,
   dropsTable,
   inheritedFrom,
   type NotNull,
+  parentLinks,
   tableOf,
 } from '../tables';
 import { isListed } from './column';
+import { leftoverConstraint } from './constraint';
 
 export function notNullClause({ props }: NotNull): string {
   return words(
@@ -58,7 +59,10 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   // A validated CHECK lets SET NOT NULL skip its scan, which it would make under an exclusive lock.
   const check = quoteIdent(withSuffix(facts.column, '_is_not_null'));
   return [
-    `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL) NOT VALID`,
+    {
+      sql: `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL) NOT VALID`,
+      leftover: leftoverConstraint(relation, check, 'true'),
+    },
     { sql: `${table} VALIDATE CONSTRAINT ${check}`, mode: 'alone', hazards: [mayFail] },
     set,
     `${table} DROP CONSTRAINT ${check}`,

@@ -1,5 +1,5 @@
 import { unique } from '../../../core/collections';
-import { LOCK_TIMEOUT, type Step } from '../../plan/plan';
+import { LOCK_TIMEOUT, type ObjectChange, type Step, type Undo, undoBy } from '../../plan/plan';
 import type { Section, Statement } from '../kind';
 import { relationKey, type Schema, type SchemaObject } from '../model';
 import { findChanges } from './changes';
@@ -21,34 +21,58 @@ export const DDL_SETTINGS = [
 
 const WAIT = 'SET lock_timeout = 0';
 
-class Script {
-  readonly steps: Step[] = [];
+type Tagged = Statement & { objects: ObjectChange[] };
 
-  commit(statements: Statement[]): void {
-    if (!statements.length) return;
-    const hazards = statements.flatMap((statement) => statement.hazards ?? []);
-    this.steps.push({ side: 'subscriber', statements: statements.map(({ sql }) => sql), transactional: true, hazards });
+function removing(statements: readonly Tagged[]): Undo | undefined {
+  const leftovers = statements.flatMap(({ leftover }) => leftover ?? []);
+  if (!leftovers.length) return undefined;
+  return {
+    title: 'drop what was left invalid',
+    async run(sessionOn) {
+      let found = false;
+      for (const { exists, drop } of leftovers) found = (await undoBy('', exists, [drop]).run(sessionOn)) || found;
+      return found;
+    },
+  };
+}
+
+class Script {
+  private readonly batches: { statements: Tagged[]; concurrent?: true }[] = [];
+
+  get steps(): Step[] {
+    return this.batches.map(({ statements, concurrent }): Step => {
+      const sql = statements.map((statement) => statement.sql);
+      return {
+        side: 'subscriber',
+        ...(concurrent
+          ? {
+              title: 'Build or drop indexes while apply goes on',
+              statements: [WAIT, ...sql, `SET ${LOCK_TIMEOUT}`],
+              hazards: [],
+              inTransaction: statements.map(({ sql, plain = sql }) => plain),
+            }
+          : { statements: sql, hazards: statements.flatMap(({ hazards }) => hazards ?? []) }),
+        transactional: !concurrent,
+        objects: unique(statements.flatMap(({ objects }) => objects)),
+        undo: removing(statements),
+      };
+    });
+  }
+
+  commit(statements: Tagged[]): void {
+    if (statements.length) this.batches.push({ statements });
   }
 
   /** These wait for every older transaction. A timeout would leave an invalid index, and the wait stalls nobody. */
-  concurrently({ sql }: Statement): void {
-    const last = this.steps.at(-1);
-    if (last?.statements[0] === WAIT) last.statements.splice(-1, 0, sql);
-    else {
-      const title = 'Build or drop indexes while apply goes on';
-      this.steps.push({
-        side: 'subscriber',
-        title,
-        statements: [WAIT, sql, `SET ${LOCK_TIMEOUT}`],
-        transactional: false,
-        hazards: [],
-      });
-    }
+  concurrently(statement: Tagged): void {
+    const last = this.batches.at(-1);
+    if (last?.concurrent) last.statements.push(statement);
+    else this.batches.push({ statements: [statement], concurrent: true });
   }
 
   /** Adds statements that may be split over transactions where they ask for it. */
-  add(statements: Statement[]): void {
-    let together: Statement[] = [];
+  add(statements: Tagged[]): void {
+    let together: Tagged[] = [];
     for (const statement of statements) {
       if (statement.mode) {
         this.commit(together);
@@ -66,13 +90,13 @@ class Script {
 interface Group {
   actions: Action[];
   section: Section;
-  statements: Statement[];
+  statements: Tagged[];
 }
 
 function* groups(current: Schema, target: Schema, version: number): Generator<Group> {
   const changes = findChanges(current, target, version);
   const owed = new Set<Action>();
-  let [actions, pending]: [Action[], Statement[]] = [[], []];
+  let [actions, pending]: [Action[], Tagged[]] = [[], []];
   for (const action of sortActions(buildGraph(changes))) {
     if (action.restoredBy) owed.add(action.restoredBy);
     const atomic = owed.size > 0;
@@ -80,7 +104,15 @@ function* groups(current: Schema, target: Schema, version: number): Generator<Gr
     const live = (relation = ''): boolean =>
       !atomic && (action.section === 'post-data' || !changes.creating(relationKey(relation)));
     actions.push(action);
-    pending.push(...statementsOf(action, { ...changes, live }));
+    const objects = [action, ...action.carried].map(({ verb, object: { key, relation } }): ObjectChange => ({
+      verb: verb === 'retire' ? 'drop' : verb === 'placeholder' ? 'alter' : verb,
+      key,
+      relation,
+    }));
+    // What takes another's place is better left invalid than left out.
+    const isNew = !current.has(action.object.key);
+    for (const { leftover, ...statement } of statementsOf(action, { ...changes, live }))
+      pending.push({ ...statement, objects, leftover: isNew ? leftover : undefined });
     owed.delete(action);
     if (owed.size) continue;
     const later = atomic ? pending.filter(({ mode }) => mode === 'later') : [];

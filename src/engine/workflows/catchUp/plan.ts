@@ -11,16 +11,25 @@ import { diffOnSessions, type Ignored, type SchemaDiff, setAside } from '../../s
 import { destructible } from '../../schema/difference';
 import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
 import { memberKey, Schema } from '../../schema/model';
-import { applyRename, parseRename, type Rename, renameStatement } from '../../schema/rename';
-import { type Column, tableOf } from '../../schema/tables';
+import {
+  applyRename,
+  formatRename,
+  parseRename,
+  possibleRenames,
+  type Rename,
+  renameStatement,
+} from '../../schema/rename';
+import { type Column, familyOf, isPartitioned, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Backlog } from '../../stepping/backlog';
+import type { Stepper } from '../../stepping/stepper';
 import { flushedLsn } from '../../subscription/barrier';
-import { allEmpty, alterSubscription, planPause } from '../../subscription/control';
+import { allEmpty, alterSubscription, discardedBacklog, planPause } from '../../subscription/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
 import { fenceHazards } from '../../verify/fencedCopy';
 import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
+
 export interface CatchUpRequest {
   drop?: boolean;
   /** Confirmed renames, each as `table.old=new`. */
@@ -28,7 +37,7 @@ export interface CatchUpRequest {
   ignored?: readonly Ignored[];
 }
 
-export type CatchUpOperation =
+export type CatchUpWork =
   | { kind: 'run to'; lsn: Lsn }
   | { kind: 'record'; entry?: CatchUpEntry }
   | { kind: 'resume' }
@@ -36,8 +45,10 @@ export type CatchUpOperation =
   | { kind: 'fill'; table: string; columns: string[] }
   | { kind: 'verify'; tables: string[] };
 
-export interface CatchUpPlan extends Plan<CatchUpOperation> {
+export interface CatchUpPlan extends Plan<CatchUpWork> {
   subscription: string;
+  /** Present once the subscription is paused for the run. */
+  stepper?: Stepper;
   possibleRenames: Rename[];
   /** What `drop` would take away as well. */
   destructible: string[];
@@ -45,7 +56,7 @@ export interface CatchUpPlan extends Plan<CatchUpOperation> {
   hasWork: boolean;
 }
 
-const step = subscriberStep<CatchUpOperation>;
+const step = subscriberStep<CatchUpWork>;
 
 /**
  * A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
@@ -108,18 +119,16 @@ function finalSteps(
   const isTemporary = (key = ''): boolean => stages.temporary.has(key) && !diff.wanted.has(key);
   const kept = new Schema([...subscriber].filter(({ key, parent }) => !isTemporary(key) && !isTemporary(parent)));
   const comparison = compare({ ...diff.reading, subscriber: kept }, diff.request);
-  const { differences } = setAside(comparison.differences, request.ignored);
-  for (const { id, kind, change, relation = '', possiblyRenamedFrom = [] } of differences) {
+  const { differences, shunned } = setAside(comparison.differences, request.ignored);
+  for (const { id, kind, change, relation = '' } of differences) {
     const column = kind === 'column' ? diff.wanted.get<Column>(id) : undefined;
     if (!column || !tableOf(diff.current, relation)) continue;
     if (change === 'changed') stages.retyped.add(relation);
     else if (!column.props.generated)
       stages.added.set(relation, [...(stages.added.get(relation) ?? []), column.facts.column]);
-    stages.possibleRenames.push(
-      ...possiblyRenamedFrom.map((from) => ({ table: relation, from, to: column.facts.column })),
-    );
   }
-  const target = buildTarget(comparison, differences, request.drop ?? false);
+  stages.possibleRenames.push(...possibleRenames(differences, diff.wanted));
+  const target = buildTarget({ ...comparison, shunned }, differences, request.drop ?? false);
   stages.notes.push(...target.notes);
   const sections = migrate(subscriber, target.schema, diff.reading.versions.subscriber);
   sections['pre-data'].unshift(
@@ -148,7 +157,7 @@ export async function planCatchUp(
   const final = finalSteps(diff, stages, request, renames);
 
   let standing: Lsn | undefined;
-  const runTo = (lsn: Lsn | undefined): Step<CatchUpOperation>[] => {
+  const runTo = (lsn: Lsn | undefined): Step<CatchUpWork>[] => {
     if (lsn === undefined || lsn === standing) return [];
     standing = lsn;
     const last = backlog.transactions[backlog.indexAfter(lsn) - 1];
@@ -158,7 +167,7 @@ export async function planCatchUp(
           ? `Run to ${formatLsn(last.endLsn)}, the end of transaction ${last.xid}`
           : 'Check that the subscriber has not moved',
         [],
-        { operation: { kind: 'run to', lsn } },
+        { work: { kind: 'run to', lsn } },
       ),
     ];
   };
@@ -175,60 +184,63 @@ export async function planCatchUp(
   // A table that is equal on both sides was not read.
   const isPublished = (table: string, column: string): boolean =>
     !tableOf(diff.wanted, table) || diff.wanted.has(memberKey('column', table, column));
-  const fills = [...stages.added]
-    .map(([table, columns]) => ({
-      table,
-      columns: unique(columns).filter((column) => isPublished(table, column)),
-    }))
+  const withPartitions = (table: string): string[] =>
+    isPartitioned(stages.schema, table) ? familyOf(stages.schema, table) : [table];
+  const added = new Map<string, string[]>();
+  for (const [root, columns] of stages.added)
+    for (const table of withPartitions(root)) added.set(table, [...(added.get(table) ?? []), ...columns]);
+  const fills = [...added]
+    .map(([table, columns]) => ({ table, columns: unique(columns).filter((column) => isPublished(table, column)) }))
     .filter(({ table, columns }) => settled.has(table) && columns.length);
   const doubtful = unique([
     ...fills.map(({ table }) => table),
-    ...stages.retyped,
+    ...[...stages.retyped].flatMap(withPartitions),
     ...unseen.map(({ table }) => table),
     ...(unfinished?.verify ?? []),
   ]).filter((table) => settled.has(table));
-  const steps: Step<CatchUpOperation>[] = [
-    ...planPause(view.subscription).steps,
+  const steps: Step<CatchUpWork>[] = [
+    ...planPause(view).steps,
     ...(doubtful.length
       ? [
           step('Record which tables must be checked afterwards', [], {
-            operation: { kind: 'record', entry: { fills, verify: doubtful } },
+            work: { kind: 'record', entry: { fills, verify: doubtful } },
           }),
         ]
       : []),
     ...stages.stages.flatMap((stage) => [...runTo(stage.at), ...stage.steps]),
     ...runTo(backlog.scannedTo),
     ...final['pre-data'],
-    step('Resume the subscription', [], { operation: { kind: 'resume' } }),
+    step('Resume the subscription', [], {
+      work: { kind: 'resume' },
+      hazards: view.subscription.relations.length ? [] : discardedBacklog(view),
+    }),
     ...(fresh.length
       ? [
           step(`Subscribe to ${listSome(fresh)}`, [alterSubscription(name, 'REFRESH PUBLICATION')], {
             transactional: false,
             precondition: allEmpty(fresh),
           }),
-          step('Wait for the copy', [], { operation: { kind: 'await copy', tables: fresh } }),
+          step('Wait for the copy', [], { work: { kind: 'await copy', tables: fresh } }),
         ]
       : []),
     ...fills.map(({ table, columns }) =>
       step(`Where old rows of ${table} differ in ${listSome(columns)}, fetch the publisher's values`, [], {
-        operation: { kind: 'fill', table, columns },
+        work: { kind: 'fill', table, columns },
         hazards: fenceHazards(table),
       }),
     ),
     ...(doubtful.length
       ? [
           step(`Verify ${listSome(doubtful)}, since ALTER TABLE can change rows without sending them`, [], {
-            operation: { kind: 'verify', tables: doubtful },
+            work: { kind: 'verify', tables: doubtful },
           }),
         ]
       : []),
-    ...(doubtful.length || unfinished
-      ? [step('Record that it is finished', [], { operation: { kind: 'record' } })]
-      : []),
+    ...(doubtful.length || unfinished ? [step('Record that it is finished', [], { work: { kind: 'record' } })] : []),
     ...final['post-data'],
   ];
   // The plan itself sees to what these warn of.
-  for (const each of steps)
+  for (const each of steps.filter(({ tag }) => tag !== 'pause'))
     each.hazards = each.hazards.filter(({ kind }) => kind !== 'needs-resync' && kind !== 'order');
   const ddl = new Set<unknown>([...stages.stages.flatMap((stage) => stage.steps), ...Object.values(final).flat()]);
   // Without a heading, DDL would read as part of the step before it.
@@ -243,7 +255,7 @@ export async function planCatchUp(
       settings: DDL_SETTINGS,
     }),
     subscription: name,
-    possibleRenames: stages.possibleRenames,
+    possibleRenames: [...new Map(stages.possibleRenames.map((rename) => [formatRename(rename), rename])).values()],
     destructible: destructible(diff.differences),
     hasWork: !view.subscription.enabled || Boolean(unfinished) || ddl.size + fresh.length + doubtful.length > 0,
   };

@@ -4,13 +4,15 @@ import type { Session } from '../../connection/session';
 import { convert } from '../../schema/conversion';
 import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/model';
 import {
-  childLinks,
   type Column,
   columnsOf,
   type Constraint,
+  familyOf,
   fillsItself,
   identityOf,
+  inheritedFrom,
   keysOf,
+  partitionRoot,
   partOf,
   primaryKeyOf,
   type Table,
@@ -66,9 +68,15 @@ export class ShapeEdits {
     return this.copy ? new Schema(this.copy.values()) : this.before;
   }
 
-  /** What is done to a table's column is done to its partitions' too. */
   private family(table: string): string[] {
-    return [...closure([table], (name) => childLinks(this.before, name).map(({ relation = '' }) => relation))];
+    return familyOf(this.before, table);
+  }
+
+  /** An inherited column can only be changed where it comes from, and then changes in all of that table's heirs. */
+  private sharing(table: string, name: string): string[] {
+    const column = this.before.get(memberKey('column', table, name));
+    const [parent] = column ? inheritedFrom(this.before, column, name) : [];
+    return parent ? this.sharing(parent.link.facts.parent, name) : this.family(table);
   }
 
   private put(object: SchemaObject): void {
@@ -100,7 +108,8 @@ export class ShapeEdits {
 
   /** `finalName` is what the publisher calls the column today. Its old rows show there what ours must get. */
   addColumn(table: string, { name, type }: SentColumn, finalName: string): void {
-    for (const relation of this.family(table)) {
+    const root = partitionRoot(this.before, table);
+    for (const relation of this.family(root).filter((each) => !this.before.has(memberKey('column', each, name)))) {
       const today = this.wanted.get<Column>(memberKey('column', table, finalName));
       const sameType = today?.props.type === type ? today : undefined;
       const missingValue = today?.facts.missingValue ?? null;
@@ -126,7 +135,7 @@ export class ShapeEdits {
         facts: {
           column: name,
           position: today?.facts.position ?? 2000,
-          local: relation === table,
+          local: relation === root,
           baseType: sameType?.facts.baseType ?? type,
           defaultStorage: 'PLAIN',
           missingValue,
@@ -151,7 +160,7 @@ export class ShapeEdits {
   retype(table: string, { name, type }: SentColumn): void {
     const today = this.wanted.get<Column>(memberKey('column', table, name));
     const baseType = today?.props.type === type ? today.facts.baseType : type;
-    for (const relation of this.family(table)) {
+    for (const relation of this.sharing(table, name)) {
       const column = this.before.get<Column>(memberKey('column', relation, name));
       if (!column) continue;
       const collation = today?.props.type === type ? today.props.collation : null;
@@ -172,13 +181,13 @@ export class ShapeEdits {
   /** Lets rows that lack the column in. */
   relax(column: Column): void {
     if (fillsItself(this.before, column) || !partOf(this.before, column, 'not null')) return;
-    for (const relation of this.family(column.relation ?? ''))
+    for (const relation of this.sharing(column.relation ?? '', column.facts.column))
       this.remove(memberKey('not null', relation, column.facts.column));
   }
 
   /** Gives false, and leaves the column, while something outside its table still uses it. */
   drop(column: Column): boolean {
-    const keys = this.family(column.relation ?? '').map((relation) =>
+    const keys = this.sharing(column.relation ?? '', column.facts.column).map((relation) =>
       memberKey('column', relation, column.facts.column),
     );
     const users = [...closure(keys, (key) => keysOf(this.before.dependents(key)))].flatMap(
@@ -204,7 +213,10 @@ export class ShapeEdits {
     if (full || !keys.length || (own && isSent(own)) || !Array.isArray(goal) || !isSent(goal)) return;
     const isKey = (object: SchemaObject): boolean =>
       object.kind === 'replica identity' || (object as Constraint).props.type === 'p';
-    for (const relation of this.family(table)) {
+    // A key that the root has, or gets, is every partition's.
+    const root = partitionRoot(this.before, table);
+    const isShared = [this.before, this.wanted].some((schema) => primaryKeyOf(schema, root));
+    for (const relation of this.family(isShared ? root : table)) {
       for (const { key } of this.before.on(relation).filter(isKey)) this.remove(key);
       const needed = closure(keysOf(this.wanted.on(relation).filter(isKey)), (key) => [
         ...(this.wanted.get(key)?.needs ?? []).filter((need) => !this.objects.has(need)),

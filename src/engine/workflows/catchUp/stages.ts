@@ -8,9 +8,10 @@ import { kindOf } from '../../schema/kinds';
 import { migrate } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema } from '../../schema/model';
 import { applyRename, type Rename, renameStatement } from '../../schema/rename';
-import { type Column, type Constraint, tableOf } from '../../schema/tables';
+import { type Column, type Constraint, familyOf, partitionRoot, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Shape } from '../../stepping/backlog';
+import { likeTheirParents } from './newPartitions';
 import { holdsEveryValue, type SentColumn, ShapeEdits } from './shapeEdits';
 
 // A Relation message does not say where DDL ran, only that it was after the last change of the old shape and before the
@@ -39,7 +40,7 @@ export class Stages {
   readonly notes: string[] = [];
   readonly possibleRenames: Rename[] = [];
   readonly renamed: Rename[] = [];
-  /** By table: columns whose values in old rows may not be the publisher's. */
+  /** By table, or the root of its partitions: columns whose values in old rows may not be the publisher's. */
   readonly added = new Map<string, string[]>();
   readonly retyped = new Set<string>();
   /** What we made only for the backlog's sake, and so may remove without being asked. */
@@ -72,14 +73,36 @@ export class Stages {
       );
     });
     const { schema } = buildTarget(diff, chosen, false);
-    this.moveTo(
-      new Schema([...schema].filter(({ key, kind }) => diff.current.has(key) || !AFTER_COPY.test(kind))),
-      undefined,
-    );
+    const early = new Schema([...schema].filter(({ key, kind }) => diff.current.has(key) || !AFTER_COPY.test(kind)));
+    this.moveTo(likeTheirParents(early, diff.current), undefined);
+  }
+
+  /**
+   * Partitions that are published under their own names change shape together, though each shows it only with its next
+   * row. So a shape follows the newest one of its whole tree.
+   */
+  private acrossPartitions(shapes: readonly Shape[]): Shape[] {
+    const { publisher } = this.diff.reading;
+    const newest = new Map<string, Shape>();
+    return shapes.map((shape) => {
+      const root = partitionRoot(this.schema, shape.table);
+      if (root === shape.table || (tableOf(publisher, shape.table) && partitionRoot(publisher, shape.table) !== root))
+        return shape;
+      const before = newest.get(root);
+      const columns = (some: Shape): string =>
+        this.options
+          .sentColumns(some)
+          .map(({ name, type }) => `${name} ${type}`)
+          .sort()
+          .join();
+      const goesOn = before && columns(before) === columns(shape) && before.last.endLsn > shape.last.endLsn;
+      newest.set(root, goesOn ? before : shape);
+      return { ...shape, previous: before && { ...before, table: shape.table } };
+    });
   }
 
   follow(shapes: readonly Shape[]): void {
-    for (const [transaction, group] of groupBy(shapes, (shape) => shape.first)) {
+    for (const [transaction, group] of groupBy(this.acrossPartitions(shapes), (shape) => shape.first)) {
       const afterwards: ((edits: ShapeEdits) => void)[] = [];
       for (const shape of group) {
         this.rename(shape);
@@ -97,7 +120,8 @@ export class Stages {
   }
 
   private rename(shape: Shape): void {
-    const { table, previous, first } = shape;
+    const { previous, first } = shape;
+    const table = partitionRoot(this.schema, shape.table);
     const sent = this.options.sentColumns(shape);
     const own = (name: string): Column | undefined => this.schema.get<Column>(memberKey('column', table, name));
     const vanished = previous
@@ -126,7 +150,8 @@ export class Stages {
     }
   }
 
-  private finalName(table: string, name: string): string {
+  private finalName(partition: string, name: string): string {
+    const table = partitionRoot(this.schema, partition);
     return this.options.renames.reduce(
       (now, rename) => (rename.table === table && rename.from === now ? rename.to : now),
       name,
@@ -137,6 +162,7 @@ export class Stages {
     const { table, previous } = shape;
     const sent = this.options.sentColumns(shape);
     const earlier = previous?.table === table ? this.options.sentColumns(previous) : undefined;
+    const root = partitionRoot(this.schema, table);
     const sharesTransaction = previous?.last === shape.first;
     const isIgnored = (key: string): boolean => this.diff.ignored.some(({ id }) => id === key);
     if (!tableOf(this.schema, table)) {
@@ -150,12 +176,13 @@ export class Stages {
       const finalName = this.finalName(table, column.name);
       if (
         !own ||
-        (earlier && !before && !this.renamed.some((rename) => rename.table === table && rename.to === column.name))
+        (earlier && !before && !this.renamed.some((rename) => rename.table === root && rename.to === column.name))
       )
-        append(this.added, table, finalName);
+        append(this.added, root, finalName);
       if (!own) {
         edits.addColumn(table, column, finalName);
-        if (!this.diff.wanted.has(memberKey('column', table, finalName))) this.temporary.add(key);
+        if (![table, root].some((each) => this.diff.wanted.has(memberKey('column', each, finalName))))
+          for (const each of familyOf(this.schema, root)) this.temporary.add(memberKey('column', each, column.name));
       } else if (own.props.type !== column.type && !isIgnored(key)) {
         const holds = holdsEveryValue(own.facts.baseType, column.type);
         const changesHere = before && before.type !== column.type;
@@ -166,7 +193,7 @@ export class Stages {
           );
           continue;
         }
-        this.retyped.add(table);
+        this.retyped.add(root);
         if (holds && sharesTransaction) afterwards.push((later) => later.retype(table, column));
         else edits.retype(table, column);
       }

@@ -17,7 +17,7 @@ import { describeShortage, shortages } from '../../topology/capacity';
 import { type LinkView, tablesReceived, walLevelProblem } from '../../topology/link';
 import { publishingProblems, refuseProblems, subscribingProblems } from '../setup/preflight';
 import { publishableTables } from '../setup/subject';
-export type ReverseOperation = { kind: 'probe'; source: Conninfo } | ({ kind: 'subscribe' } & WithSource);
+export type ReverseWork = { kind: 'probe'; source: Conninfo } | ({ kind: 'subscribe' } & WithSource);
 
 export const reverseName = (subscription: string): string => withSuffix(subscription, '_reverse');
 
@@ -53,7 +53,7 @@ async function requireReversible(sessions: Sessions, view: LinkView, name: strin
   ]);
 }
 
-export interface Reverse extends Record<'checks' | 'steps', Step<ReverseOperation>[]> {
+export interface Reverse extends Record<'checks' | 'steps', Step<ReverseWork>[]> {
   /** Commits with the switch, so that only the slot is left to make before the application comes. */
   publish: string[];
 }
@@ -82,16 +82,16 @@ export async function planReverse(sessions: Sessions, view: LinkView, given: Con
   ];
   const tables = subscribedTables(subscription).map((table) => `ONLY ${qualify(table)}`);
   const viaRoot = subscriber.server.version >= 13 ? ' WITH (publish_via_partition_root = true)' : '';
-  const steps: Step<ReverseOperation>[] = [];
+  const steps: Step<ReverseWork>[] = [];
   // The publication takes the slot's plain name, since a worker cannot pass on every name that a subscription can have.
   const publish = [`CREATE PUBLICATION ${quoteIdent(slot)} FOR TABLE ${tables.join(', ')}${viaRoot}`];
   if (!subscriber.slots.some((each) => each.name === slot))
     steps.push(subscriberStep('Create the slot for the way back', createSlot(slot), { transactional: false }));
-  const operation = { kind: 'subscribe', source, statements } as const;
-  steps.push(publisherStep('Subscribe to them, without a copy', [], { operation, shows: shown(operation) }));
+  const work = { kind: 'subscribe', source, statements } as const;
+  steps.push(publisherStep('Subscribe to them, without a copy', [], { work, shows: shown(work) }));
   const probe = { kind: 'probe', source } as const;
   return {
-    checks: [publisherStep('Check that the publisher can log in to the subscriber', [], { operation: probe })],
+    checks: [publisherStep('Check that the publisher can log in to the subscriber', [], { work: probe })],
     publish,
     steps,
   };

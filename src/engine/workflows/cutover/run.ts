@@ -6,23 +6,25 @@ import type { Task } from '../../../core/task';
 import { slotOf } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { LinkRequest } from '../../connection/endpoint';
-import { Session } from '../../connection/session';
+import type { Session } from '../../connection/session';
 import { type Sessions, withSessions } from '../../connection/sessions';
-import { claimSubscription } from '../../plan/claim';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
-import { refuseStale, runSteps } from '../../plan/run';
-import { syncOnSessions } from '../../sequences/sync';
+import type { Run } from '../../plan/run';
+import { type Operation, serversOf } from '../../plan/runner';
+import { syncWithin } from '../../sequences/sync';
 import { barrier } from '../../subscription/barrier';
 import { alterSubscription, planResume, workersStopped } from '../../subscription/control';
 import { dropStoppedSteps } from '../../subscription/drop';
 import { writeJournal } from '../../subscription/record';
+import { standstillHazards } from '../../subscription/standstill';
 import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink, requireSlot } from '../../topology/link';
 import { examineLink } from '../../topology/observe';
 import { verifyOnSessions } from '../../verify/verify';
 import { type Checklist, type ChecklistRequest, CHECKS, describeWrites, finalSync } from './checklist';
-import { NO_REVERSE, planReverse, reverseName, type ReverseOperation, undoReverse } from './reverse';
+import { NO_REVERSE, planReverse, reverseName, type ReverseWork, undoReverse } from './reverse';
 import { hasWrites, WriteWatch } from './writes';
+
 export interface CutoverRequest extends ChecklistRequest {
   /** Drop the subscription, and not only disable it. */
   drop?: boolean;
@@ -32,19 +34,17 @@ export interface CutoverRequest extends ChecklistRequest {
   source?: Conninfo;
   /** Keep checking for so long while only the writes or the lag are in the way. */
   waitSeconds?: number;
-  /** The plan that the user agreed to. */
-  previewed?: CutoverPlan;
 }
 
-type Operation =
-  ReverseOperation | { kind: 'sequences' | 'late writes' | 'verify back' } | { kind: 'switch'; publish: string[] };
+type CutoverWork =
+  ReverseWork | { kind: 'sequences' | 'late writes' | 'verify back' } | { kind: 'switch'; publish: string[] };
 
-export interface CutoverPlan extends Plan<Operation> {
-  /** What to tell the user once it has run. */
+export interface CutoverPlan extends Plan<CutoverWork> {
+  view: LinkView;
   done: string;
 }
 
-const step = subscriberStep<Operation>;
+const step = subscriberStep<CutoverWork>;
 
 async function planCutover(sessions: Sessions, view: LinkView, request: CutoverRequest): Promise<CutoverPlan> {
   const { name, journal } = view.subscription;
@@ -56,24 +56,26 @@ async function planCutover(sessions: Sessions, view: LinkView, request: CutoverR
     throw new LensError('refused', message);
   }
   const back = reverse ? await planReverse(sessions, view, request.source) : NO_REVERSE;
-  const switching: Step<Operation>[] = [
+  const switching: Step<CutoverWork>[] = [
     step('Switch, if there has still been no write', [], {
-      operation: { kind: 'switch', publish: back.publish },
+      work: { kind: 'switch', publish: back.publish },
       shows: [alterSubscription(name, 'DISABLE'), ...back.publish],
+      hazards: standstillHazards(view).filter(({ kind }) => kind === 'unavailable'),
+      undo: 'Once the switch is made, the application may be writing to the subscriber; run the cutover again to finish it.',
     }),
   ];
   const steps = [
     ...back.checks,
-    step("Move the sequences past the publisher's, and past every row", [], { operation: { kind: 'sequences' } }),
+    step("Move the sequences past the publisher's, and past every row", [], { work: { kind: 'sequences' } }),
     ...(switched ? [] : switching),
     step('Check that no write came after the switch', [], {
       precondition: workersStopped(view.subscription),
-      operation: { kind: 'late writes' },
+      work: { kind: 'late writes' },
     }),
     ...back.steps,
     ...(drop ? dropStoppedSteps(view) : []),
     // The application may have come while the cutover stood interrupted, and before there was a slot.
-    ...(switched && reverse ? [step('Verify the way back', [], { operation: { kind: 'verify back' } })] : []),
+    ...(switched && reverse ? [step('Verify the way back', [], { work: { kind: 'verify back' } })] : []),
   ];
   // The checks have shown that nothing is left to apply.
   for (const each of steps) each.hazards = each.hazards.filter(({ kind }) => kind !== 'data-loss');
@@ -84,7 +86,8 @@ async function planCutover(sessions: Sessions, view: LinkView, request: CutoverR
       : 'The subscription is disabled, and the publisher keeps WAL for its slot until it is dropped.';
   const notes = [`Nothing stops writers from coming back to the publisher; keep them off it.`, after];
   return {
-    ...makePlan(`Cut over from the publisher of ${name}`, steps, { subscription: name, notes }),
+    ...makePlan(`Cut over from the publisher of ${name}`, steps, { notes }),
+    view,
     done: `Cut over: point the application at the subscriber. ${after}`,
   };
 }
@@ -100,9 +103,8 @@ class Attempt {
   ) {}
 
   async startWatch(): Promise<WriteWatch> {
-    const { endpoint, signal } = this.sessions.publisher;
     await this.close();
-    this.session = await Session.openDirect(endpoint, signal);
+    this.session = await this.sessions.publisher.another();
     const from = optionalLsn(this.view.subscription.journal.cutover?.lsn);
     return (this.watch = await WriteWatch.start(this.session, this.view, from));
   }
@@ -119,13 +121,6 @@ class Attempt {
   }
 }
 
-function withAttempt<T>(link: LinkRequest, { signal }: Task, work: (attempt: Attempt) => Promise<T>): Promise<T> {
-  return withSessions(link, { signal, direct: true }, async (sessions) => {
-    const attempt = new Attempt(sessions, await examineLink(sessions, link.subscription));
-    return work(attempt).finally(() => attempt.close());
-  });
-}
-
 /** Fills in the checklist, unless the switch has been made already. It changes nothing. */
 export function checkCutover(
   link: LinkRequest,
@@ -133,27 +128,24 @@ export function checkCutover(
   checklist: Checklist,
   task: Task = {},
 ): Promise<void> {
-  return withAttempt(link, task, async (attempt) => {
-    if (!attempt.view.subscription.journal.cutover) await attempt.check(checklist, request, task);
+  return withSessions(link, { ...task, direct: true }, async (sessions) => {
+    const attempt = new Attempt(sessions, await examineLink(sessions, link.subscription));
+    if (!attempt.view.subscription.journal.cutover)
+      await attempt.check(checklist, request, task).finally(() => attempt.close());
   });
 }
 
-export function previewCutover(link: LinkRequest, request: CutoverRequest, task: Task = {}): Promise<CutoverPlan> {
-  return withAttempt(link, task, ({ sessions, view }) => planCutover(sessions, view, request));
-}
-
-async function perform(attempt: Attempt, operation: Operation, request: CutoverRequest): Promise<void> {
+async function perform(run: Run, attempt: Attempt, work: CutoverWork, request: CutoverRequest): Promise<void> {
   const { sessions, view } = attempt;
   const { name, journal } = view.subscription;
-  switch (operation.kind) {
+  switch (work.kind) {
     case 'probe':
-      return probeSource(sessions.publisher, operation.source);
+      return probeSource(sessions.publisher, work.source);
     case 'subscribe':
-      return runWithSource(sessions.publisher, operation, 'COMMIT');
+      return runWithSource(sessions.publisher, work, 'COMMIT');
     case 'sequences': {
       // After the switch the subscriber's own values are the newer ones.
-      const { left } = (await syncOnSessions(sessions, view, { ...finalSync(request), cycling: !journal.cutover }, {}))
-        .plan;
+      const { left } = await syncWithin(run, view, { ...finalSync(request), cycling: !journal.cutover });
       if (journal.cutover) return;
       if (left.length)
         throw new LensError('refused', `${listSome(left.map(({ sequence }) => sequence))} could not be moved.`);
@@ -168,7 +160,7 @@ async function perform(attempt: Attempt, operation: Operation, request: CutoverR
       const cutover = { lsn: formatLsn(watch.position), drop: reverse || (request.drop ?? false), reverse };
       return void (await sessions.subscriber.batch([
         alterSubscription(name, 'DISABLE'),
-        ...operation.publish,
+        ...work.publish,
         writeJournal(name, { ...journal, cutover }),
       ]));
     }
@@ -200,30 +192,27 @@ async function perform(attempt: Attempt, operation: Operation, request: CutoverR
           `The publisher has taken writes since the cutover (${tables}), which the subscriber lacks; resume the subscription to apply them, then cut over again.`,
         );
       }
-      await runSteps(planResume({ ...subscription, journal: undone }), sessions, {});
+      await run.steps(planResume({ ...view, subscription: { ...subscription, journal: undone } }), undefined, {});
       throw new LensError('refused', `${describeWrites(writes)} The subscription is running again.`);
     }
   }
 }
 
-export function runCutover(
-  link: LinkRequest,
-  request: CutoverRequest,
-  checklist: Checklist,
-  task: Task = {},
-): Promise<CutoverPlan> {
-  return withAttempt(link, task, async (attempt) => {
-    const { sessions, view } = attempt;
-    await claimSubscription(sessions.subscriber, view.subscription.name);
-    const plan = await planCutover(sessions, view, request);
-    if (request.previewed) refuseStale(request.previewed, plan);
-    if (!view.subscription.journal.cutover) {
-      await attempt.check(checklist, request, task);
-      const open = checklist.items.filter(({ state }) => state !== 'ok');
-      const reasons = open.map(({ id, detail }) => `Not yet "${CHECKS[id]}": ${detail}`);
-      if (open.length) throw new LensError('refused', `Nothing was changed. ${reasons.join(' ')}`);
-    }
-    await runSteps(plan, sessions, task, (operation) => perform(attempt, operation, request));
-    return plan;
-  });
+export function cuttingOver(link: LinkRequest, request: CutoverRequest, checklist: Checklist): Operation<CutoverPlan> {
+  return {
+    kind: 'cutover',
+    servers: serversOf(link),
+    plan: async (run) => planCutover(run.sessions, await run.link(link.subscription), request),
+    async run(plan, run) {
+      const attempt = new Attempt(run.sessions, plan.view);
+      run.defer(() => attempt.close());
+      if (!plan.view.subscription.journal.cutover) {
+        await attempt.check(checklist, request, run.task);
+        const open = checklist.items.filter(({ state }) => state !== 'ok');
+        const reasons = open.map(({ id, detail }) => `Not yet "${CHECKS[id]}": ${detail}`);
+        if (open.length) throw new LensError('refused', `Nothing was changed. ${reasons.join(' ')}`);
+      }
+      await run.steps(plan, (work) => perform(run, attempt, work, request));
+    },
+  };
 }

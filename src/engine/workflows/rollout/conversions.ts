@@ -3,6 +3,7 @@ import { dollarQuote, quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Session } from '../../connection/session';
 import { publisherStep, type Step } from '../../plan/plan';
 import { usingExpression } from '../../schema/conversion';
+import { memberKey } from '../../schema/model';
 import {
   CREATE_OWN_SCHEMA,
   DROP_OWN_SCHEMA,
@@ -75,7 +76,7 @@ END`;
 /** The trigger goes in one transaction with the old column, since until then rows need it for their defaults. */
 export function endConversion(steps: readonly Step[], rename: Rename): Step[] {
   const [old, next, name] = [quoteIdent(rename.from), quoteIdent(rename.to), nameOf(rename)];
-  const drops = ['', 'ONLY '].map((only) => `ALTER TABLE ${only}${rename.table} DROP COLUMN ${old}`);
+  const column = memberKey('column', rename.table, rename.from);
   const ending = [
     `DROP TRIGGER IF EXISTS ${name} ON ${rename.table}`,
     `DROP FUNCTION IF EXISTS ${OWN_SCHEMA}.${name}()`,
@@ -86,7 +87,7 @@ export function endConversion(steps: readonly Step[], rename: Rename): Step[] {
     otherwise: `Some rows of ${rename.table} have a value in ${old} but none in ${next}, so it is not dropped; update them with SET ${old} = ${old}.`,
   };
   return steps.map((step) =>
-    step.statements.some((sql) => drops.includes(sql))
+    step.objects?.some(({ verb, key }) => verb === 'drop' && key === column)
       ? { ...step, statements: [...ending, ...step.statements], precondition }
       : step,
   );

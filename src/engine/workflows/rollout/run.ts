@@ -1,20 +1,20 @@
 import { unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { sqlComment } from '../../../core/names';
-import type { Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import type { Endpoint } from '../../connection/endpoint';
-import { closeAll, openAll, Session } from '../../connection/session';
-import { hazardsOf, makePlan, type Plan, sidesChanged } from '../../plan/plan';
-import { renderPlan } from '../../plan/render';
-import { refuseReadOnly, refuseStale, runPlan } from '../../plan/run';
+import { hazardsOf, makePlan, type Plan } from '../../plan/plan';
+import { renderBody } from '../../plan/render';
+import type { Run } from '../../plan/run';
+import type { Operation } from '../../plan/runner';
 import { memberKey } from '../../schema/model';
 import { parseRename, possibleRenames, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 import { barrier } from '../../subscription/barrier';
 import { NOT_FILLED, readConversions } from './conversions';
 import { type Participant, readServers, type Server } from './servers';
-import { Rollout, type Stage } from './stages';
+import { Rollout, ROLLOUT_SETTINGS, type Stage } from './stages';
+
 export interface RolloutRequest {
   /** A database that has the wanted schema. It is only read. */
   wanted: Endpoint;
@@ -22,31 +22,18 @@ export interface RolloutRequest {
   members: readonly Participant[];
   /** Confirmed renames, each as `table.old=new`. */
   renames?: readonly string[];
+  /** Let a stage destroy what the wanted schema no longer has. */
+  drop?: boolean;
 }
 
-/** What is left to do. It is made from the servers' schemas alone, so any later plan goes on from where they stand. */
-export interface RolloutPlan {
+/**
+ * Its steps are those of the first stage that is left. It is made from the servers' schemas alone, so any later plan goes
+ * on from where they stand.
+ */
+export interface RolloutPlan extends Plan {
   stages: Stage[];
-  notes: string[];
   possibleRenames: Rename[];
-}
-
-function withServers<T>(
-  request: RolloutRequest,
-  { signal }: Task,
-  work: (plan: RolloutPlan, servers: Server[]) => Promise<T>,
-): Promise<T> {
-  const endpoints = [request.wanted, ...request.members.map(({ endpoint }) => endpoint)];
-  return openAll(endpoints.map((endpoint) => Session.openDirect(endpoint, signal))).then(async (opened) => {
-    const [wanted, ...sessions] = opened as [Session, ...Session[]];
-    try {
-      const members = request.members.map((member, i) => ({ ...member, session: sessions[i] as Session }));
-      const { servers, unknown } = await readServers(wanted, members);
-      return await work(await planOn(servers, request, unknown), servers);
-    } finally {
-      await closeAll(opened);
-    }
-  });
+  servers: Server[];
 }
 
 async function planOn(servers: Server[], request: RolloutRequest, unknown: string[]): Promise<RolloutPlan> {
@@ -72,7 +59,14 @@ async function planOn(servers: Server[], request: RolloutRequest, unknown: strin
     ({ table, from, to }) =>
       `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so, and it keeps its values.`,
   );
-  return { stages, notes: unique([...unknown, ...questions, ...notes]), possibleRenames: unconfirmed };
+  const [next] = stages;
+  const more = { notes: unique([...unknown, ...questions, ...notes]), settings: ROLLOUT_SETTINGS };
+  const plan = makePlan(
+    next?.title ?? 'Roll out the schema',
+    next?.parts.flatMap((part) => part.plan.steps) ?? [],
+    more,
+  );
+  return { ...plan, stages, possibleRenames: unconfirmed, servers };
 }
 
 /** A misspelt rename would quietly become a drop beside an add. */
@@ -98,42 +92,33 @@ function requireConvertible({ table, from, to }: Rename, { schema }: Server, run
     );
 }
 
-export function previewRollout(request: RolloutRequest, task: Task = {}): Promise<RolloutPlan> {
-  return withServers(request, task, (plan) => Promise.resolve(plan));
-}
-
-/** A stage as one plan, to confirm it or to tell whether it has changed. */
-export function planOfStage(stage: Stage | undefined): Plan {
-  return makePlan(stage?.title ?? 'Roll out the schema', stage?.parts.flatMap(({ plan }) => plan.steps) ?? []);
-}
-
-/** Runs the first stage that is left, and gives the plan that it was the first of. */
-export function runNextStage(
-  request: RolloutRequest,
-  { previewed, drop }: { previewed?: RolloutPlan; drop: boolean },
-  task: Task = {},
-): Promise<RolloutPlan> {
-  return withServers(request, task, async (plan, servers) => {
-    const [stage] = plan.stages;
-    if (previewed) refuseStale(planOfStage(previewed.stages[0]), planOfStage(stage));
-    if (!stage) return plan;
-    const loss = hazardsOf(planOfStage(stage)).find(({ kind }) => kind === 'data-loss');
-    if (loss && !drop)
-      throw new LensError(
-        'refused',
-        `The next stage destroys data, which must be asked for with --drop. ${loss.message}`,
-      );
-    for (const { endpoint } of stage.parts) refuseReadOnly(endpoint);
-    for (const server of stage.waitsFor === 'barrier' ? servers.toSorted((a, b) => a.depth - b.depth) : []) {
-      for (const { from, view } of server.feeds) {
-        task.progress?.(`Waiting for ${view.subscription.name} to pass the publisher's LSN`);
-        await barrier({ publisher: from.session, subscriber: server.session }, view);
-      }
+async function runStage(plan: RolloutPlan, run: Run): Promise<void> {
+  const waiting = plan.stages[0]?.waitsFor === 'barrier' ? plan.servers.toSorted((a, b) => a.depth - b.depth) : [];
+  for (const server of waiting) {
+    for (const { from, view } of server.feeds) {
+      run.task.progress?.(`Waiting for ${view.subscription.name} to pass the publisher's LSN`);
+      await barrier({ publisher: from.session, subscriber: server.session }, view);
     }
-    for (const { endpoint, plan: part } of stage.parts)
-      await runPlan(part, Object.fromEntries(sidesChanged(part).map((side) => [side, endpoint])), task);
-    return plan;
-  });
+  }
+  await run.steps(plan);
+}
+
+export function rollingOut(request: RolloutRequest): Operation<RolloutPlan> {
+  return {
+    kind: 'rollout',
+    servers: { wanted: request.wanted, ...Object.fromEntries(request.members.map(({ endpoint }, i) => [i, endpoint])) },
+    async plan(run) {
+      const { servers, unknown } = await readServers(run, request.members);
+      const plan = await planOn(servers, request, unknown);
+      const loss = hazardsOf(plan).find(({ kind }) => kind === 'data-loss');
+      if (loss && !request.drop && !run.task.isPreview)
+        throw new LensError('refused', `The next stage destroys data, which must be asked for. ${loss.message}`, {
+          lacks: 'drop',
+        });
+      return plan;
+    },
+    run: runStage,
+  };
 }
 
 export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan): string {
@@ -145,10 +130,10 @@ export function describeStageRun({ stages: [done, next, ...later] }: RolloutPlan
 export function renderRollout({ stages, notes }: RolloutPlan, comment = sqlComment): string {
   const blocks = stages.flatMap(({ title, when, waitsFor, parts }, i) => [
     comment(`==== Stage ${i + 1} of ${stages.length}: ${title} ====\nWhen: ${i || waitsFor ? when : 'Now.'}`),
-    ...parts.map(({ plan }) => renderPlan(plan, comment).trimEnd()),
+    ...parts.map(({ plan }) => renderBody(plan, comment).trimEnd()),
   ]);
   const heading = stages.length
-    ? 'Schema rollout. Each stage leaves apply running, however long it stands.'
+    ? 'For review only: each part is for another database or time.\nSchema rollout. Each stage leaves apply running, however long it stands.'
     : 'Every database has the wanted schema.';
   return `${[[heading, ...notes].map(comment).join('\n'), ...blocks].join('\n\n')}\n`;
 }

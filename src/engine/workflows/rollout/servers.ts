@@ -1,14 +1,17 @@
-import { LensError } from '../../../core/error';
+import { unique } from '../../../core/collections';
+import { LensError, required } from '../../../core/error';
 import { qualify } from '../../../core/names';
-import { type ReceivedTable, type TableRow, TABLES } from '../../catalog/publications';
+import { type ReceivedTable, receivedTables, type TableRow, TABLES } from '../../catalog/publications';
 import { readSnapshot } from '../../catalog/read';
 import { syncSlotOf } from '../../catalog/slots';
-import { isSameDatabase, type Snapshot } from '../../catalog/snapshot';
+import { isSameDatabase, type Publication, type Snapshot } from '../../catalog/snapshot';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
 import type { Session } from '../../connection/session';
+import type { Run } from '../../plan/run';
 import { diffInScope, type Ignored, type SchemaDiff } from '../../schema/diff';
 import type { Schema } from '../../schema/model';
-import { type Database, isOneDatabase, isReachable, type Standing } from '../../topology/graph';
+import { refuseDuringResync } from '../../subscription/control';
+import { type Database, type Graph, isOneDatabase, isReachable } from '../../topology/graph';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { Observer } from '../../topology/observe';
 import { PairError } from '../../topology/pairing';
@@ -20,7 +23,11 @@ export interface Participant {
 
 /** A database that takes part. */
 export interface Server extends Participant {
+  /** Among the operation's servers. */
+  key: string;
   session: Session;
+  /** Each table as each of its publications sends it, now or once it is made. */
+  published: ReceivedTable[];
   snapshot: Snapshot;
   feeds: Feed[];
   /** How many subscriptions lie between it and a database that has none, by the longest way. */
@@ -34,7 +41,7 @@ export interface Server extends Participant {
 export interface Feed {
   from: Server;
   view: LinkView;
-  standing: Standing;
+
   /** What it will receive of the wanted tables. */
   tables: ReceivedTable[];
   /** Wanted tables that a publication will take in by itself. */
@@ -42,10 +49,10 @@ export interface Feed {
   loses: boolean;
 }
 
-function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, 'from' | 'view' | 'standing'> {
-  const received = tablesReceived(view.subscription, view.publisher);
-  const publications = view.publisher.publications.filter(({ name }) => view.subscription.publications.includes(name));
-  const names = new Set(wanted.map(qualify));
+/** The wanted tables that these publications will take in by themselves. */
+function arrivals(publications: readonly Publication[], wanted: readonly TableRow[]): ReceivedTable[] {
+  const received = receivedTables(publications);
+
   const known = new Set(received.map(qualify));
   const byOid = new Map(wanted.map((table) => [table.oid, table]));
   const publishedParents = new Set(wanted.filter((table) => known.has(qualify(table))).map(({ parent }) => parent));
@@ -55,14 +62,24 @@ function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, '
         (viaPartitionRoot ? !byOid.has(table.parent ?? 0) : !table.partitioned) &&
         (allTables || schemas.includes(table.schema) || (table.parent !== null && publishedParents.has(table.parent))),
     );
-  const added = wanted
+  const operations = unique(publications.flatMap((publication) => publication.operations));
+  return wanted
     .filter((table) => table.permanent && !known.has(qualify(table)) && arrives(table))
     .map((table): ReceivedTable => ({
       ...table,
       ancestors: [],
-      operations: ['insert', 'update', 'delete'],
+      operations,
       publishesGenerated: false,
     }));
+}
+
+function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, 'from' | 'view'> {
+  const received = tablesReceived(view.subscription, view.publisher);
+  const added = arrivals(
+    view.publisher.publications.filter(({ name }) => view.subscription.publications.includes(name)),
+    wanted,
+  );
+  const [names, known] = [new Set(wanted.map(qualify)), new Set(received.map(qualify))];
   const tables = [...received.filter((table) => names.has(qualify(table))), ...added];
   const subscribed = new Set(view.subscription.relations.filter(({ sequence }) => !sequence).map(qualify));
   return {
@@ -86,20 +103,31 @@ function depthOf(server: Server, path: readonly Server[] = []): number {
 
 /** Reads who feeds whom, and every schema. `unknown` names the links that lead to a database not among them. */
 export async function readServers(
-  wanted: Session,
-  members: readonly (Participant & { session: Session })[],
+  run: Run,
+  participants: readonly Participant[],
 ): Promise<{ servers: Server[]; unknown: string[] }> {
-  const sources = members.map(({ endpoint, session }, i) => ({
-    name: String(i),
-    endpoint,
-    read: async () => ({ snapshot: await readSnapshot(session) }),
+  const wanted = required(run.sessions.wanted, 'the wanted schema');
+  const members = participants.map((member, i) => ({
+    ...member,
+    key: String(i),
+    session: required(run.sessions[i], 'a session'),
   }));
-  const { databases, links } = await new Observer(sources).until(
-    (graph) => !graph.links.some(({ doubtful }) => doubtful),
+  const observer = new Observer(
+    members.map(({ endpoint, session, key }) => ({
+      name: key,
+      endpoint,
+      read: async () => ({ snapshot: await readSnapshot(session) }),
+    })),
   );
-  const distinct = databases
-    .filter(isReachable)
-    .filter((database, i, all) => all.findIndex((other) => isOneDatabase(other, database)) === i);
+  const observe = (): Promise<Graph> => observer.until((graph) => !graph.links.some(({ doubtful }) => doubtful));
+  let graph = await observe();
+  const isFirst = (database: Database): boolean =>
+    graph.databases.find((other) => isOneDatabase(other, database)) === database;
+  for (const { subscriber, view } of graph.links.filter((link) => isFirst(link.subscriber)))
+    await run.claim([view.subscription.name], subscriber.name);
+  if (!run.task.isPreview) graph = await observe();
+  const { databases, links } = graph;
+  const distinct = databases.filter(isReachable).filter(isFirst);
   // The rest is filled in below, once the links are known.
   const servers = distinct.map(
     ({ name, snapshot }) => ({ ...members[Number(name)], snapshot, feeds: [] }) as Partial<Server> as Server,
@@ -117,10 +145,15 @@ export async function readServers(
   for (const link of links.filter(({ subscriber }) => distinct.some((each) => each === subscriber))) {
     const from = serverOf(link.publisher);
     if (from && link.contradiction) throw new PairError(link.view, from.endpoint, link.contradiction);
-    const view = from && { ...link.view, publisher: from.snapshot };
-    if (view)
-      serverOf(link.subscriber)?.feeds.push({ from, view, standing: link.standing, ...wantedTables(view, tables) });
-    else
+    const [view, to] = [
+      from && { ...link.view, publisher: from.snapshot },
+      required(serverOf(link.subscriber), 'the subscriber'),
+    ];
+    if (link.view.subscription.journal.resync?.phase === 'swapped') refuseDuringResync(link.view.subscription);
+    if (from && view) {
+      to.feeds.push({ from, view, ...wantedTables(view, tables) });
+      run.relyOn(view, link.standing, { publisher: from.key, subscriber: to.key });
+    } else
       unknown.push(
         `The publisher of subscription ${link.view.subscription.name} is not in this plan, and may still send what it drops.`,
       );
@@ -142,6 +175,10 @@ export async function readServers(
         );
     }
     server.depth = depthOf(server);
+    server.published = snapshot.publications.flatMap((each) => [
+      ...receivedTables([each]),
+      ...arrivals([each], tables),
+    ]);
     const replication = server.depth
       ? {
           tables: server.feeds.flatMap((feed) => feed.tables),

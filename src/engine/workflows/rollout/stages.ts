@@ -2,19 +2,21 @@ import { groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent, withSuffix } from '../../../core/names';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
-import { GUARD_SETTING } from '../../diagnose/guard';
-import { makePlan, type Plan, type Step } from '../../plan/plan';
+import { makePlan, type ObjectChange, type Plan, type Step } from '../../plan/plan';
 import { compare } from '../../schema/compare';
 import { VERDICTS } from '../../schema/difference';
 import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
 import { memberKey, Schema } from '../../schema/model';
 import { applyRename, type Rename } from '../../schema/rename';
+import { writeFault } from '../../schema/tableFaults';
 import { type Column, columnsOf, inheritedFrom, tableOf } from '../../schema/tables';
 import type { Target } from '../../schema/target';
 import { planRefresh } from '../../subscription/control';
 import { backfill, endConversion, NOT_FILLED, startConversion } from './conversions';
+import { refuseRenamedTable, sparingWrites } from './ownWrites';
 import type { Feed, Server } from './servers';
 import { expandedTarget, finalTarget, isMatchedWhole, typeChange } from './targets';
+
 // Expand from the last subscriber up to the publishers, so that each can take whatever comes from above. Then contract
 // from the publishers down, each level once it has applied all that had the old shape.
 
@@ -34,22 +36,7 @@ const AFTER_BARRIER = {
 } as const;
 
 /** Rows that a policy hid would stay unfilled without a word. With this, the statement fails. */
-const SETTINGS = [...DDL_SETTINGS, 'row_security = off'];
-
-/** A publication of all tables has a new one at once, so the table must not commit without its replica identity. */
-function withKeys(steps: Step[]): Step[] {
-  const has = (pattern: RegExp) => (step: Step) => step.statements.some((sql) => pattern.test(sql));
-  const first = steps.findIndex(has(/^CREATE TABLE /));
-  const last = steps.findLastIndex(has(/^ALTER TABLE .* (PRIMARY KEY|REPLICA IDENTITY) /s));
-  const together = first < 0 ? [] : steps.slice(first, last + 1);
-  if (!together[0] || !together.every(({ transactional }) => transactional)) return steps;
-  const statements = [`SET LOCAL ${GUARD_SETTING} = off`, ...together.flatMap((step) => step.statements)];
-  return steps.toSpliced(first, together.length, {
-    ...together[0],
-    statements,
-    hazards: together.flatMap(({ hazards }) => hazards),
-  });
-}
+export const ROLLOUT_SETTINGS = [...DDL_SETTINGS, 'row_security = off'];
 
 const columnOf = (schema: Schema, table: string, name: string): Column | undefined =>
   schema.get<Column>(memberKey('column', table, name));
@@ -166,18 +153,18 @@ export class Rollout {
       ({ key, kind, parent }) =>
         !wanted.has(key) && (kind === 'table' || (kind === 'column' && wanted.has(parent ?? ''))),
     );
-    const tables = this.servers.flatMap(({ feeds }) =>
-      feeds.filter(({ from }) => from === root).flatMap((feed) => feed.tables),
-    );
+    refuseRenamedTable(root.schema, wanted);
     for (const column of gone.filter(isColumn)) {
-      const table = tables.find((each) => qualify(each) === column.relation);
-      const isNamed =
-        table?.columns?.includes(column.facts.column) || table?.rowFilter?.includes(quoteIdent(column.facts.column));
+      const tables = root.published.filter((each) => qualify(each) === column.relation);
+      const isNamed = tables.some(
+        ({ columns, rowFilter }) =>
+          columns?.includes(column.facts.column) || rowFilter?.includes(quoteIdent(column.facts.column)),
+      );
       const problem = isNamed
         ? "a publication's column list or row filter names it; change that first"
-        : table &&
+        : tables.length > 0 &&
           isMatchedWhole(root.schema, column.relation ?? '') &&
-          'its table has no key, so apply would no longer find its rows; use Catch Up with DDL';
+          'its table has no key, so apply would no longer find its rows; make the change on the publisher, and catch up';
       if (problem) throw new LensError('refused', `Column ${column.name} cannot be dropped in stages: ${problem}.`);
     }
     return gone.map(({ name }) => name);
@@ -208,17 +195,18 @@ export class Rollout {
 
   private moveTo(server: Server, target: Target): Step[] {
     const sections = migrate(server.schema, target.schema, server.snapshot.server.version);
-    const steps = [...withKeys(sections['pre-data']), ...sections['post-data']];
+    const migration = [...sections['pre-data'], ...sections['post-data']];
+    const steps = server.published.length ? sparingWrites(migration, server.schema, target.schema) : migration;
     server.schema = target.schema;
-    this.notes.push(
-      ...target.notes
-        .filter((note) => /^(Left out|Stays)/.test(note))
-        .map((note) => `${describeEndpoint(server.endpoint)}: ${note}`),
-    );
-    // The order of the stages sees to what these warn of.
+    this.notes.push(...target.leftOut.map((note) => `${describeEndpoint(server.endpoint)}: ${note}`));
+    // The order of the stages sees to what these warn of, but cannot bring back what a column had lost before.
+    const wasLossy = ({ key }: ObjectChange): boolean =>
+      this.knownFaults.has(`${server.key} ${key} silently-changes-data`);
     return steps.map((step) => ({
       ...step,
-      hazards: step.hazards.filter(({ kind }) => kind !== 'needs-resync' && kind !== 'order'),
+      hazards: step.hazards.filter(({ kind }) =>
+        kind === 'needs-resync' ? step.objects?.some(wasLossy) : kind !== 'order',
+      ),
     }));
   }
 
@@ -229,13 +217,13 @@ export class Rollout {
     work: (server: Server) => Step[],
     refresh?: 'gains' | 'loses',
   ): void {
-    const part = ({ endpoint, depth, feeds }: Server, steps: Step[]): Stage['parts'] => {
+    const part = ({ endpoint, depth, key }: Server, steps: Step[]): Stage['parts'] => {
       const side = depth ? 'subscriber' : 'publisher';
-      const more = { settings: SETTINGS, subscription: feeds[0]?.view.subscription.name };
+
       const plan = makePlan(
         `On ${describeEndpoint(endpoint)}`,
-        steps.map((step): Step => ({ ...step, side })),
-        more,
+        steps.map((step): Step => ({ ...step, side, server: key })),
+        { settings: ROLLOUT_SETTINGS },
       );
       return steps.length ? [{ endpoint, plan }] : [];
     };
@@ -252,17 +240,14 @@ export class Rollout {
     }
     for (const [id, reason] of this.faults()) {
       if (this.knownFaults.has(id)) continue;
-      throw new LensError(
-        'refused',
-        `This change cannot be staged: ${reason} Make it on the publisher, and use Catch Up with DDL.`,
-      );
+      throw new LensError('refused', `This change cannot be staged: ${reason} Make it on the publisher, and catch up.`);
     }
     if (parts.length) this.stages.push({ title, ...timing, parts });
   }
 
-  /** What would harm apply on any link, as the schemas stand in the plan. */
+  /** What would harm apply on any link, or a publisher's own writes, as the schemas stand in the plan. */
   private faults(): Map<string, string> {
-    const entries = this.servers.flatMap((server, i) =>
+    const entries = this.servers.flatMap((server) =>
       server.feeds.flatMap(({ from, view, tables }) => {
         const versions = { publisher: from.snapshot.server.version, subscriber: server.snapshot.server.version };
         const reading = { ...server.diff.reading, publisher: from.schema, subscriber: server.schema, versions };
@@ -275,10 +260,24 @@ export class Rollout {
           .filter(({ verdict }) => verdict !== 'harmless')
           .map(
             ({ id, verdict, reason }) =>
-              [`${i} ${id} ${verdict}`, `in between, ${id} ${VERDICTS[verdict]}. ${reason}`] as const,
+              [`${server.key} ${id} ${verdict}`, `in between, ${id} ${VERDICTS[verdict]}. ${reason}`] as const,
           );
       }),
     );
-    return new Map(entries);
+    // Every publication counts here, whether or not anyone in the plan subscribes to it.
+    const rejections = this.servers.flatMap(({ key, schema, published }) =>
+      published.flatMap((table, i) => {
+        const fault = tableOf(schema, qualify(table)) && writeFault({ publisher: schema }, table);
+        return fault
+          ? [
+              [
+                `${key} publishes ${i}`,
+                `${qualify(table)} would reject the publisher's own writes. ${fault.reason}`,
+              ] as const,
+            ]
+          : [];
+      }),
+    );
+    return new Map([...rejections, ...entries]);
   }
 }

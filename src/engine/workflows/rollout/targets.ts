@@ -2,7 +2,7 @@ import { closure } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { compare, type Comparison } from '../../schema/compare';
 import { convert, isSameFamily } from '../../schema/conversion';
-import { setAside } from '../../schema/diff';
+import { type SchemaDiff, setAside } from '../../schema/diff';
 import type { Difference } from '../../schema/difference';
 import { kindOf } from '../../schema/kinds';
 import { memberKey, Schema, type SchemaObject } from '../../schema/model';
@@ -30,7 +30,7 @@ export function typeChange(from: Column, to: Column, binary: boolean): 'none' | 
   return holds(after, before) && isSameFamily(before, after) ? 'narrower' : 'incompatible';
 }
 
-function comparing(server: Server, wanted: Schema): Comparison {
+function comparing(server: Server, wanted: Schema): Comparison & Pick<SchemaDiff, 'shunned'> {
   const comparison = compare(
     { ...server.diff.reading, publisher: wanted, subscriber: server.schema },
     server.diff.request,
@@ -53,7 +53,7 @@ export function finalTarget(server: Server, wanted: Schema): Target {
     verdict === 'harmless' &&
     !following.has(id) &&
     !/^(default|not null|identity)$/.test(kind);
-  const { schema, notes } = buildTarget(
+  const { schema, notes, leftOut } = buildTarget(
     comparison,
     differences.filter((difference) => !stays(difference)),
     true,
@@ -61,7 +61,11 @@ export function finalTarget(server: Server, wanted: Schema): Target {
   const kept = differences.filter(stays).filter(({ id }) => schema.has(id));
   return {
     schema,
-    notes: [...notes, ...kept.map(({ id }) => `Stays, since it does no harm: ${id}. Diff Schemas can drop it.`)],
+    notes,
+    leftOut: [
+      ...leftOut,
+      ...kept.map(({ id }) => `Stays, since it does no harm: ${id}. DDL for this database can drop it.`),
+    ],
   };
 }
 

@@ -1,12 +1,11 @@
 import { qualify } from '../../../core/names';
-import type { Task } from '../../../core/task';
 import type { Subscription } from '../../catalog/snapshot';
-import type { Endpoint } from '../../connection/endpoint';
-import { Session } from '../../connection/session';
+import type { Session } from '../../connection/session';
 import { joinClaim } from '../../plan/claim';
 import type { Plan } from '../../plan/plan';
-import { runSteps } from '../../plan/run';
+import type { Run } from '../../plan/run';
 import type { IndexBuild } from './schemaWork';
+
 /**
  * Builds each table's indexes once it is ready, on a session of its own. A concurrent build ends only after the copies
  * that are under way, and the set-up must go on watching the publisher meanwhile.
@@ -20,10 +19,9 @@ export class IndexBuilder {
   private failure?: Error;
 
   constructor(
-    private readonly subscriber: Endpoint,
+    private readonly run: Run,
     private readonly plan: Pick<Plan, 'title' | 'notes' | 'settings'>,
     private readonly builds: readonly IndexBuild[],
-    private readonly task: Task,
   ) {
     this.waiting = new Set(builds);
   }
@@ -43,11 +41,13 @@ export class IndexBuilder {
     for (const build of this.waiting) {
       if (build.after.some((table) => this.copying.has(table))) continue;
       if (!this.session)
-        await joinClaim((this.session = await Session.openDirect(this.subscriber, signal)), subscription);
-      this.task.progress?.(
+        await joinClaim((this.session = await this.run.sessions.subscriber.another(signal)), subscription);
+      this.run.task.progress?.(
         `${build.after[0]}: building index ${this.builds.length - this.waiting.size + 1} of ${this.builds.length}`,
       );
-      await runSteps({ ...this.plan, steps: build.steps }, { subscriber: this.session }, { signal });
+      // Dropping what a stopped build leaves would wait for the copies.
+      const steps = build.steps.map((step) => ({ ...step, undo: undefined }));
+      await this.run.steps({ ...this.plan, steps }, undefined, { session: this.session });
       this.waiting.delete(build);
     }
   }

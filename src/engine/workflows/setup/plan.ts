@@ -1,14 +1,13 @@
 import { chunked } from '../../../core/collections';
-import { LensError } from '../../../core/error';
-import { listSome, qualify, quoteIdent } from '../../../core/names';
+import { qualify, quoteIdent } from '../../../core/names';
 import { count } from '../../../core/units';
+import { readSnapshot } from '../../catalog/read';
 import { slotOf } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
-import { makePlan, type Plan, publisherStep, type Step, subscriberStep } from '../../plan/plan';
+import { makePlan, type Plan, publisherStep, type Step, subscriberStep, type Undo } from '../../plan/plan';
 import { DDL_SETTINGS } from '../../schema/migration/migrate';
 import { alterSubscription, planResume } from '../../subscription/control';
-import { planDrop } from '../../subscription/drop';
 import { writeJournal } from '../../subscription/record';
 import { replicationRole } from '../../subscription/source';
 import {
@@ -19,24 +18,25 @@ import {
   withoutRowSecurity,
   type WithSource,
 } from '../../subscription/subscribe';
-import { type LinkView, refreshDelta } from '../../topology/link';
+import { refreshDelta } from '../../topology/link';
 import { preflight } from './preflight';
 import { type IndexBuild, readSchemaWork, type SchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest, type Subject } from './subject';
-export type SetupOperation =
+
+export type SetupWork =
   | { kind: 'probe'; source: Conninfo }
   | ({ kind: 'subscribe' } & WithSource)
   | { kind: 'copy'; indexes: IndexBuild[] }
   | { kind: 'verify' | 'sequences' | 'compare' };
 
-export interface SetupPlan extends Plan<SetupOperation> {
+export interface SetupPlan extends Plan<SetupWork> {
   subject: Subject;
   /** The DDL that it brings across. */
   ddl: string[];
   fingerprints: Map<string, string>;
 }
 
-const step = subscriberStep<SetupOperation>;
+const step = subscriberStep<SetupWork>;
 
 export function ddlOf({ beforeCopy, indexes, afterCopy }: SchemaWork): string[] {
   return [...beforeCopy, ...indexes.flatMap(({ steps }) => steps), ...afterCopy].flatMap(
@@ -47,7 +47,20 @@ export function ddlOf({ beforeCopy, indexes, afterCopy }: SchemaWork): string[] 
 /** A heading for steps that have none of their own. */
 const under = (title: string, steps: Step[]): Step[] => steps.map((each, i) => (i ? each : { ...each, title }));
 
-function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: boolean): Step<SetupOperation>[] {
+/** Until the subscription has the record, nothing would say whose publication it is. */
+function unpublishing({ name, entry }: Subject): Undo {
+  return {
+    title: `drop publication ${entry.publication}`,
+    async run(sessionOn) {
+      const { subscriptions } = await readSnapshot(await sessionOn('subscriber'));
+      if (subscriptions.some((each) => each.name === name)) return false;
+      await (await sessionOn()).query(`DROP PUBLICATION IF EXISTS ${quoteIdent(entry.publication)}`);
+      return true;
+    },
+  };
+}
+
+function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: boolean): Step<SetupWork>[] {
   const { name, slot, subscription, entry, publish, publisher, subscriber, unsubscribed } = subject;
   const publication = quoteIdent(entry.publication);
   const record = writeJournal(name, { comment: '', ...subscription?.journal, setup: entry });
@@ -57,13 +70,18 @@ function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: 
       : `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${publication} WITH (connect = false, slot_name = '${slot}')`,
     record,
   ];
-  const steps: Step<SetupOperation>[] = [];
+  const steps: Step<SetupWork>[] = [];
   // Decoding sees the catalogs as they were, so a slot that is older than its publication never finds it.
-  if (publish) steps.push(publisherStep('Publish the tables', [`CREATE PUBLICATION ${publication} ${publish.clause}`]));
+  if (publish)
+    steps.push(
+      publisherStep('Publish the tables', [`CREATE PUBLICATION ${publication} ${publish.clause}`], {
+        undo: unpublishing(subject),
+      }),
+    );
   if (source) {
-    const operation = { kind: 'subscribe', source, statements } as const;
+    const work = { kind: 'subscribe', source, statements } as const;
     const title = subscription ? "Set the subscription's address" : 'Create the subscription, not yet running';
-    steps.push(step(title, [], { operation, shows: shown(operation) }));
+    steps.push(step(title, [], { work, shows: shown(work) }));
   } else steps.push(step('Record the set-up', [record]));
   if (needsSlot) {
     const message = 'From here on the publisher keeps WAL for the slot, until the set-up is finished or abandoned.';
@@ -75,7 +93,9 @@ function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: 
     );
   }
   if (!subscription?.enabled) {
-    const resume = subscription && planResume({ ...subscription, journal: { ...subscription.journal, setup: entry } });
+    const resume =
+      subscription &&
+      planResume({ subscriber, subscription: { ...subscription, journal: { ...subscription.journal, setup: entry } } });
     steps.push(...(resume?.steps ?? [step('Enable the subscription', [alterSubscription(name, 'ENABLE')])]));
   }
   const gone = subscription && !entry.tables ? refreshDelta({ publisher, subscriber, subscription }).unpublished : [];
@@ -108,14 +128,14 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
     source?.user ?? (subscription && (await replicationRole(sessions, { publisher, subscriber, subscription })));
   const work = await readSchemaWork(sessions, subject, request);
   const notes = await preflight(sessions, subject, work.diff, { role, needsSlot });
-  const steps: Step<SetupOperation>[] = [
+  const steps: Step<SetupWork>[] = [
     ...(source
-      ? [step('Check that the subscriber can log in to the publisher', [], { operation: { kind: 'probe', source } })]
+      ? [step('Check that the subscriber can log in to the publisher', [], { work: { kind: 'probe', source } })]
       : []),
     ...under('Pre-data: what the copy and apply need', work.beforeCopy),
     ...subscribing(subject, source, needsSlot),
     step("Wait for the copy, and build each table's indexes once it is ready", [], {
-      operation: { kind: 'copy', indexes: work.indexes },
+      work: { kind: 'copy', indexes: work.indexes },
       shows: work.indexes
         .flatMap((build) => build.steps.flatMap(({ statements }) => statements))
         .filter((sql) => !sql.startsWith('SET ')),
@@ -123,17 +143,17 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
       hazards: work.indexes.flatMap((build) => build.steps.flatMap(({ hazards }) => hazards)),
     }),
     step('Verify the rows, and fetch again any that DDL on the publisher has changed', [], {
-      operation: { kind: 'verify' },
+      work: { kind: 'verify' },
       hazards: request.drop
         ? [{ kind: 'data-loss', message: 'Deletes rows of the new tables that the publisher does not have.' }]
         : [],
     }),
     ...under('Post-data: what needs all tables', work.afterCopy),
-    step("Move the sequences up to the publisher's", [], { operation: { kind: 'sequences' } }),
+    step("Move the sequences up to the publisher's", [], { work: { kind: 'sequences' } }),
     ...chunked(own.map(qualify), 50).map((part) =>
       step('Gather statistics', [`ANALYZE ${part.join(', ')}`], { transactional: false }),
     ),
-    step('Compare the schemas a last time', [], { operation: { kind: 'compare' } }),
+    step('Compare the schemas a last time', [], { work: { kind: 'compare' } }),
     step('Record that it is finished', [
       writeJournal(name, { comment: '', ...subscription?.journal, stepping: undefined, setup: undefined }),
     ]),
@@ -143,49 +163,6 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
     each.hazards = each.hazards.filter(({ kind }) => !['needs-resync', 'order', 'may-fail'].includes(kind));
   if (source?.password && !subscriber.server.superuser) notes.push(LOGGED_PASSWORD);
   if (!entry.privileges) notes.push('Owners and grants are not brought across unless that is asked for.');
-  const plan = makePlan(title, steps, { subscription: name, settings: DDL_SETTINGS, notes: [...notes, ...work.notes] });
+  const plan = makePlan(title, steps, { settings: DDL_SETTINGS, notes: [...notes, ...work.notes] });
   return { ...plan, subject, ddl: ddlOf(work), fingerprints };
-}
-
-/** The tables stay, with whatever was copied into them unless `empty` is asked for. */
-export function planAbandon(view: LinkView, empty: boolean): Plan {
-  const { name, journal, relations } = view.subscription;
-  const { setup } = journal;
-  if (!setup) throw new LensError('refused', `Subscription "${name}" has no unfinished set-up to abandon.`);
-  const title = `Abandon the set-up of ${name}`;
-  if (setup.tables) {
-    return makePlan(
-      title,
-      [subscriberStep('Record that it is finished', [writeJournal(name, { ...journal, setup: undefined })])],
-      {
-        subscription: name,
-        notes: [`The subscription was there before, so it stays, and goes on with ${listSome(setup.tables)}.`],
-      },
-    );
-  }
-  const { steps } = planDrop(view);
-  const tables = relations.filter(({ sequence }) => !sequence).map(qualify);
-  const others = view.publisher.slots.some(
-    (slot) =>
-      slot.database === view.publisher.server.database && slot.active && slot.name !== view.subscription.slotName,
-  );
-  // The subscription holds the record, so it goes last.
-  const last = steps.splice(-1);
-  if (setup.createdPublication && !others)
-    steps.push(
-      publisherStep('Drop the publication that was made for it', [
-        `DROP PUBLICATION IF EXISTS ${quoteIdent(setup.publication)}`,
-      ]),
-    );
-  if (empty && tables.length) {
-    const hazards = [{ kind: 'data-loss', message: `Deletes every row of ${listSome(tables)}.` } as const];
-    steps.push(subscriberStep('Empty the tables', [`TRUNCATE ${tables.join(', ')}`], { hazards }));
-  }
-  const notes = [
-    ...(empty ? [] : ['Rows that were copied stay. A new set-up needs the tables empty.']),
-    ...(setup.createdPublication && others
-      ? [`Publication ${setup.publication} stays, since another subscriber may use it.`]
-      : []),
-  ];
-  return makePlan(title, [...steps, ...last], { subscription: name, notes });
 }

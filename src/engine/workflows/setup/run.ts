@@ -1,77 +1,76 @@
-import { hasCode, LensError } from '../../../core/error';
+import { hasCode, isLockFailure, LensError } from '../../../core/error';
 import { listSome, qualify } from '../../../core/names';
 import { poll, type Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import type { Pair } from '../../connection/endpoint';
-import { type Sessions, withSessions } from '../../connection/sessions';
-import { claimSubscription } from '../../plan/claim';
-import { refuseStale, runSteps } from '../../plan/run';
+import type { Sessions } from '../../connection/sessions';
+import type { Run } from '../../plan/run';
+import { type Executed, type Operation, serversOf } from '../../plan/runner';
 import { awaitCopy } from '../../resync/awaitCopy';
 import type { Difference } from '../../schema/difference';
-import { syncOnSessions } from '../../sequences/sync';
+import { syncWithin } from '../../sequences/sync';
 import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink, tablesReceived } from '../../topology/link';
 import { repairTable } from '../../verify/repair';
 import { summariseVerification, type TableVerification, verifyOnSessions } from '../../verify/verify';
 import { IndexBuilder } from './indexBuilder';
-import { ddlOf, planSetup, type SetupOperation, type SetupPlan } from './plan';
+import { ddlOf, planSetup, type SetupPlan, type SetupWork } from './plan';
 import { type IndexBuild, ownDifferences, readSchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest } from './subject';
+
 // Every plan is made from what the servers hold, so running it again is how a set-up goes on, be it after a crash, a
 // lock timeout or DDL on the publisher.
 
 export interface SetupResult {
-  plan: SetupPlan;
   verification: TableVerification[];
   /** What the last comparison still found. */
   differences: Difference[];
   sequencesLeft: { sequence: string; reason: string }[];
 }
 
-export interface SetupConsent {
-  previewed?: SetupPlan;
-  /** Asked when DDL on the publisher calls for statements beyond those agreed to. It throws to decline. */
-  consent: (plan: SetupPlan, statements: string[]) => Promise<void>;
-}
+/** Asked when DDL on the publisher calls for statements beyond those agreed to. It throws to decline. */
+export type SetupConsent = (plan: SetupPlan, statements: string[]) => Promise<void>;
 
 const FINGERPRINT_INTERVAL = 1000;
 const MOST_LOCK_FAILURES = 20;
 
 class Reshaped extends Error {}
 
-class Run {
+class Setup {
   readonly agreed = new Set<string>();
   private readonly verified = new Map<string, { print?: string; result: TableVerification }>();
   private checkedAt = 0;
-  readonly result: Omit<SetupResult, 'plan'> = { verification: [], differences: [], sequencesLeft: [] };
+  private readonly sessions: Sessions;
+  private readonly task: Task;
+  readonly result: SetupResult = { verification: [], differences: [], sequencesLeft: [] };
 
   constructor(
-    private readonly sessions: Sessions,
+    private readonly run: Run,
     private readonly request: SetupRequest,
-    private readonly task: Task,
-  ) {}
+  ) {
+    ({ sessions: this.sessions, task: this.task } = run);
+  }
 
-  async perform(plan: SetupPlan, operation: SetupOperation): Promise<void> {
+  async perform(plan: SetupPlan, work: SetupWork): Promise<void> {
     const { sessions, request } = this;
-    switch (operation.kind) {
+    switch (work.kind) {
       case 'probe':
-        return probeSource(sessions.subscriber, operation.source);
+        return probeSource(sessions.subscriber, work.source);
       case 'subscribe':
-        return runWithSource(sessions.subscriber, operation, 'COMMIT');
+        return runWithSource(sessions.subscriber, work, 'COMMIT');
       case 'copy':
-        return this.copy(plan, operation.indexes);
+        return this.copy(plan, work.indexes);
       case 'verify':
         return this.verify(plan);
       case 'sequences': {
         const view = await readLink(sessions, plan.subject.name);
         // Nothing calls them on the subscriber yet, so even one that wraps around can take the publisher's value.
-        const sync = await syncOnSessions(
-          sessions,
-          view,
-          { all: plan.subject.entry.wholeDatabase, cycling: !plan.subject.entry.tables, valuesOnly: true },
-          {},
-        );
-        this.result.sequencesLeft = sync.plan.left;
+        const sync = await syncWithin(this.run, view, {
+          all: plan.subject.entry.wholeDatabase,
+          cycling: !plan.subject.entry.tables,
+          valuesOnly: true,
+        });
+        this.result.sequencesLeft = sync.left;
         return;
       }
       case 'compare': {
@@ -95,15 +94,15 @@ class Run {
   private async copy(plan: SetupPlan, indexes: readonly IndexBuild[]): Promise<void> {
     const { sessions, task } = this;
     const { name, own } = plan.subject;
-    const builder = new IndexBuilder(sessions.subscriber.endpoint, plan, indexes, task);
+    const builder = new IndexBuilder(this.run, plan, indexes);
     const isBuilt = async (view: LinkView): Promise<boolean> => {
       if (Date.now() - this.checkedAt > FINGERPRINT_INTERVAL) await this.requireSameShapes(plan, view);
       const subscribed = new Set(view.subscription.relations.map(qualify));
       const absent = own.map(qualify).filter((table) => !subscribed.has(table));
       if (absent.length) {
         await this.requireSameShapes(plan, view);
-        const message = `At its address for the publisher, the subscriber does not find ${listSome(absent)}, so that is another server; run the set-up again with the right --source, or abandon it.`;
-        throw new LensError('input', message);
+        const message = `At its address for the publisher, the subscriber does not find ${listSome(absent)}, so that is another server; run the set-up again with the right address, or abandon it.`;
+        throw new LensError('input', message, { lacks: 'source' });
       }
       return builder.advance(view.subscription);
     };
@@ -144,49 +143,48 @@ class Run {
   }
 }
 
-export function previewSetup(pair: Pair, request: SetupRequest, { signal }: Task = {}): Promise<SetupPlan> {
-  return withSessions(pair, { signal, direct: true }, (sessions) => planSetup(sessions, request));
-}
-
-const isLockFailure = (error: unknown): boolean =>
-  hasCode(error, 'locked') || (hasCode(error, 'server') && error.sqlstate === '40P01');
-
-export function runSetup(
-  pair: Pair,
-  given: SetupRequest,
-  { previewed, consent }: SetupConsent,
-  task: Task = {},
-): Promise<SetupResult> {
-  return withSessions(pair, { signal: task.signal, direct: true }, async (sessions) => {
-    await claimSubscription(sessions.subscriber, (await readSubject(sessions, given)).name);
-    const first = await planSetup(sessions, given);
-    if (previewed) refuseStale(previewed, first);
-    // The publication may gain tables once it has been made.
-    const later = { ...given, tables: undefined };
-    const run = new Run(sessions, later, task);
-    for (let plan = first, lockFailures = 0; ;) {
-      for (const sql of plan.ddl) run.agreed.add(sql);
-      const current = plan;
-      const failure = await runSteps(current, sessions, task, (operation) => run.perform(current, operation)).then(
+async function runSetup(first: SetupPlan, run: Run, given: SetupRequest, consent: SetupConsent): Promise<SetupResult> {
+  const { sessions } = run;
+  // The publication may gain tables once it has been made.
+  const later = { ...given, tables: undefined };
+  const setup = new Setup(run, later);
+  for (let plan = first, lockFailures = 0; ;) {
+    for (const sql of plan.ddl) setup.agreed.add(sql);
+    const current = plan;
+    const failure = await run
+      .steps(current, (work) => setup.perform(current, work))
+      .then(
         () => undefined,
         (error: Error) => error,
       );
-      if (!failure) return { plan: first, ...run.result };
-      const retries = isLockFailure(failure) && ++lockFailures < MOST_LOCK_FAILURES;
-      if (!retries && !(failure instanceof Reshaped) && !hasCode(failure, 'refused', 'server')) throw failure;
-      const next = await planSetup(sessions, plan.subject.publish && retries ? given : later).catch((error: unknown) =>
-        Promise.reject(failure instanceof Reshaped ? (error as Error) : failure),
-      );
-      const added = next.ddl.filter((sql) => !run.agreed.has(sql));
-      const reshaped =
-        failure instanceof Reshaped ||
-        [...next.fingerprints].some(([table, print]) => print !== plan.fingerprints.get(table));
-      // Apply that stops on a shape in the backlog is mended by the next plan. Any other failure would only come again.
-      if (!retries && !reshaped && !(hasCode(failure, 'refused') && added.length)) throw failure;
-      if (added.length && (reshaped || !retries)) await consent(next, added);
-      plan = next;
-    }
-  });
+    if (!failure) return setup.result;
+    const retries = isLockFailure(failure) && ++lockFailures < MOST_LOCK_FAILURES;
+    if (!retries && !(failure instanceof Reshaped) && !hasCode(failure, 'refused', 'server')) throw failure;
+    const next = await planSetup(sessions, plan.subject.publish && retries ? given : later).catch((error: unknown) =>
+      Promise.reject(failure instanceof Reshaped ? (error as Error) : failure),
+    );
+    const added = next.ddl.filter((sql) => !setup.agreed.has(sql));
+    const reshaped =
+      failure instanceof Reshaped ||
+      [...next.fingerprints].some(([table, print]) => print !== plan.fingerprints.get(table));
+    // Apply that stops on a shape in the backlog is mended by the next plan. Any other failure would only come again.
+    if (!retries && !reshaped && !(hasCode(failure, 'refused') && added.length)) throw failure;
+    if (added.length && (reshaped || !retries)) await consent(next, added);
+    plan = next;
+  }
+}
+
+export function settingUp(pair: Pair, request: SetupRequest, consent: SetupConsent): Operation<SetupPlan, SetupResult> {
+  return {
+    kind: 'setup',
+    servers: serversOf(pair),
+    async plan(run) {
+      const { name, subscription } = await readSubject(run.sessions, request);
+      await (subscription ? run.link(name) : run.claim([name]));
+      return planSetup(run.sessions, request);
+    },
+    run: (plan, run) => runSetup(plan, run, request, consent),
+  };
 }
 
 export function setupProblems({ verification, differences, sequencesLeft }: SetupResult): string[] {
@@ -200,8 +198,8 @@ export function setupProblems({ verification, differences, sequencesLeft }: Setu
   ];
 }
 
-export function describeSetup(result: SetupResult): string {
-  const { plan, verification } = result;
+export function describeSetup({ plan, result }: Executed<SetupPlan, SetupResult>): string {
+  const { verification } = result;
   if (!plan.steps.length) return plan.notes.join(' ');
 
   const equal = verification.filter(({ state }) => state === 'equal').length;

@@ -97,7 +97,7 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
   const unfinished = subscription?.journal.setup;
   const asked = request.publication ?? unfinished?.publication ?? subscription?.publications[0];
   if (asked === undefined)
-    throw new LensError('input', 'A new subscription needs a publication; name it with --publication.');
+    throw new LensError('input', 'A new subscription needs a publication; name one.', { lacks: 'publication' });
   const { publication, publish, ...chosen } = await choosePublication(sessions, publisher, asked, request.tables);
   if (subscription) refuseDuringResync(subscription);
   if (subscription && !subscription.publications.includes(publication)) {

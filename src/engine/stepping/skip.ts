@@ -1,0 +1,128 @@
+import { LensError } from '../../core/error';
+import { formatLsn } from '../../core/lsn';
+import { count } from '../../core/units';
+import { originOf } from '../catalog/snapshot';
+import type { LinkRequest } from '../connection/endpoint';
+import type { Session } from '../connection/session';
+import type { Sessions } from '../connection/sessions';
+import { type Hazard, makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
+import { type Operation, serversOf } from '../plan/runner';
+import {
+  alterSubscription,
+  pausedJournal,
+  planPause,
+  planResume,
+  refuseAfterCutover,
+  workersStopped,
+} from '../subscription/control';
+import { describeShortage, shortages } from '../topology/capacity';
+import { type Blocker, examineStandstill, type Standstill } from './blocker';
+import { readChanges, showChange } from './changes';
+import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
+import { summariseTables } from './summary';
+import { isTriable, trialStep, tryTransaction } from './trial';
+
+const MOST_LISTED = 100_000;
+
+const NOT_SEEN =
+  "so it is not skipped; apply may stand for another reason, such as its login, which the subscriber's log shows";
+
+function requireBlocker({ view, health: { state }, blocker }: Standstill): Blocker {
+  const refuse = (message: string): never => {
+    throw new LensError('refused', message);
+  };
+  const [shortage] = state === 'failing' ? shortages(view, 'apply') : [];
+  if (shortage) refuse(`The apply worker cannot start, which no skip mends. ${describeShortage(shortage)}`);
+  if (!['failing', 'disabled', 'paused'].includes(state))
+    refuse(
+      `The subscription is ${state === 'checking' ? 'running' : state}, not failing on a transaction, so there is nothing to skip.`,
+    );
+  refuseAfterCutover(view.subscription);
+  if (view.subscription.twoPhase)
+    refuse(
+      "With two_phase, the blocker may be a prepared transaction, which cannot be listed; use ALTER SUBSCRIPTION ... SKIP with the LSN from the subscriber's log.",
+    );
+  return blocker ?? refuse('No transaction is pending, so there is nothing to skip.');
+}
+
+/** Without a cause that reading shows, it must first be seen to fail. */
+async function proofSteps(subscriber: Session, blocker: Blocker): Promise<Step<Blocker>[]> {
+  if (blocker.cause ?? blocker.isCounted) return [];
+  if (isTriable(blocker) && (await subscriber.canActAsReplica()))
+    return [trialStep(blocker, 'Try the transaction, and go on only if it fails')];
+  throw new LensError(
+    'refused',
+    `Transaction ${blocker.transaction.xid} was not seen to fail, and cannot be tried, ${NOT_SEEN}.`,
+  );
+}
+
+async function planSkip({ publisher, subscriber }: Sessions, blocker: Blocker): Promise<Plan<Blocker>> {
+  const { view, transaction } = blocker;
+  const { subscription } = view;
+  const { name, oid, enabled } = subscription;
+  const advances = await canAdvanceOrigin(subscriber);
+  if (advances) requireOriginAccess(view, subscriber);
+  else if (subscriber.version < 15)
+    throw new LensError(
+      'privilege',
+      `Skipping on this version moves the origin; ${grantAdvice(subscriber, ORIGIN_ADVANCE)}.`,
+    );
+  const proof = await proofSteps(subscriber, blocker);
+  const changes = await readChanges(publisher, subscription, transaction, { count: MOST_LISTED });
+  const unlisted = transaction.changes - changes.length;
+  const advice = 'Those tables will differ from the publisher; verify and repair them afterwards.';
+  const hazards: Hazard[] = [
+    {
+      kind: 'data-loss',
+      message: `Discards transaction ${transaction.xid} for good (${summariseTables(transaction.tables)}).`,
+    },
+    { kind: 'needs-resync', message: advice },
+  ];
+  const end = formatLsn(transaction.endLsn);
+  const title = `Skip transaction ${transaction.xid}, which ends at ${end}`;
+  // Moving the origin works on every version, and also when transactions that change nothing come first.
+  const advance = subscriberStep(
+    title,
+    [`SELECT pg_replication_origin_advance(${originOf({ oid })}, '${end}'), txid_current()`],
+    {
+      hazards,
+      precondition: {
+        sql: `SELECT (${workersStopped(subscription).sql}) AND coalesce(pg_replication_origin_progress(${originOf({ oid })}, true), '0/0') = '${formatLsn(subscription.originLsn ?? 0n)}'`,
+        otherwise: 'The subscriber has moved on since the plan was made, so nothing was skipped; look again.',
+      },
+    },
+  );
+  const paused = { ...view, subscription: { ...subscription, enabled, journal: pausedJournal(subscription) } };
+  const steps = advances
+    ? [...planPause(view).steps, ...proof, advance, ...(enabled ? planResume(paused).steps : [])]
+    : [
+        ...proof,
+        subscriberStep(title, [alterSubscription(name, `SKIP (lsn = '${formatLsn(transaction.commitLsn)}')`)], {
+          hazards,
+        }),
+      ];
+  const notes = [
+    `It discards ${count(transaction.changes, 'change')}:`,
+    ...changes.map((change) => showChange(change)),
+    ...(unlisted > 0 ? [`and ${count(unlisted, 'more change')}, too many to list.`] : []),
+  ];
+  return makePlan<Blocker>(`Skip a transaction of subscription ${name}`, steps, { notes, done: `Skipped. ${advice}` });
+}
+
+/** Discards the transaction that apply fails on, all of it. A subscription that was running runs again afterwards. */
+export function skipping(link: LinkRequest): Operation<Plan<Blocker>> {
+  return {
+    kind: 'skip',
+    servers: serversOf(link),
+    plan: async (run) =>
+      planSkip(run.sessions, requireBlocker(await examineStandstill(run.sessions, await run.link(link.subscription)))),
+    run: (plan, run) =>
+      run.steps(plan, async (blocker) => {
+        if (!(await tryTransaction(run.sessions, blocker)))
+          throw new LensError(
+            'refused',
+            `Transaction ${blocker.transaction.xid} applies without an error when it is tried, ${NOT_SEEN}.`,
+          );
+      }),
+  };
+}

@@ -1,0 +1,95 @@
+import { describe, expect, test } from 'vitest';
+import { dumpDifferences } from '../support/dump';
+import { failAt } from '../support/failAt';
+import { useServers } from '../support/replica';
+import { clientTool } from '../support/servers';
+
+const servers = useServers();
+const schema = `CREATE TABLE m (id int PRIMARY KEY, v text NOT NULL, n int) PARTITION BY RANGE (id);
+  CREATE TABLE m1 PARTITION OF m FOR VALUES FROM (0) TO (10);
+  CREATE TABLE m2 PARTITION OF m FOR VALUES FROM (10) TO (30) PARTITION BY RANGE (id);
+  CREATE TABLE m2a PARTITION OF m2 FOR VALUES FROM (10) TO (20);
+  CREATE TABLE m2b (n int, v text NOT NULL, id int NOT NULL); ALTER TABLE m2 ATTACH PARTITION m2b FOR VALUES FROM (20) TO (30)`;
+const rows = "INSERT INTO m VALUES (1, 'a', 1), (11, 'b', 2), (21, 'c', 3)";
+const OLD = "INSERT INTO m VALUES (2, 'old', 4)";
+
+const CHANGES = [
+  [
+    'an added column',
+    `${OLD}; ALTER TABLE m ADD x int NOT NULL DEFAULT 7; INSERT INTO m VALUES (12, 'd', 5, 6); INSERT INTO m VALUES (3, 'e', 6, 7)`,
+  ],
+  [
+    'an added column that is filled by a rewrite',
+    `ALTER TABLE m ADD x float8 DEFAULT random(); INSERT INTO m VALUES (12, 'd')`,
+  ],
+  ['a dropped column', `${OLD}; ALTER TABLE m DROP v; INSERT INTO m VALUES (12, 5); INSERT INTO m VALUES (3, 6)`],
+  [
+    'a renamed column',
+    `${OLD}; ALTER TABLE m RENAME v TO label; INSERT INTO m VALUES (22, 'd'); INSERT INTO m VALUES (3, 'e')`,
+    ['--rename', 'm.v=label'],
+  ],
+  [
+    'a wider type',
+    `${OLD}; ALTER TABLE m ALTER n TYPE bigint; INSERT INTO m VALUES (22, 'd', 5000000000); INSERT INTO m VALUES (3, 'e')`,
+  ],
+  [
+    'a column that came and went',
+    `ALTER TABLE m ADD x int; INSERT INTO m VALUES (12, 'd', 1, 1); ALTER TABLE m DROP x; ${OLD}`,
+  ],
+  [
+    'both shapes in one transaction',
+    `BEGIN; ${OLD}; ALTER TABLE m DROP v, ADD x int; INSERT INTO m VALUES (22, 1, 1); COMMIT; INSERT INTO m VALUES (3, 1, 1)`,
+  ],
+  [
+    'a new partition after new columns',
+    `${OLD}; ALTER TABLE m ADD x int, DROP v, ALTER n TYPE bigint; CREATE TABLE m3 PARTITION OF m FOR VALUES FROM (30) TO (40); INSERT INTO m VALUES (31, 1, 1), (3, 2, 2)`,
+  ],
+];
+
+async function expectEqual(replica) {
+  expect([await replica.property('subenabled'), await replica.differing('m')]).toEqual(['t', []]);
+  const tool = clientTool(
+    servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
+    'pg_dump',
+  );
+  const [own, wanted] = await Promise.all([replica.sub, replica.pub].map((side) => side.dump(undefined, tool)));
+  expect(dumpDifferences(own, wanted)).toEqual([]);
+}
+
+describe.each(['by leaves', 'by the root'])('published %s', (how) => {
+  const publication = `FOR ALL TABLES ${how === 'by leaves' ? '' : 'WITH (publish_via_partition_root)'}`;
+  const isTooOld = () => how !== 'by leaves' && Math.min(servers.publisher.version, servers.subscriber.version) < 13;
+
+  test.for(CHANGES)('catch-up carries %s', async ([, backlog, flags = []], { skip }) => {
+    skip(isTooOld());
+    const replica = await servers.replica({ schema, rows, publication });
+    await replica.disable();
+    await replica.pub.sql(backlog);
+    await replica.succeeds('catch-up', '--yes', '--drop', ...flags);
+    await expectEqual(replica);
+  });
+
+  test.for(CHANGES)('a set-up goes on after %s', async ([, backlog], { skip }) => {
+    skip(isTooOld());
+    const replica = await servers.blank(`${schema}; ${rows}; CREATE PUBLICATION p ${publication}`);
+    const args = ['setup', '--publication', 'p', '--drop'];
+    const { steps } = (await replica.json(...args)).plan;
+    await failAt([...args, '--yes', ...replica.flags], steps.length + 1, 'an error');
+    await replica.pub.sql(backlog);
+    await replica.succeeds(...args, '--yes');
+    await expectEqual(replica);
+  });
+});
+
+test('catch-up changes an inherited column where it comes from', async () => {
+  const replica = await servers.replica({
+    schema:
+      'CREATE TABLE m (id int PRIMARY KEY, v text NOT NULL, n int); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (m)',
+  });
+  await replica.disable();
+  await replica.pub.sql(
+    "INSERT INTO heir VALUES (1, 'a'); ALTER TABLE m DROP v, ALTER n TYPE bigint, ADD x int; INSERT INTO heir VALUES (2, 5000000000, 1)",
+  );
+  await replica.succeeds('catch-up', '--yes', '--drop');
+  await expectEqual(replica);
+});
