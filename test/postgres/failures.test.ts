@@ -1,8 +1,7 @@
 import { expect, test } from 'vitest';
-import { run } from '../editor/host.suite';
 import { failAt } from '../support/failAt';
 import { exhaustive, useServers } from '../support/replica';
-import { clientTool, Database } from '../support/servers';
+import { clientTool, Database, run } from '../support/servers';
 
 // Every operation fails at every step in each way. psql then judges the promise: the publisher's writes work, no other
 // table has changed, and the subscription is as it was, or else a finding says what is left. The same command finishes it.

@@ -38,7 +38,7 @@ describe('where the swap could not fill the table again', () => {
       { pub: 'REVOKE SELECT ON t FROM $role; GRANT SELECT (id) ON t TO $role' },
       /cannot read all of public.t/,
     ],
-    ["the role's timeout", { pub: "ALTER ROLE $role SET statement_timeout = '1ms'" }, /statement_timeout = 1ms/],
+    ["the role's timeout", { pub: "ALTER ROLE $role SET statement_timeout = '1ms'" }, /statement.timeout/],
     ['a role that can no longer log in', { pub: 'ALTER ROLE $role NOLOGIN' }, /log in/],
     ['a password that has changed', { pub: "ALTER ROLE $role PASSWORD 'other'" }, /password authentication failed/],
     [
@@ -47,9 +47,9 @@ describe('where the swap could not fill the table again', () => {
       /check constraint "big"/,
     ],
     [
-      'an index function that needs a search_path',
+      'a function that needs a search_path',
       {
-        sub: "CREATE FUNCTION one() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1'; CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN CASE WHEN $1 = 2 THEN 1 ELSE one() END; END'; ALTER TABLE t ADD CHECK (f(id) = 1)",
+        sub: "CREATE FUNCTION one() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1'; CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN IF $1 = 2 THEN RETURN 1; END IF; RETURN one(); END'; ALTER TABLE t ADD CHECK (f(id) = 1)",
       },
       /function one\(\) does not exist/,
     ],

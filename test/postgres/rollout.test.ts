@@ -242,7 +242,7 @@ test.for([
     `${table('a int')} CREATE TABLE u (n int)`,
     /public.u would reject the publisher's own writes/,
   ],
-  ['a key that goes', table('a int'), 'CREATE TABLE t (id int, a int)', /would reject the publisher's own writes/],
+  ['a key that goes', table('a int'), 'CREATE TABLE t (id int, a int)', /cannot be staged/],
   [
     'a key outside the column list of a publication that nobody in the plan uses',
     table('a int, b serial'),
@@ -283,8 +283,16 @@ test.for([
     'CREATE TABLE t (id int, a int, b float8 NOT NULL DEFAULT random()); ALTER TABLE t REPLICA IDENTITY FULL',
   ],
 ])('no step towards %s leaves the publisher without a replica identity', async ([, schema, to]) => {
-  const replica = await servers.replica({ schema, rows: 'INSERT INTO t VALUES (1, 0), (2, 0)' });
-  const wanted = await Database.create(servers.publisher, to);
+  // A key cannot change in stages under a subscriber, so this table has a publication and none.
+  const sent = 'CREATE TABLE sent (id int PRIMARY KEY)';
+  const rows = 'INSERT INTO t VALUES (1, 0), (2, 0); CREATE PUBLICATION other FOR TABLE t';
+  const replica = await servers.replica({
+    schema: `${sent}; ${schema}`,
+    subscriberSchema: sent,
+    rows,
+    publication: 'FOR TABLE sent',
+  });
+  const wanted = await Database.create(servers.publisher, `${sent}; ${to}`);
   const psql = clientTool(servers.publisher, 'psql');
   const progress = () => execFileSync(psql, ['-Xqc', 'UPDATE t SET a = a + 1', replica.pub.uri]);
   const operation = rollingOut({
@@ -294,8 +302,5 @@ test.for([
   });
   for (let stage = 0; (await execute(operation, { progress })).plan.stages.length; stage++)
     expect(stage).toBeLessThan(4);
-  expect([await replica.differing('t'), dumpDifferences(await replica.pub.dump(), await wanted.dump())]).toEqual([
-    [],
-    [],
-  ]);
+  expect(dumpDifferences(await replica.pub.dump(), await wanted.dump())).toEqual([]);
 });

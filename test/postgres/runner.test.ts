@@ -10,10 +10,9 @@ import { catchingUp } from '../../src/engine/workflows/catchUp/run';
 import { Checklist } from '../../src/engine/workflows/cutover/checklist';
 import { cuttingOver } from '../../src/engine/workflows/cutover/run';
 import { dropping } from '../../src/engine/workflows/drop';
-import { cli } from '../bench/measure';
 import { interruptCli, openSession, Replica, useServers } from '../support/replica';
 import { Database, startCluster, until } from '../support/servers';
-import { withStepper } from '../support/subscribe';
+import { cli, withStepper } from '../support/subscribe';
 
 const servers = useServers(undefined, { max_prepared_transactions: 2 });
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';

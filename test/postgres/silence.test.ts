@@ -91,10 +91,10 @@ describe.concurrent('a connection that falls silent', () => {
       slow.then(() => holder.query('COMMIT')),
       waiter.query('SELECT pg_advisory_lock(1)'),
       out.copyOut('COPY (SELECT generate_series(1, 1000)) TO STDOUT', (chunks) =>
-        into.copyIn('COPY t FROM STDIN', late(chunks)),
+        into.copyIn('COPY public.t FROM STDIN', late(chunks)),
       ),
     ]);
-    expect(await idle.value('SELECT count(*)::int FROM t')).toBe(1000);
+    expect(await idle.value('SELECT count(*)::int FROM public.t')).toBe(1000);
     await closeAll(sessions);
   });
 });

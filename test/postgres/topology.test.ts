@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { describeSource } from '../../src/engine/diagnose/wording';
 import { Fleet } from '../../src/engine/monitor/fleet';
-import { cli } from '../bench/measure';
 import { Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, until } from '../support/servers';
+import { cli } from '../support/subscribe';
 
 const servers = useServers();
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';

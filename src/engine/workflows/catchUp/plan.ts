@@ -19,7 +19,7 @@ import {
   type Rename,
   renameStatement,
 } from '../../schema/rename';
-import { type Column, familyOf, isPartitioned, tableOf } from '../../schema/tables';
+import { type Column, familyOf, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Backlog } from '../../stepping/backlog';
 import type { Stepper } from '../../stepping/stepper';
@@ -184,17 +184,16 @@ export async function planCatchUp(
   // A table that is equal on both sides was not read.
   const isPublished = (table: string, column: string): boolean =>
     !tableOf(diff.wanted, table) || diff.wanted.has(memberKey('column', table, column));
-  const withPartitions = (table: string): string[] =>
-    isPartitioned(stages.schema, table) ? familyOf(stages.schema, table) : [table];
+  const withHeirs = (table: string): string[] => familyOf(stages.schema, table);
   const added = new Map<string, string[]>();
   for (const [root, columns] of stages.added)
-    for (const table of withPartitions(root)) added.set(table, [...(added.get(table) ?? []), ...columns]);
+    for (const table of withHeirs(root)) added.set(table, [...(added.get(table) ?? []), ...columns]);
   const fills = [...added]
     .map(([table, columns]) => ({ table, columns: unique(columns).filter((column) => isPublished(table, column)) }))
     .filter(({ table, columns }) => settled.has(table) && columns.length);
   const doubtful = unique([
     ...fills.map(({ table }) => table),
-    ...[...stages.retyped].flatMap(withPartitions),
+    ...[...stages.retyped].flatMap(withHeirs),
     ...unseen.map(({ table }) => table),
     ...(unfinished?.verify ?? []),
   ]).filter((table) => settled.has(table));

@@ -10,8 +10,8 @@ import {
   familyOf,
   fillsItself,
   identityOf,
-  inheritedFrom,
   keysOf,
+  parentLinks,
   partitionRoot,
   partOf,
   primaryKeyOf,
@@ -72,11 +72,17 @@ export class ShapeEdits {
     return familyOf(this.before, table);
   }
 
-  /** An inherited column can only be changed where it comes from, and then changes in all of that table's heirs. */
+  /** The table that a column comes from, or will: it can only be changed there, and then changes in all of that table's heirs. */
+  originOf(table: string, name: string): string {
+    const from = parentLinks(this.before, table).find(
+      ({ props, facts }) =>
+        props.bound ?? [this.before, this.wanted].some((schema) => schema.has(memberKey('column', facts.parent, name))),
+    );
+    return from ? this.originOf(from.facts.parent, name) : table;
+  }
+
   private sharing(table: string, name: string): string[] {
-    const column = this.before.get(memberKey('column', table, name));
-    const [parent] = column ? inheritedFrom(this.before, column, name) : [];
-    return parent ? this.sharing(parent.link.facts.parent, name) : this.family(table);
+    return this.family(this.originOf(table, name));
   }
 
   private put(object: SchemaObject): void {
@@ -108,7 +114,7 @@ export class ShapeEdits {
 
   /** `finalName` is what the publisher calls the column today. Its old rows show there what ours must get. */
   addColumn(table: string, { name, type }: SentColumn, finalName: string): void {
-    const root = partitionRoot(this.before, table);
+    const root = this.originOf(table, name);
     for (const relation of this.family(root).filter((each) => !this.before.has(memberKey('column', each, name)))) {
       const today = this.wanted.get<Column>(memberKey('column', table, finalName));
       const sameType = today?.props.type === type ? today : undefined;

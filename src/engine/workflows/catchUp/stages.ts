@@ -40,7 +40,7 @@ export class Stages {
   readonly notes: string[] = [];
   readonly possibleRenames: Rename[] = [];
   readonly renamed: Rename[] = [];
-  /** By table, or the root of its partitions: columns whose values in old rows may not be the publisher's. */
+  /** By the table that they come from: columns whose values in old rows may not be the publisher's. */
   readonly added = new Map<string, string[]>();
   readonly retyped = new Set<string>();
   /** What we made only for the backlog's sake, and so may remove without being asked. */
@@ -162,7 +162,6 @@ export class Stages {
     const { table, previous } = shape;
     const sent = this.options.sentColumns(shape);
     const earlier = previous?.table === table ? this.options.sentColumns(previous) : undefined;
-    const root = partitionRoot(this.schema, table);
     const sharesTransaction = previous?.last === shape.first;
     const isIgnored = (key: string): boolean => this.diff.ignored.some(({ id }) => id === key);
     if (!tableOf(this.schema, table)) {
@@ -174,6 +173,7 @@ export class Stages {
       const own = this.schema.get<Column>(key);
       const before = earlier?.find(({ name }) => name === column.name);
       const finalName = this.finalName(table, column.name);
+      const root = edits.originOf(table, column.name);
       if (
         !own ||
         (earlier && !before && !this.renamed.some((rename) => rename.table === root && rename.to === column.name))

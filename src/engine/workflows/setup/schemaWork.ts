@@ -60,9 +60,11 @@ async function pendingShapes(sessions: Sessions, { publisher, subscriber, subscr
   return backlog.shapes;
 }
 
-/** The set-up's own tables, with their partitions. */
-function ownTables({ own }: Subject, { wanted }: SchemaDiff): Set<string> {
-  return closure(own.map(qualify), (name) =>
+/** The set-up's own tables, with their partitions. Where it brings the whole subscription, their parents are its own too. */
+function ownTables({ own, entry }: Subject, { wanted }: SchemaDiff): Set<string> {
+  const parents = (name: string): string[] =>
+    entry.tables ? [] : parentLinks(wanted, name).map(({ facts }) => facts.parent);
+  return closure(closure(own.map(qualify), parents), (name) =>
     childLinks(wanted, name).flatMap(({ relation, props }) => (props.bound && relation) || []),
   );
 }
@@ -71,7 +73,10 @@ function ownTables({ own }: Subject, { wanted }: SchemaDiff): Set<string> {
 export function ownDifferences(subject: Subject, diff: SchemaDiff): Difference[] {
   const tables = ownTables(subject, diff);
   const keys = new Set([...tables].map(relationKey));
-  return diff.differences.filter(({ id, change, relation = '' }) => {
+  return diff.differences.filter(({ id, kind, change, relation = '' }) => {
+    // What a new partition inherits can only go with its parent's.
+    const parent = parentLinks(diff.current, relation)[0]?.facts.parent;
+    if (change === 'extra' && kind === 'column' && parent !== undefined && !tables.has(parent)) return false;
     if (tables.has(relation) || change === 'extra') return tables.has(relation);
     return !subject.entry.tables || (change === 'missing' && diff.wanted.get(id)?.needs.some((need) => keys.has(need)));
   });
