@@ -245,7 +245,10 @@ describe('many servers', () => {
       schema,
       publication: "FOR ALL TABLES WITH (publish = 'insert, update, delete')",
     });
-    const two = new Replica(await Database.create(servers.publisher, published), one.sub);
+    const two = new Replica(
+      await Database.create(servers.publisher, `${published} WITH (publish = 'insert, update, delete')`),
+      one.sub,
+    );
     await two.subscribe();
     const { code, subscriptions } = await json('status', ...dbs(two.pub, one.sub, one.pub));
     expect([

@@ -86,8 +86,8 @@ describe('a marker is replayed', () => {
       ALTER TABLE t ALTER at TYPE timestamptz; ALTER TABLE t ADD d date DEFAULT '01/02/2026', ADD a text[] DEFAULT '{NULL}';
       ALTER TABLE t ADD q text DEFAULT 'it\\'s; 5 €\\n' \\; ALTER TABLE t ADD "ü" int`);
     await replica.succeeds('markers', '--replay', '--yes');
-    await replica.succeeds('resume', '--yes');
-    expect(await replica.differing('t')).toEqual([]);
+    const rows = 'SET timezone = 0; SELECT to_json(t) FROM t';
+    expect(await replica.sub.sql(rows)).toBe(await replica.pub.sql(rows));
   });
 
   test("that an earlier release's trigger wrote, under the settings of its role and database", async ({ skip }) => {

@@ -18,8 +18,8 @@ export async function failAt(args, step, how, cut = []) {
     if (!counts || ++steps !== step) return;
     if (how === 'a kill') process.kill(process.pid, 'SIGKILL');
     if (how === 'an error') throw new LensError('server', 'It went wrong.');
-    const end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'replica-lens'";
-    const gone = `DO $$BEGIN WHILE EXISTS (${end}) LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.002); END LOOP; END$$`;
+    const end = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = 'replica-lens'";
+    const gone = `DO $$BEGIN WHILE (${end}) > 0 LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.002); END LOOP; END$$`;
     for (const [psql, uri] of cut) execFileSync(psql, ['-Xqc', gone, uri]);
   };
   const code = await runProgram(args, { out: (text) => (printed += text), err, isTty: false });

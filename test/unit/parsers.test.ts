@@ -10,6 +10,8 @@ import { formatConninfo, parseConninfo } from '../../src/engine/connection/conni
 import { findPassword, parseServiceFile, serviceConninfo } from '../../src/engine/connection/libpqFiles';
 import { tidy } from '../../src/engine/schema/tidy';
 import { writeJournal } from '../../src/engine/subscription/record';
+import { optionValue } from '../../src/engine/subscription/settings';
+import { parseStandbyNames } from '../../src/engine/subscription/standstill';
 fc.configureGlobal({ seed: 20261225, numRuns: 500 });
 const awkward = fc.string({ unit: fc.constantFrom(...'\'"\\$ \n=:/@?&%,.[]aZ0é名😀'), minLength: 1, maxLength: 12 });
 
@@ -190,6 +192,22 @@ describe('the recovery record', () => {
     });
   });
 
+  test('format 1 of a set-up and a cutover, whose record may not name the publisher', () => {
+    const setup = {
+      publication: 'p',
+      tables: ['s.t'],
+      createdPublication: true,
+      wholeDatabase: false,
+      privileges: true,
+    };
+    const cutover = { lsn: '0/1', drop: true, reverse: false };
+    expect(parseJournal(`replica-lens:${JSON.stringify({ version: 1, setup, cutover })}`)).toEqual({
+      comment: '',
+      setup,
+      cutover,
+    });
+  });
+
   test('one from a later release is never overwritten', () =>
     expect(() => writeJournal('s', parseJournal('replica-lens:{"version":2}'))).toThrow('update Replica Lens'));
 });
@@ -202,3 +220,28 @@ test.each(['2026-01-31 12:00', 'time: 2026-01-31T13:00:00+01', '2026-01-31 12:00
     expect([matches(noon - 1, 0), matches(noon, noon - 1), matches(noon + 1, noon)]).toEqual([false, true, false]);
   },
 );
+
+describe('settings', () => {
+  test('synchronous_standby_names gives back any names, in each of its forms', () =>
+    fc.assert(
+      fc.property(
+        fc.array(awkward, { minLength: 1, maxLength: 4 }),
+        fc.constantFrom('', '2 ', 'FIRST 2 ', ' any  2'),
+        (names, method) => {
+          const list = names.map((name) => `"${name.replaceAll('"', '""')}"`).join(' , ');
+          expect(parseStandbyNames(method ? `${method}(${list})` : list)).toEqual({
+            wanted: method ? 2 : 1,
+            names: names.map((name) => name.toLowerCase()),
+          });
+        },
+      ),
+    ));
+
+  test("a connection's options give back any value, and the last one counts", () =>
+    fc.assert(
+      fc.property(awkward, fc.constantFrom('-c Time_Zone', '-ctime_zone', '--time-zone'), (value, flag) => {
+        const escaped = value.replace(/[\\\s]/g, '\\$&');
+        expect(optionValue(`-c time_zone=0 ${flag}=${escaped} -c other=1`, 'time_zone')).toBe(value);
+      }),
+    ));
+});

@@ -207,8 +207,11 @@ export class Session {
   copyOut<T>(sql: string, consume: (bytes: AsyncIterable<Buffer>) => Promise<T>): Promise<T> {
     return this.run(async () => {
       const { to } = (await import('pg-copy-streams')).default;
+      const stream = this.client.query(to(sql));
+      // It can fail before anyone reads it, or after they have given up. Unheard, that would end the process.
+      stream.on('error', (error) => stream.destroy(error));
       try {
-        return await consume(this.takingTurns(this.client.query(to(sql)), 'out'));
+        return await consume(this.takingTurns(stream, 'out'));
       } catch (error) {
         // The protocol cannot leave a COPY half read.
         this.destroy();

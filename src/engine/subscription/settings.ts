@@ -12,8 +12,8 @@ const entryOf = (
 
 /** The value that a connection string's `options` give a setting. */
 export function optionValue(options: string | undefined, name: string): string | undefined {
-  const words = (options?.match(/(?:\\.|\S)+/g) ?? []).map((word) =>
-    word.replace(/\\(.)/g, '$1').replace(/^-[c-]/, ''),
+  const words = (options?.match(/(?:\\.|\S)+/gs) ?? []).map((word) =>
+    word.replace(/\\(.)/gs, '$1').replace(/^-[c-]/, ''),
   );
   const isNamed = (word: string): boolean =>
     word.toLowerCase().replaceAll('-', '_').startsWith(`${name.toLowerCase()}=`);
