@@ -13,7 +13,7 @@ export async function forEachSubscriber(
   for (const [i, each] of all.entries()) {
     const outcome = await run(each).catch((failure: unknown) => {
       if (!(failure instanceof LensError) || hasCode(failure, 'cancelled')) throw failure;
-      const { code, message } = failure;
+      const { code, message }: LensError = failure;
       return { problems: true, text: [`not compared: ${message}`], json: { error: { code, message } }, failure };
     });
     results.push({ ...outcome, subscriber: names[i] ?? '' });

@@ -1,10 +1,10 @@
 import type { Lsn } from '../core/lsn';
 import type { LinkAddress } from '../engine/connection/endpoint';
 import type { PendingTransaction } from '../engine/stepping/backlog';
-import { findCause } from '../engine/stepping/blocker';
 import { describeStop } from '../engine/stepping/step';
 import { Stepper, type Stop } from '../engine/stepping/stepper';
 import { annotations, summariseTransaction, TRANSACTION_HEADING } from '../engine/stepping/summary';
+import { findCause } from '../engine/stuck/blocker';
 import { Breakpoints } from './breakpoints';
 
 export interface Halt {

@@ -54,6 +54,7 @@ const OPERATIONS = {
       await backlog('ALTER TABLE t ADD b int DEFAULT 7; INSERT INTO t VALUES (50, 1); CREATE INDEX ON t (b)')(replica);
     },
     ends: 'f',
+    left: ['paused'],
   },
   guard: { args: ['guard'] },
   rollout: {

@@ -9,12 +9,11 @@ const STEP = /^\d+\/\d+ (?!public\.)/;
  * psql and the address of each server whose connections are to be ended.
  */
 export async function failAt(args, step, how, cut = []) {
-  let [printed, steps, isFirst] = ['', 0, true];
+  let [printed, steps, lines] = ['', 0, 0];
   const err = (line) => {
     printed += line;
-    // The plan's title comes just before its first step, which has no number if it is the only one.
-    const counts = (isFirst && !STEP.test(line)) || STEP.test(line);
-    isFirst = false;
+    // After the plan's title comes its first step, which has no number if it is the only one.
+    const counts = (!line.startsWith('Hazard') && ++lines === 2) || STEP.test(line);
     if (!counts || ++steps !== step) return;
     if (how === 'a kill') process.kill(process.pid, 'SIGKILL');
     if (how === 'an error') throw new LensError('server', 'It went wrong.');

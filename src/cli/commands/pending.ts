@@ -1,12 +1,17 @@
-import { UNCHANGED } from '../../engine/pgoutput/messages';
-import { type Change, type Row } from '../../engine/stepping/changes';
+import { isText, UNCHANGED, Value } from '../../engine/pgoutput/messages';
+import type { Change, Row } from '../../engine/stepping/changes';
 import { describePending, listPending } from '../../engine/stepping/pending';
 import { type CliCommand, linkOf, positiveInteger } from '../command';
 
-const rowJson = (row: Row | undefined): object | undefined =>
-  row && Object.fromEntries([...row].map(([name, value]) => [name, value === UNCHANGED ? { unchanged: true } : value]));
+function valueJson(value: Value, whole: boolean): unknown {
+  if (value === UNCHANGED) return { unchanged: true };
+  if (isText(value)) return value;
+  return whole ? value.toString() : { start: value.toString('utf8', 0, 1000), bytes: value.length };
+}
 
-export function changeJson({ type, table, old, new: row }: Change): object {
+export function changeJson({ type, table, old, new: row }: Change, whole: boolean): object {
+  const rowJson = (some: Row | undefined): object | undefined =>
+    some && Object.fromEntries([...some].map(([name, value]) => [name, valueJson(value, whole)]));
   return { type, table, old: rowJson(old), new: rowJson(row) };
 }
 
@@ -29,7 +34,7 @@ export const pending: CliCommand<{ limit: number; rows?: number }> = {
         transactions: transactions.map((transaction) => ({
           ...transaction,
           commitTime: new Date(transaction.commitTime).toISOString(),
-          rows: rows.get(transaction)?.map(changeJson),
+          rows: rows.get(transaction)?.map((change) => changeJson(change, true)),
         })),
       },
     };

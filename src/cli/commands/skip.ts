@@ -1,4 +1,4 @@
-import { skipping } from '../../engine/stepping/skip';
+import { skipping } from '../../engine/stuck/skip';
 import { change } from '../change';
 import { type CliCommand, linkOf } from '../command';
 

@@ -1,8 +1,8 @@
 import { Option } from 'commander';
-import { type Blocker, explainStuck } from '../../engine/stepping/blocker';
-import { removingLocalRow } from '../../engine/stepping/removeLocalRow';
-import { trying } from '../../engine/stepping/trial';
-import { describeBlocker, describeUnblocked, type WayOut, waysOut } from '../../engine/stepping/waysOut';
+import { removingLocalRow } from '../../engine/stuck/removeLocalRow';
+import { explainStuck, Standstill } from '../../engine/stuck/standstill';
+import { trying } from '../../engine/stuck/trial';
+import { describeStandstill, WayOut, waysOut } from '../../engine/stuck/waysOut';
 import { change } from '../change';
 import { type CliCommand, linkOf, type Outcome } from '../command';
 import { changeJson } from './pending';
@@ -15,25 +15,30 @@ const COMMANDS: Record<WayOut, string> = {
   skip: 'skip',
 };
 
-function report(blocker: Blocker): Outcome {
-  const { transaction, cause } = blocker;
-  const ways = waysOut(blocker);
+function report(standstill: Standstill): Outcome {
+  const { blocker, cause, logged, isFailing } = standstill;
+  const ways = waysOut(standstill);
+  const transaction = blocker && {
+    ...blocker.transaction,
+    commitTime: new Date(blocker.transaction.commitTime).toISOString(),
+  };
   return {
-    problems: cause !== undefined || blocker.isCounted,
+    problems: cause !== undefined || isFailing,
     text: [
-      ...describeBlocker(blocker),
-      '',
+      ...describeStandstill(standstill),
+      ...(ways.length ? [''] : []),
       ...ways.map((way) => `To ${way === 'trial' ? 'try it' : way}: ${COMMANDS[way]}`),
     ],
     json: {
-      transaction: { ...transaction, commitTime: new Date(transaction.commitTime).toISOString() },
+      transaction: transaction ?? null,
       cause: cause && {
         kind: cause.kind,
         table: cause.table,
         message: cause.message,
-        change: cause.change && changeJson(cause.change),
+        change: cause.change && changeJson(cause.change, false),
         localRow: cause.localRow && Object.fromEntries(cause.localRow),
       },
+      log: logged,
       waysOut: ways,
     },
   };
@@ -41,7 +46,7 @@ function report(blocker: Blocker): Outcome {
 
 export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
   name: 'why',
-  summary: 'show the transaction that blocks apply, and the cause',
+  summary: 'show why apply or a copy stands still',
   changes: true,
   configure: (command) =>
     command
@@ -58,11 +63,13 @@ export const why: CliCommand<{ trial?: boolean; removeLocalRow?: boolean }> = {
               ? {}
               : { json: { ran: false, transaction: null } },
       });
-    const { health, blocker } = await explainStuck(link, task);
-    if (!blocker) return { text: [describeUnblocked(health)], json: { transaction: null } };
-    if (!options.trial) return report(blocker);
-    return change(trying(link, blocker), options, task, {
-      done: ({ result }) => ({ ...report(result), ...(!result.cause && { text: ['The trial met no error.'] }) }),
+    const standstill = await explainStuck(link, task);
+    if (!options.trial || !standstill.blocker) return report(standstill);
+    return change(trying(link, standstill.blocker), options, task, {
+      done: ({ result: { cause } }) => {
+        const outcome = report({ ...standstill, cause: cause ?? standstill.cause });
+        return cause ? outcome : { ...outcome, text: ['The trial met no error.'] };
+      },
     });
   },
 };

@@ -1,12 +1,12 @@
-import { type Blocker, explainStuck } from '../../engine/stepping/blocker';
-import { type RemovalPlan, removingLocalRow } from '../../engine/stepping/removeLocalRow';
-import { skipping } from '../../engine/stepping/skip';
-import { trying } from '../../engine/stepping/trial';
-import { describeBlocker, describeUnblocked, type WayOut, waysOut } from '../../engine/stepping/waysOut';
+import { RemovalPlan, removingLocalRow } from '../../engine/stuck/removeLocalRow';
+import { skipping } from '../../engine/stuck/skip';
+import { explainStuck, Standstill } from '../../engine/stuck/standstill';
+import { trying } from '../../engine/stuck/trial';
+import { describeStandstill, summariseStandstill, WayOut, waysOut } from '../../engine/stuck/waysOut';
 import type { Command, Services } from '../services';
 import { type Chosen, type Target, targetOf } from '../targets';
 
-const WAYS: Record<WayOut, [label: string, command: string]> = {
+const BUTTONS: Record<WayOut, [label: string, command: string]> = {
   'mend schema': ['Catch Up with DDL', 'catchUp'],
   'remove local row': ['Remove Local Row', 'removeLocalRow'],
   resync: ['Resync Table', 'resyncTable'],
@@ -14,36 +14,41 @@ const WAYS: Record<WayOut, [label: string, command: string]> = {
   skip: ['Skip Transaction...', 'skip'],
 };
 
-async function showBlocker({ documents, feedback }: Services, link: Chosen, blocker: Blocker): Promise<void> {
-  await documents.show(['stuck', link.connection, `${link.subscription} stuck.report`], describeBlocker(blocker));
-  const { cause } = blocker;
+async function showStandstill({ documents, feedback }: Services, link: Chosen, standstill: Standstill): Promise<void> {
+  const { blocker, cause, isFailing } = standstill;
+  if (!blocker && !cause && !isFailing) return feedback.tell(summariseStandstill(standstill));
+  await documents.show(['stuck', link.connection, `${link.subscription} stuck.report`], describeStandstill(standstill));
+  const ways = waysOut(standstill);
   const actions = Object.fromEntries(
-    waysOut(blocker).map((way) => [WAYS[way][0], [WAYS[way][1], targetOf(link, cause?.table)] as [string, Target]]),
+    ways.map((way) => [BUTTONS[way][0], [BUTTONS[way][1], targetOf(link, cause?.table)] as [string, Target]]),
   );
   feedback.tell(
-    cause
+    cause?.table && ways.length
       ? `${link.subscription} is stuck on ${cause.table}. Choose a way out.`
-      : 'Reading shows nothing wrong with the next transaction.',
-    { warn: cause !== undefined, actions },
+      : summariseStandstill(standstill),
+    {
+      warn: cause !== undefined || isFailing,
+      actions,
+    },
   );
 }
 
-function withBlocker(
+function withStandstill(
   title: string,
-  act: (services: Services, link: Chosen, blocker: Blocker) => Promise<void>,
+  act: (services: Services, link: Chosen, standstill: Standstill) => Promise<void>,
 ): Command {
   return async (services, target) => {
     const link = await services.targets.link(title, target);
-    const { health, blocker } = await services.feedback.progress(
-      `Looking at the next transaction of ${link.subscription}`,
-      (task) => explainStuck(link, task),
+    await act(
+      services,
+      link,
+      await services.feedback.progress(`Looking at ${link.subscription}`, (task) => explainStuck(link, task)),
     );
-    await (blocker ? act(services, link, blocker) : services.feedback.tell(describeUnblocked(health)));
   };
 }
 
 export const stuckCommands: Record<string, Command> = {
-  whyStuck: withBlocker('Why Is It Stuck?', showBlocker),
+  whyStuck: withStandstill('Why Is It Stuck?', showStandstill),
 
   async removeLocalRow({ targets, plans, feedback }, target) {
     const link = await targets.link('Remove Local Row', target);
@@ -59,13 +64,16 @@ export const stuckCommands: Record<string, Command> = {
     await (prepared.plan.steps.length ? plans.propose({ prepared, report }) : report(prepared));
   },
 
-  trial: withBlocker('Try and Roll Back', async (services, link, blocker) =>
-    services.plans.propose({
-      prepared: await services.plans.prepare(trying(link, blocker)),
-      report: ({ result }) =>
-        result.cause ? showBlocker(services, link, result) : services.feedback.tell('The trial met no error.'),
-    }),
-  ),
+  trial: withStandstill('Try and Roll Back', async (services, link, standstill) => {
+    if (!standstill.blocker) return showStandstill(services, link, standstill);
+    await services.plans.propose({
+      prepared: await services.plans.prepare(trying(link, standstill.blocker)),
+      report: ({ result: { cause } }) =>
+        cause
+          ? showStandstill(services, link, { ...standstill, cause })
+          : services.feedback.tell('The trial met no error.'),
+    });
+  }),
 
   async skip({ targets, plans }, target) {
     await plans.offer(skipping(await targets.link('Skip Transaction', target)), 'Finding the blocking transaction');

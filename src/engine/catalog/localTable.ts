@@ -1,12 +1,12 @@
-import { qualify, type QualifiedName, quoteLiteral } from '../../core/names';
+import { type QualifiedName, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 
 export interface LocalColumn {
   name: string;
   type: string;
+  collation: string | null;
   notNull: boolean;
-  generated: boolean;
-  virtual: boolean;
+  generated: 'STORED' | 'VIRTUAL' | null;
   /** It has a default or is an identity. */
   filled: boolean;
   /** Filling it calls a function or a sequence. */
@@ -27,6 +27,8 @@ export interface LocalTable {
   columns: LocalColumn[];
   /** The replica identity's columns, or else the primary key's. */
   key: string[] | null;
+  /** By column: how the key's index compares it. */
+  equals: Partial<Record<string, string>>;
   /** A trigger or rule fires during apply. */
   reactsToApply: boolean;
   /** A trigger, foreign key or rule fires in an ordinary session. */
@@ -38,6 +40,17 @@ const reacts = (
 ): string => `(EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN (${modes}))
   OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled IN (${modes})))`;
 
+export const collationOf = (oid: string): string =>
+  `(SELECT format('COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = nullif(${oid}, 100))`;
+
+export const operatorOf = (oid: string): string =>
+  `(SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = ${oid})`;
+
+/** Of a btree operator class. With an empty search_path, a bare = would compare citext as text, and ltree not at all. */
+export const equalityOf = (opclass: string): string =>
+  operatorOf(`(SELECT amopopr FROM pg_opclass o JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype
+    AND amoprighttype = opcintype AND amopstrategy = 3 WHERE o.oid = ${opclass})`);
+
 /** Takes no lock on the table. */
 export async function readLocalTable(session: Session, table: QualifiedName): Promise<LocalTable | undefined> {
   const [row] = await session.query<Omit<LocalTable, 'name' | 'only'>>(`
@@ -48,15 +61,18 @@ export async function readLocalTable(session: Session, table: QualifiedName): Pr
       ELSE greatest(reltuples, 0) END::float8 AS "estimatedRows",
       ${reacts("'A', 'R'")} AS "reactsToApply", ${reacts("'A', 'O'")} AS "reactsToWrites",
       (SELECT coalesce(json_agg(json_build_object(
-         'name', attname, 'type', format_type(atttypid, atttypmod), 'notNull', attnotnull, 'generated', attgenerated <> '', 'virtual', attgenerated = 'v',
+         'name', attname, 'type', format_type(atttypid, atttypmod), 'notNull', attnotnull,
+        'collation', ${collationOf('attcollation')}, 'generated', CASE attgenerated WHEN 's' THEN 'STORED' WHEN 'v' THEN 'VIRTUAL' END,
          'filled', atthasdef OR attidentity <> '', 'filledByCall', attidentity <> '' OR coalesce(adbin::text ~ 'FUNCEXPR', false)
        ) ORDER BY attnum), '[]')
        FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
-      (SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) ORDER BY attnum)
-       FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indimmediate AND (indisreplident OR indisprimary)
-       ORDER BY indisreplident DESC LIMIT 1) AS key
+      (SELECT array_agg(attname::text ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])) AS key,
+      (SELECT coalesce(json_object_agg(attname, ${equalityOf('indclass[i]')}), '{}')
+        FROM generate_series(0, indnkeyatts - 1) i JOIN pg_attribute ON attrelid = c.oid AND attnum = indkey[i]) AS equals
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    LEFT JOIN LATERAL (SELECT indkey, indclass, indnkeyatts FROM pg_index
+      WHERE indrelid = c.oid AND indisvalid AND indimmediate AND (indisreplident OR indisprimary) ORDER BY indisreplident DESC LIMIT 1) k ON true
     WHERE nspname = ${quoteLiteral(table.schema)} AND relname = ${quoteLiteral(table.name)} AND relkind IN ('r', 'p')`);
   const name = qualify(table);
   return row && { ...row, name, only: row.partitioned ? name : `ONLY ${name}` };

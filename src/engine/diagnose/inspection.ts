@@ -3,9 +3,14 @@ import { listSome, qualify, quoteIdent } from '../../core/names';
 import { capitalise } from '../../core/text';
 import { count } from '../../core/units';
 import { youngPublications } from '../catalog/publications';
-import { type Difference, type Risk, type Verdict, VERDICTS } from '../schema/difference';
+import { GarblingSetting } from '../model/settings';
+import { describeUnsent, Unsent } from '../model/unsent';
+import { makePlan, Plan } from '../plan/plan';
+import { type Difference, IdentityAdvice, type Risk, type Verdict, VERDICTS } from '../schema/difference';
+import { relationKey } from '../schema/model';
 import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
-import type { CopyObstacle, GarblingSetting } from '../subscription/source';
+import { OwnerObstacle } from '../subscription/owner';
+import type { CopyObstacle } from '../subscription/source';
 import type { LinkView } from '../topology/link';
 import { finding, fix, type Found, type Severity } from './finding';
 /** What takes more than a snapshot to find out. */
@@ -13,7 +18,10 @@ export interface Inspection {
   takenAt: number;
   /** The role that the subscription logs in as, if that can be seen. */
   role?: string;
+  owner?: string;
   faults: (Difference | Risk)[];
+  denied: OwnerObstacle[];
+  unsent: (Unsent & { isOnSubscriber: boolean })[];
   /** Tables in which each UPDATE and DELETE needs a full scan. */
   scanned: string[];
   obstacles: CopyObstacle[];
@@ -58,27 +66,64 @@ function faultFinding(fault: Difference | Risk): Found {
       remedy: 'diff',
     });
   }
-  if (!fault.unidentified) return finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, reason, more);
+  const advised = { ...more, fix: fault.advice && identityFix(fault.advice, fault.unidentified ?? fault.relation) };
+  return fault.unidentified
+    ? finding('no-replica-identity', 'error', `${fault.unidentified} has no replica identity`, reason, advised)
+    : finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, reason, advised);
+}
+
+function identityFix({ identity, statements }: IdentityAdvice, table: string): Plan {
   const hazard = {
     kind: 'may-fail',
-    message:
-      'Each UPDATE and DELETE then logs the whole old row, and apply fails on a column type without equality, such as json. A key is better.',
+    message: 'Each UPDATE and DELETE then logs the whole old row. A key is better.',
   } as const;
-  const full = fix(
-    'publisher',
-    `Set REPLICA IDENTITY FULL on ${fault.unidentified}`,
-    [`ALTER TABLE ${fault.unidentified} REPLICA IDENTITY FULL`],
-    [hazard],
+  const steps = (['subscriber', 'publisher'] as const)
+    .filter((side) => statements[side].length)
+    .map((side) => ({
+      side,
+      statements: statements[side],
+      transactional: true,
+      hazards: identity === 'FULL' ? [hazard] : [],
+    }));
+  return makePlan(`Set REPLICA IDENTITY ${identity} on ${table}`, steps);
+}
+
+/** An unlogged table that stands alone is usually meant to stay behind. It misleads once the subscriber has it without its rows. */
+function unsentFinding(unsent: Inspection['unsent'][number]): Found {
+  const { table, partOf, hasRows, isOnSubscriber } = unsent;
+  const message = `${describeUnsent(unsent)} If that is intended, ignore "${relationKey(table)}".`;
+  return finding(
+    'table-not-sent',
+    (partOf ?? (hasRows && isOnSubscriber)) ? 'warning' : 'note',
+    `${table} is never sent`,
+    message,
+    {
+      object: `table ${table}`,
+      tables: [table, partOf ?? []].flat(),
+    },
   );
-  return finding('no-replica-identity', 'error', `${fault.unidentified} has no replica identity`, reason, {
-    ...more,
-    fix: full,
+}
+
+function deniedFindings({ denied }: Inspection): Found[] {
+  return [...groupBy(denied, ({ statement }) => statement)].map(([statement, all]) => {
+    const tables = all.map(({ table }) => table);
+    return finding(
+      'apply-not-permitted',
+      'error',
+      `Apply may not write to ${listSome(tables, 2)}`,
+      all[0]?.message ?? '',
+      {
+        object: `table ${listSome(tables)}`,
+        tables,
+        fix: fix('subscriber', `Let apply write to ${listSome(tables, 2)}`, [statement]),
+      },
+    );
   });
 }
 
-function sourceFindings({ obstacles, settings, role }: Inspection, { publisher }: LinkView): Found[] {
+function sourceFindings({ obstacles, settings, role, owner }: Inspection, view: LinkView): Found[] {
   const who = role === undefined ? undefined : quoteIdent(role);
-  const database = quoteIdent(publisher.server.database);
+
   return [
     ...[...groupBy(obstacles, ({ kind }) => kind)].map(([kind, all]) => {
       const tables = all.map(({ table }) => table);
@@ -97,8 +142,13 @@ function sourceFindings({ obstacles, settings, role }: Inspection, { publisher }
         { ...more, remedy: 'verify', fix: bypass },
       );
     }),
-    ...settings.map(({ name, value, safe, table }) => {
-      const statement = `ALTER ROLE ${who} IN DATABASE ${database} SET ${name} = ${safe}`;
+    ...settings.map(({ side, name, value, safe, table }) => {
+      const whose = side === 'publisher' ? who : owner && quoteIdent(owner);
+      const statement = `ALTER ROLE ${whose} IN DATABASE ${quoteIdent(view[side].server.database)} SET ${name} = ${safe}`;
+      const how =
+        side === 'publisher'
+          ? `The publisher sends values under ${name} = ${value}, and a subscriber older than 15 reads them in its own way`
+          : `Apply reads values under ${name} = ${value}, and so changes or rejects some`;
       const hazard = {
         kind: 'order',
         message: 'It holds for every session of that role, and for the subscription once it has connected again.',
@@ -107,10 +157,10 @@ function sourceFindings({ obstacles, settings, role }: Inspection, { publisher }
         'setting-garbles-values',
         'warning',
         `${name} can garble values`,
-        `The publisher sends values under ${name} = ${value}, and a subscriber older than 15 reads them in its own way, as in ${table}; set it to ${safe} for the subscription's role, then verify.`,
+        `${how}, as in ${table}; set it to ${safe} for the subscription's role, then verify.`,
         {
-          object: `setting ${name} on the publisher`,
-          fix: who ? fix('publisher', `Set ${name} for ${who}`, [statement], [hazard]) : undefined,
+          object: `setting ${name} on the ${side}`,
+          fix: whose ? fix(side, `Set ${name} for ${whose}`, [statement], [hazard]) : undefined,
         },
       );
     }),
@@ -195,6 +245,8 @@ export function inspectionFindings(inspection: Inspection, view: LinkView): Foun
       ),
     ),
     ...faults.map(faultFinding),
+    ...deniedFindings(inspection),
+    ...inspection.unsent.map(unsentFinding),
     ...scanned.map((table) =>
       finding(
         'full-without-index',

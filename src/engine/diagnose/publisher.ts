@@ -1,6 +1,8 @@
+import { groupBy } from '../../core/collections';
 import { listSome, qualify } from '../../core/names';
 import { count, formatDuration } from '../../core/units';
 import { type Slot, slotOf, type Subscription } from '../catalog/snapshot';
+import { narrowsEncoding, omittedOperations, sendsNoRows } from '../model/sent';
 import {
   describeIdleTimeout,
   describeSynchronous,
@@ -8,7 +10,14 @@ import {
   idleTimeLeft,
   LEAVE_SYNCHRONOUS,
 } from '../subscription/standstill';
-import { type LinkView, missingPublications, refreshDelta, slotProblem, type SubscriptionView } from '../topology/link';
+import {
+  type LinkView,
+  missingPublications,
+  refreshDelta,
+  slotProblem,
+  type SubscriptionView,
+  tablesReceived,
+} from '../topology/link';
 import { finding, type Found } from './finding';
 import { retentionFindings } from './slots';
 
@@ -40,6 +49,56 @@ function standstillFindings(view: LinkView, slot: Slot): Found[] {
         `Slot is lost ${left >= 1 ? `in ${formatDuration(1000 * left)}` : 'at the next checkpoint'}`,
         `${describeIdleTimeout(left)}; resume the subscription, or raise that setting.`,
         { object: `slot ${slot.name}`, remedy: 'resume' },
+      ),
+  ];
+}
+
+/** What the publications leave out, whatever the tables are. */
+function omissionFindings(view: LinkView): Found[] {
+  const { subscription, publisher } = view;
+  const used = publisher.publications.filter(({ name }) => subscription.publications.includes(name));
+  const more = { object: `publication ${listSome(subscription.publications)}` };
+  const isEmpty = used.every(
+    ({ tables, allTables, allSequences, schemas }) => !tables.length && !allTables && !allSequences && !schemas.length,
+  );
+  const partial = used.some((each) => omittedOperations(each).length)
+    ? tablesReceived(subscription, publisher).filter((table) => omittedOperations(table).length)
+    : [];
+  const encoding = narrowsEncoding(view);
+  return [
+    isEmpty &&
+      finding(
+        'publishes-nothing',
+        'warning',
+        'No table is published',
+        'Its publications have no table, so nothing arrives; add tables with ALTER PUBLICATION, then run a set-up.',
+        more,
+      ),
+    ...[...groupBy(partial, (table) => omittedOperations(table).join(', '))].map(([omitted, all]) => {
+      const tables = all.map(qualify);
+      const mend = 'change that with ALTER PUBLICATION ... SET (publish), then resync';
+      if (all.every(sendsNoRows))
+        return finding(
+          'publishes-nothing',
+          'error',
+          'No change is published',
+          `No insert, update or delete of ${listSome(tables)} is sent; ${mend}.`,
+          { ...more, tables },
+        );
+      return finding(
+        'operations-not-published',
+        all[0]?.operations.includes('insert') ? 'note' : 'warning',
+        `Not published: ${omitted}`,
+        `No ${omitted} of ${listSome(tables)} is sent, so the rows drift apart, and a key that is used again collides. If that is not intended, ${mend}.`,
+        { ...more, tables },
+      );
+    }),
+    encoding !== undefined &&
+      finding(
+        'encoding-narrower',
+        'warning',
+        'The encodings differ',
+        `${encoding} A row with such text stops apply; use a subscriber database with the publisher's encoding.`,
       ),
   ];
 }
@@ -84,9 +143,10 @@ export function publisherFindings(view: SubscriptionView): Found[] {
         'not-published',
         'warning',
         `${count(unpublished.length, 'table')} no longer published`,
-        `${listSome(unpublished)} says ready but gets no changes; publish it again and resync it, or refresh the publication.`,
+        `${listSome(unpublished)} says ready but gets no changes: it was taken out of the publication, dropped, moved, renamed or made unlogged there. Publish it again and resync it, or refresh the publication.`,
         { tables: unpublished, remedy: 'refresh' },
       ),
+    ...omissionFindings(link),
     ...(slot ? [...retentionFindings(slot, publisher.server, 'warning'), ...standstillFindings(link, slot)] : []),
   ];
 }

@@ -99,16 +99,16 @@ function copyFindings({ subscription }: SubscriptionView, { stuckCopies, blocked
         'copy-failing',
         'error',
         'Copy is failing',
-        `The copy of ${listSome(stuck)} fails or gets no worker, so its rows do not arrive. Rows that were already there are the usual cause; resync empties the table first.`,
-        { tables: stuck, remedy: 'resync' },
+        `The copy of ${listSome(stuck)} fails or gets no worker, so its rows do not arrive. Ask why it is stuck, which tries the copy and shows the server's error.`,
+        { tables: stuck, remedy: 'why stuck' },
       ),
     retried.length > 0 &&
       finding(
         'copy-retried',
         'warning',
         'Copy has started again',
-        `An earlier copy of ${listSome(retried)} was rolled back, so it may be failing in a loop and never get ready; the subscriber's log has the cause. Resync empties the table first.`,
-        { tables: retried, remedy: 'resync' },
+        `An earlier copy of ${listSome(retried)} was rolled back, so it may be failing in a loop and never get ready; ask why it is stuck.`,
+        { tables: retried, remedy: 'why stuck' },
       ),
     ...subscription.relations
       .filter(({ oid }) => blockedCopies.has(oid))

@@ -17,6 +17,8 @@ export interface Subject {
 }
 
 const INTERVAL = 60_000;
+/** A transaction can hold a second conflict, which shows in nothing else. */
+const FAILING_INTERVAL = 5000;
 const DEADLINE = 120_000;
 /** However many subscriptions and tables there are, the servers are left alone for all but this part of the time. */
 const DUTY = 1 / 20;
@@ -24,7 +26,11 @@ const DUTY = 1 / 20;
 /** What would call for a new look at once. */
 const signatureOf = ({ view: { subscription, publisher }, health, ignored }: Subject): string =>
   JSON.stringify([
-    health.state === 'failing' || health.state === 'disabled' ? health.state : '',
+    // Once one conflict is mended, apply moves on to the next.
+    health.state === 'failing' || health.state === 'disabled'
+      ? `${health.state} ${subscription.originLsn ?? health.appliedLsn}`
+      : '',
+    health.stuckCopies.size,
     databaseOf(publisher),
     subscription.relations.length,
     Object.values(subscription.journal).map(Boolean),
@@ -61,10 +67,11 @@ export class Inspector {
 
   /** Starts on whatever is due, and goes on through the rest without waiting for the next call. */
   advance(subjects: () => Subject[]): void {
-    const pause = Math.max(INTERVAL, sum([...this.results.values()].map(({ took }) => took)) / DUTY);
+    const rest = sum([...this.results.values()].map(({ took }) => took)) / DUTY;
     for (const subject of subjects()) {
       const { name } = subject.pair.subscriber;
       const known = this.results.get(subject.key);
+      const pause = Math.max(subject.health.state === 'failing' ? FAILING_INTERVAL : INTERVAL, rest);
       const since = known?.inspection.takenAt ?? 0;
       const isDue = since <= this.outdatedAt || Date.now() - since > pause || known?.signature !== signatureOf(subject);
       if (!isDue || this.busy.has(name)) continue;

@@ -7,28 +7,32 @@ const ROW_HEADER = 6;
 
 /** Decodes binary COPY output whose one column holds pgoutput messages, however it is cut into chunks. */
 export class CopyFrames {
-  private pending: Buffer[] = [];
-  private available = 0;
-  private needed = FILE_HEADER;
+  /** The start of a row, in a buffer that has room for all of it, so that a large value is held only once. */
+  private partial = Buffer.allocUnsafe(FILE_HEADER);
+  private filled = 0;
   private skip = FILE_HEADER;
 
   push(chunk: Buffer): Message[] {
-    this.pending.push(chunk);
-    this.available += chunk.length;
-    // A large value is joined once, not once for each chunk.
-    if (this.available < this.needed) return [];
-    const bytes = this.pending.length === 1 ? chunk : Buffer.concat(this.pending);
     const messages: Message[] = [];
-    let offset = this.skip;
-    for (;;) {
-      this.needed = ROW_HEADER + (offset + ROW_HEADER <= bytes.length ? bytes.readUInt32BE(offset + 2) : 0);
-      if (offset + this.needed > bytes.length) break;
-      messages.push(decode(bytes, offset + ROW_HEADER, offset + this.needed));
-      offset += this.needed;
+    let rest = chunk;
+    while (this.partial.length && rest.length) {
+      const taken = rest.copy(this.partial, this.filled);
+      [rest, this.filled] = [rest.subarray(taken), this.filled + taken];
+      if (this.filled === this.partial.length) this.take(this.partial, messages);
+    }
+    if (rest.length) this.take(rest, messages);
+    return messages;
+  }
+
+  private take(bytes: Buffer, messages: Message[]): void {
+    let [offset, needed] = [this.skip, 0];
+    for (; ; offset += needed) {
+      needed = ROW_HEADER + (offset + ROW_HEADER <= bytes.length ? bytes.readUInt32BE(offset + 2) : 0);
+      if (offset + needed > bytes.length) break;
+      messages.push(decode(bytes, offset + ROW_HEADER, offset + needed));
     }
     this.skip = 0;
-    this.available = bytes.length - offset;
-    this.pending = this.available ? [bytes.subarray(offset)] : [];
-    return messages;
+    this.partial = Buffer.allocUnsafe(offset < bytes.length ? needed : 0);
+    this.filled = bytes.copy(this.partial, 0, offset);
   }
 }

@@ -1,4 +1,12 @@
-import { type Message, type Relation, type RowMessage, type Tuple, UNCHANGED, type Value } from './messages';
+import {
+  LARGE_VALUE,
+  type Message,
+  type Relation,
+  type RowMessage,
+  type Tuple,
+  UNCHANGED,
+  type Value,
+} from './messages';
 import { malformed, Reader } from './reader';
 
 // Protocol version 1, with values as text: whole transactions, in commit order.
@@ -25,7 +33,9 @@ export function valuesOf({ bytes, start, end }: Tuple): Value[] {
   const reader = new Reader(bytes, start, end);
   return Array.from({ length: reader.uint16() }, () => {
     const length = valueLength(reader);
-    return length >= 0 ? bytes.toString('utf8', reader.skip(length), reader.offset) : length === -1 ? null : UNCHANGED;
+    if (length < 0) return length === -1 ? null : UNCHANGED;
+    const from = reader.skip(length);
+    return length > LARGE_VALUE ? bytes.subarray(from, reader.offset) : bytes.toString('utf8', from, reader.offset);
   });
 }
 

@@ -4,7 +4,12 @@ import type { QualifiedName } from '../../core/names';
 /** A TOASTed value that an UPDATE left alone, and so did not send. */
 export const UNCHANGED = Symbol('unchanged TOAST');
 
-export type Value = string | null | typeof UNCHANGED;
+/** A value of many megabytes stays the bytes that it came as, since each copy of it would count. */
+export type Value = string | null | typeof UNCHANGED | Buffer;
+
+export const LARGE_VALUE = 8 * 2 ** 20;
+
+export const isText = (value: Value | undefined): value is string | null => value === null || typeof value === 'string';
 
 /** Where a row's values lie in a message. They are only turned into text for the few rows that someone looks at. */
 export interface Tuple {

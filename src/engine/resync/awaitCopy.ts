@@ -1,11 +1,13 @@
 import { sum } from '../../core/collections';
-import { LensError } from '../../core/error';
+import { hasCode, LensError } from '../../core/error';
 import { listSome, type QualifiedName, qualify } from '../../core/names';
 import { poll, type Task } from '../../core/task';
 import { readLocalTable } from '../catalog/localTable';
 import { sendersWaitFor, workersWaitFor } from '../catalog/lockHolders';
 import { RELATION_STATES } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
+import { describeCause } from '../stuck/cause';
+import { explainHealth, Standstill } from '../stuck/standstill';
 import { HealthTracker } from '../topology/health';
 import { type LinkView, readLink } from '../topology/link';
 import { describeCopy } from '../verify/transfer';
@@ -30,7 +32,8 @@ export async function awaitCopy(
   let [heldUp, askedAt] = ['', startedAt];
   const isReady = async (): Promise<boolean> => {
     const view = await readLink(sessions, subscription);
-    const { state, stuckCopies } = tracker.observe(view);
+    const health = tracker.observe(view);
+    const { state, stuckCopies } = health;
     await meanwhile?.(view);
     const waiting = view.subscription.relations.filter(
       (relation) => relation.state !== 'r' && estimates.has(qualify(relation)),
@@ -52,10 +55,14 @@ export async function awaitCopy(
         : state === 'failing'
           ? 'Apply keeps failing'
           : 'The subscription was disabled';
-      throw new LensError(
-        'refused',
-        `${what}, so ${listSome(waiting.map(qualify))} is not ready; the subscriber's log has the cause.`,
+      const { cause, logged } = await explainHealth(sessions, view, health, true).catch(
+        (error: Error): Partial<Standstill> => {
+          if (hasCode(error, 'cancelled')) throw error;
+          return {};
+        },
       );
+      const why = cause ? describeCause(cause) : (logged?.advice ?? "The subscriber's log has the cause.");
+      throw new LensError('refused', `${what}, so ${listSome(waiting.map(qualify))} is not ready. ${why}`);
     }
     const uncopied = waiting.filter((relation) => relation.state === 'i' || relation.state === 'd');
     const total = sum(estimates.values());

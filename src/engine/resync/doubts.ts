@@ -1,22 +1,20 @@
 import { LensError } from '../../core/error';
-import { quoteLiteral, textArray } from '../../core/names';
+import { textArray } from '../../core/names';
 import { poll } from '../../core/task';
+import { unwritableColumns } from '../catalog/localTable';
 import { describeReactions, firesForApply, readReactions } from '../catalog/reactions';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
+import { copyFaults } from '../model/copy';
+import { narrowsEncoding } from '../model/sent';
+import { garblingSettings } from '../model/settings';
 import type { Run } from '../plan/run';
 import { diffOfLink } from '../schema/diff';
 import { familyOf } from '../schema/tables';
+import { ownerObstacles } from '../subscription/owner';
 import { republishing } from '../subscription/republishing';
-import { workerSettings } from '../subscription/settings';
-import {
-  copyObstacles,
-  garblingSettings,
-  loginObstacle,
-  longTransaction,
-  replicationRole,
-  senderSettings,
-} from '../subscription/source';
+import { milliseconds, workerSettings } from '../subscription/settings';
+import { copyObstacles, loginObstacle, longTransaction, replicationRole, senderSettings } from '../subscription/source';
 import { describeShortage, shortages } from '../topology/capacity';
 import type { LinkView } from '../topology/link';
 import { tryLogin } from '../topology/proof';
@@ -55,18 +53,10 @@ function layoutDoubts({ subscription, subscriber }: LinkView, keys: readonly Ref
   ];
 }
 
-/** The subscriber writes the copy's query, so an older one leaves out or brings in what it does not know of. */
-function versionDoubts({ subscriber }: LinkView, { name, published, columns }: TablePair): Doubts {
-  const { version } = subscriber.server;
-  const older = (than: number, fault: string): Doubt | undefined =>
-    fatal(version < than && `A subscriber before version ${than} ${fault}.`);
-  return [
-    published.rowFilter !== undefined && older(15, `copies ${name} without its row filter`),
-    published.columns && older(15, `copies ${name} without its column list`),
-    published.partitioned && older(13, `cannot copy the partitioned table ${name}`),
-    columns.some(({ publisher }) => publisher.generated) &&
-      older(18, `leaves the generated columns of ${name} out of a copy`),
-  ];
+function versionDoubts({ publisher, subscriber }: LinkView, { published, tables }: TablePair): Doubts {
+  const versions = { publisher: publisher.server.version, subscriber: subscriber.server.version };
+  const isWritable = (name: string): boolean => !unwritableColumns(tables.subscriber, [{ name }]).length;
+  return copyFaults(published, tables.publisher.columns, isWritable, versions).map(({ reason }) => fatal(reason));
 }
 
 /** A subscriber further down must be told to empty its table too, or the reload would double it there. */
@@ -115,19 +105,21 @@ async function ruleDoubts(subscriber: Session, view: LinkView, pairs: readonly T
     UNION SELECT format('Function %s runs for each row of a copy, with an empty search_path.', p.oid::regproc), 'trial'
       FROM expressions JOIN pg_depend ON classid = class AND objid = id AND refclassid = 'pg_proc'::regclass JOIN pg_proc p ON p.oid = refobjid
       JOIN pg_language l ON l.oid = prolang WHERE lanname NOT IN ('c', 'internal')
-    UNION SELECT format('Role %s owns the subscription but may not act as the owner of %s; run GRANT %s TO %1$s.', subowner::regrole, c.oid::regclass, relowner::regrole), 'fatal'
-      FROM pg_subscription, pg_class c WHERE subname = ${quoteLiteral(view.subscription.name)} AND c.oid = ANY ('{${oids.join()}}')
-      AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND NOT pg_has_role(subowner, relowner, 'MEMBER') AND NOT has_table_privilege(subowner, c.oid, 'INSERT') ORDER BY 1`);
+    ORDER BY 1`);
   const firing = (await readReactions(subscriber, oids)).filter(
     (reaction) => reaction.kind === 'TRIGGER' && firesForApply(reaction) && reaction.events.includes('insert'),
   );
-  const [from, to] = [view.publisher.server.encoding, view.subscriber.server.encoding];
-  const converts = from !== to && to !== 'SQL_ASCII' && (to !== 'UTF8' || from === 'SQL_ASCII');
+  const narrows = narrowsEncoding(view);
+  const obstacles = await ownerObstacles(
+    subscriber,
+    view.subscription,
+    oids.map((oid) => ({ oid, operations: ['insert'] })),
+  );
   return [
     ...rows,
     firing.length > 0 && triable(`A copy fires ${describeReactions(firing)} for every row.`),
-    converts && triable(`Not all text in ${from} can be held in ${to}.`),
+    narrows !== undefined && triable(narrows),
+    ...obstacles.map(({ message }) => fatal(message)),
   ];
 }
 
@@ -139,10 +131,7 @@ async function timeoutDoubts(sessions: Sessions, view: LinkView): Promise<Doubts
   const doubts: Doubts = [];
   for (const [side, settings] of Object.entries(sides)) {
     for (const [name, value = '0'] of Object.entries(settings)) {
-      const interval = quoteLiteral(/^[\d.\s]+$/.test(value) ? `${value} ms` : value);
-      const limit =
-        parseFloat(value) &&
-        (await sessions.subscriber.value<number>(`SELECT 1000 * extract(epoch FROM interval ${interval})::float8`));
+      const limit = await milliseconds(sessions.subscriber, value);
       if (limit)
         doubts.push({
           ...triable(
@@ -169,8 +158,8 @@ async function sourceDoubts(run: Run, view: LinkView, pairs: readonly TablePair[
     await loginObstacle(sessions.publisher, role),
     refusal && `The subscriber cannot log in to the publisher (${refusal}); mend that.`,
     ...(await garblingSettings(sessions, view, tables)).map(
-      ({ name, value, safe, table }) =>
-        `With ${name} = ${value} on the publisher, a copy garbles values of ${table}; set it to ${safe} for the subscription's role.`,
+      ({ name, value, safe, table, side }) =>
+        `With ${name} = ${value} on the ${side}, a copy garbles values of ${table}; set it to ${safe} for the subscription's role.`,
     ),
   ].map(fatal);
 }

@@ -2,7 +2,7 @@ import { LensError } from '../../core/error';
 import { listSome, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { findBlocker } from '../stepping/blocker';
+import { findBlocker } from '../stuck/blocker';
 import { type LinkView, missingPublications, refreshDelta } from '../topology/link';
 import { requireFence } from '../verify/fencedCopy';
 import type { TablePair } from '../verify/tablePair';
@@ -65,7 +65,7 @@ export async function requireNoOtherBlocker(
   const { name } = view.subscription;
 
   const isElsewhere = (table: string): boolean => !chosen.has(table);
-  const cause = (await findBlocker(sessions, name, isElsewhere).catch(() => undefined))?.cause;
+  const cause = (await findBlocker(sessions, name, { considers: isElsewhere }).catch(() => undefined))?.cause;
   if (cause)
     refuse(
       `Apply is stuck on ${cause.table}, so the copy could not finish. ${cause.message} Mend that first, or resync that table too.`,

@@ -1,6 +1,10 @@
 import { closure, compareText } from '../../core/collections';
 import { qualify } from '../../core/names';
-import type { ReceivedTable } from '../catalog/publications';
+import { adviseIdentity, describeAdvice } from '../model/advice';
+import { judgeDifference, Setting } from '../model/differences';
+import { Replication } from '../model/route';
+import { judgeRoutes } from '../model/rules';
+import { words } from './clauses';
 import { type Difference, type Risk, severity } from './difference';
 import { kindOf, rankOf } from './kinds';
 import { relationKey, type Schema, type SchemaObject } from './model';
@@ -8,14 +12,7 @@ import { whyUnsupported } from './read/abilities';
 import type { Reading } from './read/reading';
 import { isSame, sameDefinition } from './sameness';
 import { publishedPart, type Scoped, wholeDatabase } from './scope';
-import { tableFaults } from './tableFaults';
 import { type Column, columnsOf, keysOf, parentLinks } from './tables';
-import { judgeDifference, type Setting } from './verdicts';
-export interface Replication {
-  tables: readonly ReceivedTable[];
-  binary: boolean;
-}
-
 export interface CompareRequest {
   wholeDatabase: boolean;
   /** Without it, every table that the publisher has is judged as if it were published. */
@@ -55,7 +52,8 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
   return {
     current: reading.subscriber,
     wanted,
-    binary: replication?.binary ?? false,
+    // An older publisher is not asked for it.
+    binary: Boolean(replication?.binary) && reading.versions.publisher >= 14,
     privileges,
     receives,
     carriesValues,
@@ -115,15 +113,20 @@ export function compare(reading: Reading, request: CompareRequest): Comparison {
 
   const byId = new Map(found.map(([, difference]) => [difference.id, difference]));
   const risks: Risk[] = [];
-  for (const table of request.replication?.tables ?? []) {
-    for (const { about, ...judgement } of tableFaults(reading, table)) {
+  for (const { route, faults } of judgeRoutes(reading, request.replication)) {
+    for (const { about = [], identityOf: unidentified, rule, ...judgement } of faults) {
       const blamed = about.map((key) => byId.get(key)).find(Boolean);
-      if (blamed)
-        Object.assign(
-          blamed,
-          severity(judgement.verdict) >= severity(blamed.verdict) || blamed.kind === 'constraint' ? judgement : {},
-        );
-      else risks.push({ ...judgement, relation: qualify(table) });
+      if (blamed && (severity(judgement.verdict) >= severity(blamed.verdict) || blamed.kind === 'constraint'))
+        Object.assign(blamed, judgement);
+      if (blamed) continue;
+      const advice = unidentified === undefined ? undefined : adviseIdentity(route, unidentified);
+      risks.push({
+        ...judgement,
+        reason: words(judgement.reason, unidentified && describeAdvice(advice, route)),
+        relation: route.name,
+        unidentified: rule === 'no identity' ? unidentified : undefined,
+        advice,
+      });
     }
   }
   found.sort(

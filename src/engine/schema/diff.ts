@@ -1,15 +1,17 @@
 import { LensError } from '../../core/error';
 import { findTable, listSome, qualify } from '../../core/names';
 import type { Task } from '../../core/task';
-import { receivedTables } from '../catalog/publications';
 import { readSnapshot } from '../catalog/read';
 import type { Pair } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
-import { findPublication, type LinkView, missingPublications, tablesReceived } from '../topology/link';
+import { Replication, replicationOf } from '../model/route';
+import { membershipsOf } from '../model/rules';
+import { findPublication, type LinkView, missingPublications } from '../topology/link';
 import { examineLink } from '../topology/observe';
-import { compare, type Comparison, type Replication } from './compare';
+import { compare, type Comparison } from './compare';
 import { type Difference, severity, type Verdict } from './difference';
 import { respell } from './equivalence';
+import { probe } from './read/probes';
 import { readSchemas } from './read/reading';
 /** An intended difference. If it has a verdict, it is reported again once its verdict is worse than that. */
 export interface Ignored {
@@ -62,15 +64,23 @@ async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scop
   if (request.publication !== undefined) {
     const publication = findPublication(publisher, request.publication);
     const users = subscriptions.filter(({ publications }) => publications.includes(publication.name));
-    const replication = { tables: receivedTables([publication]), binary: users.some(({ binary }) => binary) };
+    const replication = replicationOf(
+      publisher.publications,
+      [publication.name],
+      users.some(({ binary }) => binary),
+    );
     return { scope: `publication ${publication.name}`, replication };
   }
-  const tables = receivedTables(
-    publisher.publications.filter(({ name }) => subscriptions.some(({ publications }) => publications.includes(name))),
+  const used = subscriptions.flatMap(({ publications }) => publications);
+  const replication = replicationOf(
+    publisher.publications,
+    used,
+    subscriptions.some(({ binary }) => binary),
   );
+  // Publications that different subscriptions use need not agree.
   return {
     scope: 'the whole database',
-    replication: tables.length ? { tables, binary: subscriptions.some(({ binary }) => binary) } : undefined,
+    replication: replication.tables.length ? { ...replication, subscribed: [] } : undefined,
   };
 }
 
@@ -86,7 +96,7 @@ function scopeOf(view: LinkView, request: DiffRequest): Scope {
   return {
     scope: request.all ? 'the whole database' : `subscription ${subscription.name}`,
     subscription: subscription.name,
-    replication: { tables: tablesReceived(subscription, publisher), binary: subscription.binary },
+    replication: replicationOf(publisher.publications, subscription.publications, subscription.binary),
   };
 }
 
@@ -131,7 +141,9 @@ export async function diffInScope(sessions: Sessions, found: Scope, request: Dif
   const privileges = request.privileges ?? false;
   const tables = replication?.tables ?? [];
   const published = tables.map(qualify);
-  const special = tables.filter((table) => table.columns ?? table.rowFilter ?? table.publishesGenerated).map(qualify);
+  const special = [...(replication ? membershipsOf(replication) : [])]
+    .filter(([, entries]) => entries.some((entry) => entry.columns ?? entry.rowFilter ?? entry.publishesGenerated))
+    .map(([table]) => qualify(table));
   const inFull =
     request.inFull === 'if-few' ? (published.length <= FEW_TABLES ? published : []) : (request.inFull ?? []);
   const read = await readSchemas(sessions, {
@@ -140,7 +152,11 @@ export async function diffInScope(sessions: Sessions, found: Scope, request: Dif
     published,
     privileges,
   });
-  const reading = { ...read, publisher: await respell(read.publisher, read.subscriber, read.versions) };
+  const reading = {
+    ...read,
+    probed: await probe(sessions, read, tables),
+    publisher: await respell(read.publisher, read.subscriber, read.versions),
+  };
   const comparison = compare(reading, { wholeDatabase, replication, privileges });
   return {
     ...comparison,

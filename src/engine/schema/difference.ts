@@ -1,3 +1,4 @@
+import { Side } from '../../core/error';
 import type { KindName } from './model';
 
 /** Worst first. */
@@ -39,11 +40,20 @@ export interface Difference extends Judgement {
   possiblyRenamedFrom?: string[];
 }
 
+/** A replica identity that the model finds to work, on both sides. */
+export interface IdentityAdvice {
+  /** As it follows REPLICA IDENTITY. */
+  identity: string;
+  /** The subscriber's come first, since it must be ready for what the publisher then sends. */
+  statements: Record<Side, string[]>;
+}
+
 /** A fault that is no difference: the two sides agree, and replication breaks all the same. */
 export interface Risk extends Judgement {
   relation: string;
   /** The table, or its partition, that has no replica identity. */
   unidentified?: string;
+  advice?: IdentityAdvice;
 }
 
 /** The objects that mending would drop, or whose values it would cut. */

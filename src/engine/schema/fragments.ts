@@ -29,10 +29,6 @@ export function functionName(oid: string): string {
   return `(SELECT ${qualified('pronamespace', 'proname')} FROM pg_proc WHERE oid = ${oid})`;
 }
 
-export function operatorName(oid: string): string {
-  return `(SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = ${oid})`;
-}
-
 export function columnName(relation: string, number: string): string {
   return `(SELECT attname::text FROM pg_attribute WHERE attrelid = ${relation} AND attnum = ${number})`;
 }
@@ -71,4 +67,10 @@ export function foreignOptions(array: string): string {
   return `CASE WHEN ${array} IS NOT NULL THEN ARRAY(
     SELECT CASE WHEN o ~* '^[^=]*(pass|pwd|secret|token|credential|key[^=]|.key)[^=]*=|(password|pwd)\\s*=|://[^/]*:[^/]*@'
            THEN split_part(o, '=', 1) ELSE o END FROM unnest(${array}) o ORDER BY o COLLATE "C") END`;
+}
+
+/** Of a row of pg_proc: the names in its body are looked up when it runs, in its caller's search_path. */
+export function usesSearchPath(version: number): string {
+  return `prolang IN (SELECT oid FROM pg_language WHERE lanname IN ('sql', 'plpgsql')) ${version >= 14 ? 'AND prosqlbody IS NULL' : ''}
+    AND NOT EXISTS (SELECT FROM unnest(proconfig) setting WHERE starts_with(setting, 'search_path='))`;
 }

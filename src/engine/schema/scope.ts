@@ -1,6 +1,7 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
 import type { ReceivedTable } from '../catalog/publications';
+import { sendsColumn } from '../model/sent';
 import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import type { Reading } from './read/reading';
 import { childLinks, type Column, columnsOf, fillsItself, keysOf, type NotNull, parentLinks, tableOf } from './tables';
@@ -51,12 +52,6 @@ export function mirrors({ publisher, subscriber }: Pick<Reading, 'publisher' | '
   );
 }
 
-export function isSent(column: Column, table: ReceivedTable, publisherVersion: number): boolean {
-  const listed = table.columns?.includes(column.facts.column);
-  if (!column.props.generated) return listed ?? true;
-  return publisherVersion >= 18 && column.props.generated === 'STORED' && (listed ?? table.publishesGenerated);
-}
-
 /** The published tables, with the parents and partitions that they come with. Each maps to the table whose column list it follows. */
 function tablesInScope(
   publisher: Schema,
@@ -92,7 +87,11 @@ export function publishedPart(reading: Reading, published: readonly ReceivedTabl
   for (const [name, table] of tables) {
     for (const column of table ? columnsOf(publisher, name) : []) {
       if (table?.columns && !table.columns.includes(column.facts.column)) unpublished.add(column.key);
-      else if (table && column.props.generated && isSent(column, table, versions.publisher))
+      else if (
+        table &&
+        column.props.generated &&
+        sendsColumn(table, column.facts.column, column.props.generated, versions.publisher)
+      )
         sentGenerated.add(column.key);
     }
   }

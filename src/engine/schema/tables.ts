@@ -35,6 +35,8 @@ export interface ColumnFacts {
   /** The type under any domain. */
   baseType: string;
   defaultStorage: string;
+  /** Its type cannot be compared. It is only looked up for a table that has no key, or logs whole rows. */
+  lacksEquality?: boolean;
   /** The value that rows older than the column show, where the server still knows it. */
   missingValue: string | null;
 }

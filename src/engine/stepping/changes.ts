@@ -1,9 +1,10 @@
 import { required } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
+import { formatBytes } from '../../core/units';
 import type { Subscription } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
 import { valuesOf } from '../pgoutput/decode';
-import { type Relation, type Tuple, UNCHANGED, type Value } from '../pgoutput/messages';
+import { isText, type Relation, type Tuple, UNCHANGED, type Value } from '../pgoutput/messages';
 import type { PendingTransaction } from './backlog';
 import { peek } from './peek';
 export type Row = ReadonlyMap<string, Value>;
@@ -84,13 +85,15 @@ export async function readChanges(
 }
 
 /** The values by which the worker looks for the row of an update or delete. */
-export function identityOf({ relation, old, new: row }: Change): Row {
+export function oldKeyOf({ relation, old, new: row }: Change): Row {
   return old ?? new Map(relation.columns.flatMap(({ name, key }) => (key ? [[name, row?.get(name) ?? null]] : [])));
 }
 
 /** NULL and unchanged TOAST stand bare; text is quoted, so no value can pass for either. */
 export function showValue(value: Value, longest = Infinity): string {
   if (value === UNCHANGED) return 'unchanged TOAST';
+  if (!isText(value))
+    return `${quoteLiteral(value.toString('utf8', 0, Math.min(longest, 1000)))}… (${formatBytes(value.length)})`;
   return value !== null && value.length > longest ? `${quoteLiteral(value.slice(0, longest))}…` : quoteLiteral(value);
 }
 

@@ -5,9 +5,9 @@ import { type LocalTable, readLocalTable, unwritableColumns } from '../catalog/l
 import type { Subscription } from '../catalog/snapshot';
 import { beginRead, type Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
-import { UNCHANGED } from '../pgoutput/messages';
+import { isText, LARGE_VALUE, Value } from '../pgoutput/messages';
 import type { PendingTransaction } from './backlog';
-import { type Change, forEachChange, identityOf, type Row } from './changes';
+import { type Change, forEachChange, oldKeyOf, type Row } from './changes';
 
 /** Reads rows as they are: row security must fail the read rather than hide one. */
 export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Promise<T> {
@@ -17,14 +17,14 @@ export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Pro
 /** A FROM item of the rows in parameter $1, typed as the table's columns and numbered from 1 in "#". */
 export function incomingRows(local: LocalTable, columns: readonly string[], alias: string): string {
   const typed = columns.map((name, i) => {
-    const type = local.columns.find((column) => column.name === name)?.type ?? 'text';
-    return `(sent.value->>${i})::${type} AS ${quoteIdent(name)}`;
+    const { type = 'text', collation } = local.columns.find((column) => column.name === name) ?? {};
+    return `(sent.value->>${i})::${type} ${collation ?? ''} AS ${quoteIdent(name)}`;
   });
   return `(SELECT ${[...typed, 'sent.n AS "#"'].join(', ')} FROM json_array_elements($1::json) WITH ORDINALITY sent(value, n)) ${alias}`;
 }
 
 export function rowsAsJson(rows: readonly Row[], columns: readonly string[]): string {
-  return JSON.stringify(rows.map((row) => columns.map((name) => (row.get(name) === UNCHANGED ? null : row.get(name)))));
+  return JSON.stringify(rows.map((row) => columns.map((name) => (isText(row.get(name)) ? row.get(name) : null))));
 }
 
 /**
@@ -38,9 +38,19 @@ export async function findUnreadable(
 ): Promise<{ change: Change; error: string } | undefined> {
   const [first] = changes;
   if (!first) return undefined;
+  // The start of a large value shows that it is too long, but nothing else.
+  const startOf = (name: string, value: Value): (readonly [string, string])[] =>
+    Buffer.isBuffer(value) &&
+    local.columns.some((column) => column.name === name && column.type.startsWith('character'))
+      ? [[name, value.toString('utf8', 0, LARGE_VALUE)]]
+      : [];
   const objects = changes
     .flatMap((change) => [change.old, change.new].filter((row) => row !== undefined))
-    .map((row) => Object.fromEntries([...row].filter(([, value]) => value !== UNCHANGED)));
+    .map((row) =>
+      Object.fromEntries(
+        [...row].flatMap(([name, value]) => (isText(value) ? [[name, value] as const] : startOf(name, value))),
+      ),
+    );
   // A value that is not sent must not be taken for a NULL that its domain rejects.
   const fields = local.columns
     .filter(({ name }) => objects.some((object) => Object.hasOwn(object, name)))
@@ -62,18 +72,24 @@ export async function findUnreadable(
   }
 }
 
-/** Does any of these updates and deletes, all of one shape, find its row? */
-export async function findsRow(subscriber: Session, local: LocalTable, changes: Change[]): Promise<boolean> {
-  const identities = changes.map(identityOf);
-  const sent = [...(identities[0]?.keys() ?? [])];
+/** Does the subscriber have a row with any of these identities, all of one shape? `among` narrows its rows. */
+export async function findsRow(
+  subscriber: Session,
+  local: LocalTable,
+  identities: readonly Row[],
+  among = 'true',
+): Promise<boolean> {
+  const sent = [...(identities[0]?.keys() ?? [])].filter((name) => identities.every((row) => isText(row.get(name))));
   const byKey = local.key?.every((name) => sent.includes(name));
   const columns = (byKey && local.key) || sent;
-  const matches = columns
-    .map(quoteIdent)
-    .map((name) =>
-      byKey ? `own.${name} = incoming.${name}` : `own.${name}::text IS NOT DISTINCT FROM incoming.${name}::text`,
-    );
-  const sql = `SELECT EXISTS (SELECT FROM ${incomingRows(local, columns, 'incoming')} JOIN ${local.only} own ON ${matches.join(' AND ') || 'true'})`;
+  const matches = columns.map((column) => {
+    const name = quoteIdent(column);
+    return byKey
+      ? `own.${name} ${local.equals[column] ?? '='} incoming.${name}`
+      : `own.${name}::text IS NOT DISTINCT FROM incoming.${name}::text`;
+  });
+  const sql = `SELECT EXISTS (SELECT FROM ${incomingRows(local, columns, 'incoming')}
+    JOIN (SELECT * FROM ${local.only} WHERE ${among}) own ON ${matches.join(' AND ') || 'true'})`;
   return (
     (await readingRows(subscriber, () => subscriber.value<boolean>(sql, [rowsAsJson(identities, columns)]))) ?? true
   );
@@ -102,7 +118,7 @@ export async function changesNothing(
       if (harmless && local && subscribed)
         harmless =
           Boolean(sentKey) &&
-          !(await findsRow(subscriber, local, changes).catch(() => true)) &&
+          !(await findsRow(subscriber, local, changes.map(oldKeyOf)).catch(() => true)) &&
           !(await findUnreadable(subscriber, local, changes).catch(() => true));
     }
   });

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { LensError } from '../../core/error';
 import { listSome, qualify, quoteIdent } from '../../core/names';
 import type { Journal } from '../catalog/journal';
@@ -83,11 +84,14 @@ export function restoring(before: Subscription): Undo {
       const session = await sessionOn();
       const now = (await readSnapshot(session)).subscriptions.find((each) => each.oid === oid);
       if (!now) return false;
-      const stepping = journal.stepping && (now.journal.stepping ?? { parallel: journal.stepping.parallel });
+      // Markers that were replayed must not be replayed again.
+      const isKept = journal.stepping ?? now.journal.stepping?.replayed?.length;
+      const parallel = journal.stepping?.parallel ?? false;
+      const stepping = isKept ? { ...now.journal.stepping, parallel } : undefined;
       const statements = [
         wasParallel !== (now.streaming === 'parallel') &&
           alterSubscription(name, `SET (streaming = ${wasParallel ? 'parallel' : 'off'})`),
-        stepping !== now.journal.stepping && writeJournal(name, { ...now.journal, stepping }),
+        !isDeepStrictEqual(stepping, now.journal.stepping) && writeJournal(name, { ...now.journal, stepping }),
         enabled !== now.enabled && alterSubscription(name, enabled ? 'ENABLE' : 'DISABLE'),
       ].flatMap((sql) => sql || []);
       if (statements.length) await session.batch(statements);

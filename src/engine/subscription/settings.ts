@@ -1,6 +1,7 @@
 import { quoteLiteral, textArray } from '../../core/names';
 import type { Subscription } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
+import { subscriptionRow } from './owner';
 
 export type Settings = Partial<Record<string, string>>;
 
@@ -54,15 +55,18 @@ export async function loginSettings(
   return settings;
 }
 
+export async function ownerOf(subscriber: Session, subscription: Subscription): Promise<string | undefined> {
+  const sql = `SELECT pg_get_userbyid(subowner) AS owner FROM pg_subscription WHERE ${subscriptionRow(subscription)}`;
+  return (await subscriber.read<{ owner: string }>(sql))[0]?.owner;
+}
+
 /** What the subscription's workers run with: its owner's settings. */
 export async function workerSettings(
   subscriber: Session,
-  { name }: Subscription,
+  subscription: Subscription,
   names: readonly string[],
 ): Promise<Settings> {
-  const [row] = await subscriber.read<{ owner: string }>(`SELECT pg_get_userbyid(subowner) AS owner FROM pg_subscription
-    WHERE subname = ${quoteLiteral(name)} AND subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())`);
-  return loginSettings(subscriber, row?.owner, names);
+  return loginSettings(subscriber, await ownerOf(subscriber, subscription), names);
 }
 
 /** A statement that adopts them until the transaction ends. */
@@ -71,4 +75,11 @@ export function adopting(settings: Settings, local = true): string {
     value === undefined ? [] : `pg_catalog.set_config('${name}', ${quoteLiteral(value)}, ${local})`,
   );
   return `SELECT ${calls.join(', ')}`;
+}
+
+/** A timeout as it may be written in a role's settings. */
+export async function milliseconds(session: Session, setting = '0'): Promise<number> {
+  if (!parseFloat(setting)) return 0;
+  const interval = quoteLiteral(/^[\d.\s]+$/.test(setting) ? `${setting} ms` : setting);
+  return (await session.value<number>(`SELECT 1000 * extract(epoch FROM interval ${interval})::float8`)) ?? 0;
 }

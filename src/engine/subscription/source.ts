@@ -47,7 +47,7 @@ export async function loginObstacle(publisher: Session, role: string | undefined
        WHEN NOT has_database_privilege(oid, current_database(), 'CONNECT') THEN 'lacks CONNECT on the database' END FROM pg_roles WHERE rolname = $1`,
     [role],
   );
-  return why && `On the publisher, role ${quoteIdent(role ?? '')} ${why}, so a copy could not log in; mend that.`;
+  return why && `On the publisher, role ${quoteIdent(role ?? '')} ${why}, so no worker can log in; mend that.`;
 }
 
 export interface CopyObstacle {
@@ -103,46 +103,4 @@ export async function longTransaction(publisher: Session): Promise<string | unde
     blocker &&
     `On the publisher, ${blocker} has been writing for over a minute, and no copy can start until it ends; let it finish first.`
   );
-}
-
-export interface GarblingSetting {
-  name: string;
-  value: string;
-  safe: string;
-  /** One table that has a column of a type that it affects. */
-  table: string;
-}
-
-const OUTPUT_SETTINGS = [
-  {
-    name: 'DateStyle',
-    safe: 'ISO',
-    types: 'date,timestamp,timestamptz,daterange,tsrange,tstzrange',
-    garbles: /^(?!.*iso).*(sql|postgres|german)/i,
-  },
-  { name: 'IntervalStyle', safe: 'postgres', types: 'interval', garbles: /sql_standard/i },
-  { name: 'extra_float_digits', safe: '3', types: 'float4,float8,point', garbles: /^(0|-\d+)$/ },
-];
-
-/** From 15 a subscriber asks for safe values itself. Before that it gets whatever the publisher has for its role. */
-export async function garblingSettings(
-  sessions: Sessions,
-  view: LinkView,
-  tables: readonly { oid: number }[],
-): Promise<GarblingSetting[]> {
-  if (view.subscriber.server.version >= 15 || view.subscription.binary) return [];
-  const settings = await senderSettings(
-    sessions,
-    view,
-    OUTPUT_SETTINGS.map(({ name }) => name),
-  );
-  const queries = OUTPUT_SETTINGS.map(
-    ({ types }) => `SELECT min(attrelid::regclass::text) AS table FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-      WHERE attrelid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND ARRAY[t.oid, typelem, typbasetype] && '{${types}}'::regtype[]::oid[]`,
-  );
-  const results = (await sessions.publisher.readBatch(queries)) as { table: string | null }[][];
-  return OUTPUT_SETTINGS.flatMap(({ name, safe, garbles }, i) => {
-    const [table, value = ''] = [results[i]?.[0]?.table, settings[name]];
-    return table && garbles.test(value) ? { name, value, safe, table } : [];
-  });
 }

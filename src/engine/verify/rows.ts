@@ -1,5 +1,6 @@
 import { groupBy, unique } from '../../core/collections';
 import type { Side } from '../../core/error';
+import { sendsNoRows } from '../model/sent';
 import { asText } from './hashing';
 import { inBuckets, type Scanner } from './scanner';
 import type { TablePair } from './tablePair';
@@ -21,6 +22,8 @@ const LONGEST_VALUE = 300;
 /** What a publication that leaves operations out is bound to cause. */
 export function expectedKinds({ published: { operations }, key }: TablePair): Set<DifferenceKind> {
   const expected: DifferenceKind[] = [];
+  // Nobody subscribes in order to get nothing.
+  if (sendsNoRows({ operations })) return new Set();
   if (!operations.includes('insert')) expected.push('missing');
   if (!operations.includes('delete')) expected.push('extra');
   // Without a key, a row that was updated on the publisher looks missing, and is reported: it cannot be told from a lost one.

@@ -5,6 +5,7 @@ import { type LocalColumn, type LocalTable, readLocalTable, unwritableColumns } 
 import type { ReceivedTable } from '../catalog/publications';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
+import { sendsColumn } from '../model/sent';
 import { loadParser } from '../schema/parser';
 import type { Settings } from '../subscription/settings';
 import { type LinkView, requireRowFilter, tablesReceived } from '../topology/link';
@@ -96,11 +97,8 @@ export async function pairTable(
       `The ${publisher ? 'subscriber' : 'publisher'} has no table ${name}; diff the schemas and apply the pre-data DDL.`,
     );
   }
-  const sent = publisher.columns.filter(
-    (column) =>
-      (published.columns?.includes(column.name) ??
-        (!column.generated || (published.publishesGenerated && !column.virtual))) &&
-      (!column.generated || sessions.publisher.version >= 18),
+  const sent = publisher.columns.filter(({ name, generated }) =>
+    sendsColumn(published, name, generated, sessions.publisher.version),
   );
   const missing = unwritableColumns(subscriber, sent);
   if (missing.length) {

@@ -6,6 +6,7 @@ import { count } from '../../core/units';
 import { RELATION_STATES } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
+import { describeUnsent, unsentTo } from '../model/unsent';
 import { barrier } from '../subscription/barrier';
 import { refuseAfterCutover } from '../subscription/control';
 import { type LinkView, missingPublications, refreshDelta, requireSlot } from '../topology/link';
@@ -33,6 +34,7 @@ export interface VerifyRequest {
   predicates?: Predicates;
   /** Also find out how many rows a repair would destroy. */
   counts?: boolean;
+  ignored?: readonly { id: string }[];
 }
 
 export interface TableVerification {
@@ -184,6 +186,13 @@ export async function verifyOnSessions(
         `${table} is subscribed but no longer published, so it gets no changes; publish it again and resync it.`,
       ),
     );
+  }
+  for (const unsent of await unsentTo(sessions.publisher, view, request.ignored)) {
+    const own =
+      results.find(({ table }) => table === unsent.table) ?? results.find(({ table }) => table === unsent.partOf);
+    if (own) own.note = [own.note, describeUnsent(unsent)].filter(Boolean).join(' ');
+    else if (unsent.isPartition && !request.tables.length)
+      results.push(notVerified(unsent.table, describeUnsent(unsent)));
   }
   return results;
 }

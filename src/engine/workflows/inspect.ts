@@ -1,16 +1,22 @@
 import { hasCode, messageOf } from '../../core/error';
-import { qualify } from '../../core/names';
+import { qualify, textArray } from '../../core/names';
 import { youngPublications } from '../catalog/publications';
 import { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import type { Inspection } from '../diagnose/inspection';
-import { scannedTables } from '../diagnose/scans';
+import { replicationOf } from '../model/route';
+import { scannedTables } from '../model/scans';
+import { garblingSettings } from '../model/settings';
+import { unsentTo } from '../model/unsent';
 import { diffInScope, type Ignored } from '../schema/diff';
 import { readDrifts } from '../sequences/drift';
-import { findBlocker } from '../stepping/blocker';
 import { decodingWarnings } from '../stepping/peek';
 import { pendingFrom } from '../stepping/position';
-import { copyObstacles, garblingSettings, replicationRole } from '../subscription/source';
+import { describeCause } from '../stuck/cause';
+import { explainHealth, stoppedByError, troubledCopy } from '../stuck/standstill';
+import { applyObstacles } from '../subscription/owner';
+import { ownerOf } from '../subscription/settings';
+import { copyObstacles, replicationRole } from '../subscription/source';
 import type { Health } from '../topology/health';
 import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
 /** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
@@ -25,6 +31,8 @@ async function lateBornPublication(session: Session, view: LinkView): Promise<st
   return young.find(({ name }) => messages.some((message) => message.includes(`"${name}"`)))?.name;
 }
 
+const STANDS = ['failing', 'disabled', 'paused'];
+
 /** Reading the backlog needs a session of its own and REPLICATION. Without them there is a finding all the same, only no cause. */
 async function explain(
   sessions: Sessions,
@@ -34,12 +42,11 @@ async function explain(
   let publisher: Session | undefined;
   try {
     publisher = await Session.openDirect(sessions.publisher.endpoint, sessions.publisher.signal);
-    const own = { ...sessions, publisher };
-    const lateBorn = await lateBornPublication(publisher, view);
-    const { subscription } = view;
-    const failed = health.state === 'failing' || (health.state === 'disabled' && subscription.disableOnError);
-    const cause = failed && lateBorn === undefined ? (await findBlocker(own, subscription.name))?.cause : undefined;
-    return { lateBorn, cause: cause && `${cause.table}: ${cause.message}` };
+    const lateBorn = STANDS.includes(health.state) ? await lateBornPublication(publisher, view) : undefined;
+    const hasFailed = health.state === 'failing' || stoppedByError(view.subscription) || troubledCopy(view, health);
+    if (!hasFailed || lateBorn !== undefined) return { lateBorn };
+    const { cause, logged } = await explainHealth({ ...sessions, publisher }, view, health, false);
+    return { cause: cause ? describeCause(cause) : `Cause unknown. ${logged?.error ?? logged?.advice ?? ''}` };
   } catch (error) {
     if (hasCode(error, 'cancelled')) throw error;
     return { cause: `The cause could not be read: ${messageOf(error)}` };
@@ -49,7 +56,16 @@ async function explain(
 }
 
 function noInspection(): Inspection {
-  return { takenAt: Date.now(), faults: [], scanned: [], obstacles: [], settings: [], failures: [] };
+  return {
+    takenAt: Date.now(),
+    faults: [],
+    scanned: [],
+    obstacles: [],
+    denied: [],
+    unsent: [],
+    settings: [],
+    failures: [],
+  };
 }
 
 export function failedInspection(reason: string): Inspection {
@@ -73,7 +89,10 @@ export async function inspect(
     async schemas() {
       const diff = await diffInScope(
         sessions,
-        { scope: '', replication: { tables, binary: subscription.binary } },
+        {
+          scope: '',
+          replication: replicationOf(publisher.publications, subscription.publications, subscription.binary),
+        },
         { ignored },
       );
       const faults = [...diff.differences, ...diff.risks].filter(({ verdict }) => verdict !== 'harmless');
@@ -86,7 +105,21 @@ export async function inspect(
       const obstacles = (await copyObstacles(sessions.publisher, role, tables)).filter(
         ({ kind, table }) => kind !== 'privilege' || copying.has(table),
       );
-      return { role, obstacles, settings: await garblingSettings(sessions, view, tables) };
+      const [owner, denied] = [
+        await ownerOf(sessions.subscriber, subscription),
+        await applyObstacles(sessions.subscriber, view),
+      ];
+      return { role, owner, obstacles, denied, settings: await garblingSettings(sessions, view, tables) };
+    },
+    async 'unpublished tables'() {
+      const all = await unsentTo(sessions.publisher, view, ignored);
+      const names = textArray(all.map(({ table }) => table));
+      const here = all.length
+        ? await sessions.subscriber.read<{ name: string }>(
+            `SELECT name FROM unnest(${names}) name WHERE name IN (SELECT oid::regclass::text FROM pg_class WHERE relkind = 'r')`,
+          )
+        : [];
+      return { unsent: all.map((each) => ({ ...each, isOnSubscriber: here.some(({ name }) => name === each.table) })) };
     },
     sequences: async () => ({ drifts: await readDrifts(sessions, view) }),
   };
@@ -98,6 +131,6 @@ export async function inspect(
       result.failures.push({ what, reason: error.message });
     }
   }
-  const stands = ['failing', 'disabled', 'paused'].includes(health.state);
+  const stands = STANDS.includes(health.state) || troubledCopy(view, health);
   return { ...result, ...(stands && (await explain(sessions, view, health))) };
 }

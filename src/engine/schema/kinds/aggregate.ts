@@ -1,5 +1,6 @@
+import { operatorOf } from '../../catalog/localTable';
 import { block, createFromSql } from '../clauses';
-import { functionName, isUserObject, operatorName, parameterList, qualified } from '../fragments';
+import { functionName, isUserObject, parameterList, qualified } from '../fragments';
 import { defineKind } from '../kind';
 import { ROUTINE_NAME } from './function';
 
@@ -26,7 +27,7 @@ const PARAMETERS = {
   MFINALFUNC: functionName('aggmfinalfn'),
   MFINALFUNC_EXTRA: flag('aggmfinalextra'),
   MFINALFUNC_MODIFY: `CASE WHEN aggmfinalfn <> 0 THEN ${modify('aggmfinalmodify')} END`,
-  SORTOP: operatorName('aggsortop'),
+  SORTOP: operatorOf('aggsortop'),
   HYPOTHETICAL: flag("aggkind = 'h'"),
   PARALLEL: "CASE p.proparallel WHEN 's' THEN 'SAFE' WHEN 'r' THEN 'RESTRICTED' END",
 };

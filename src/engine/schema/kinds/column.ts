@@ -32,6 +32,18 @@ const MISSING_VALUE = `CASE WHEN atthasmissing THEN (attmissingval::text::text[]
   (SELECT min((leaf.attmissingval::text::text[])[1]) FROM pg_partition_tree(c.oid) tree
    JOIN pg_attribute leaf ON leaf.attrelid = tree.relid AND leaf.attname = a.attname AND leaf.atthasmissing) END`;
 
+/** Types without a default btree or hash operator class, and all that are made of them. */
+const WITHOUT_EQUALITY = `WITH RECURSIVE comparable AS (SELECT opcintype FROM pg_opclass WHERE opcdefault AND opcmethod IN (403, 405)),
+  lacking(type) AS (
+    SELECT b.oid FROM pg_type b WHERE b.typtype = 'b' AND NOT (b.typlen = -1 AND b.typelem <> 0) AND b.oid NOT IN (TABLE comparable)
+      AND b.oid NOT IN (SELECT castsource FROM pg_cast WHERE castmethod = 'b' AND castcontext = 'i' AND casttarget IN (TABLE comparable))
+    UNION SELECT whole FROM lacking JOIN (
+      SELECT oid, CASE WHEN typlen = -1 AND typtype = 'b' THEN typelem ELSE typbasetype END FROM pg_type
+      UNION ALL SELECT reltype, atttypid FROM pg_attribute JOIN pg_class o ON o.oid = attrelid WHERE attnum > 0
+        AND reltype IN (SELECT refobjid FROM pg_depend WHERE deptype = 'n' UNION SELECT typelem FROM pg_type JOIN pg_depend ON refobjid = oid AND deptype = 'n')
+    ) parts(whole, part) ON part = type)
+  TABLE lacking`;
+
 export function columnDefinition({ props, facts }: Column): string {
   return words(
     quoteIdent(facts.column),
@@ -171,12 +183,13 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
       local: 'attislocal',
       defaultStorage: storageName('typstorage'),
       missingValue: MISSING_VALUE,
+      lacksEquality: `CASE WHEN c.relreplident = 'f' OR attrelid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate) THEN atttypid IN (${WITHOUT_EQUALITY}) ELSE false END`,
     },
     acl: 'attacl',
   }),
   build: (row, relation) => {
     const { type, collation, generated, expression, storage, compression, statistics, options } = row;
-    const { position, local, defaultStorage, missingValue } = row;
+    const { position, local, defaultStorage, missingValue, lacksEquality } = row;
     return {
       name: `${relation.name}.${quoteIdent(row.column)}`,
       props: {
@@ -190,7 +203,15 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
         options,
         foreignOptions: row.foreignOptions,
       },
-      facts: { column: row.column, position, local, baseType: row.baseType ?? type, defaultStorage, missingValue },
+      facts: {
+        column: row.column,
+        position,
+        local,
+        baseType: row.baseType ?? type,
+        defaultStorage,
+        missingValue,
+        lacksEquality,
+      },
     };
   },
   create: addColumn,

@@ -1,5 +1,6 @@
+import { Routine } from '../bodies';
 import { createFromSql } from '../clauses';
-import { isNotInternal, isUserObject, qualified } from '../fragments';
+import { isNotInternal, isUserObject, qualified, usesSearchPath } from '../fragments';
 import { defineKind } from '../kind';
 
 interface FunctionRow {
@@ -8,12 +9,13 @@ interface FunctionRow {
   signature: string;
   procedure: boolean;
   standardBody: boolean;
+  usesSearchPath: boolean;
 }
 
 export const ROUTINE_NAME = `${qualified('pronamespace', 'proname')} || '(' || oidvectortypes(proargtypes) || ')'`;
 
 /** Functions and procedures. */
-export const routine = defineKind<FunctionRow, { sql: string }, Pick<FunctionRow, 'signature' | 'standardBody'>>({
+export const routine = defineKind<FunctionRow, { sql: string }, Routine['facts']>({
   name: 'function',
   section: 'pre-data',
   grantAs: 'ROUTINE',
@@ -29,15 +31,16 @@ export const routine = defineKind<FunctionRow, { sql: string }, Pick<FunctionRow
       signature: "concat_ws(' ', prokind, pg_get_function_arguments(p.oid), pg_get_function_result(p.oid))",
     },
     plain: { procedure: "prokind = 'p'", standardBody: version >= 14 ? 'prosqlbody IS NOT NULL' : 'false' },
+    facts: { usesSearchPath: usesSearchPath(version) },
     owner: 'proowner',
     acl: 'proacl',
   }),
-  build: ({ name, sql, signature, procedure, standardBody }) => ({
+  build: ({ name, sql, signature, procedure, standardBody, usesSearchPath }) => ({
     name,
     target: `${procedure ? 'PROCEDURE' : 'FUNCTION'} ${name}`,
     props: { sql },
     // From 14 on, a procedure's parameters are printed with IN.
-    facts: { signature: signature.replace(/\bIN /g, ''), standardBody },
+    facts: { signature: signature.replace(/\bIN /g, ''), standardBody, usesSearchPath },
   }),
   create: createFromSql,
   // CREATE OR REPLACE changes neither the result nor the parameters' names.

@@ -1,6 +1,7 @@
 import { closure } from '../../../core/collections';
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import { words } from '../clauses';
+import { columnNames } from '../fragments';
 import { defineKind, type Migration, type Order, type Statement, type Verb } from '../kind';
 import type { Schema, SchemaObject } from '../model';
 import { childLinks, createsTable, dropsTable, isPartitioned, keysOf, parentLinks, tableOf } from '../tables';
@@ -69,69 +70,78 @@ export interface IndexProps {
   statistics: string[] | null;
 }
 
-export const index = defineKind<
-  Omit<IndexProps, 'body'> & { index: string; definition: string },
-  IndexProps,
-  { index: string }
->({
-  name: 'index',
-  section: 'post-data',
-  restricts: ({ props }) => props.unique,
-  source: () => ({
-    catalog: 'pg_class',
-    from: 'pg_index JOIN pg_class c ON c.oid = indexrelid',
-    where: "NOT indisprimary AND NOT (indexrelid IN (SELECT conindid FROM pg_constraint WHERE contype IN ('u', 'x')))",
-    oid: 'indexrelid',
-    relation: 'indrelid',
-    deparsed: { definition: 'pg_get_indexdef(indexrelid)' },
-    plain: {
-      index: 'relname',
-      unique: 'indisunique',
-      // A partitioned index is invalid for as long as an attachment is missing, which shows by itself.
-      valid: "indisvalid OR relkind = 'I'",
-      statistics: `CASE WHEN indexprs IS NOT NULL THEN (SELECT array_agg(attnum || ' SET STATISTICS ' || attstattarget ORDER BY attnum)
+export interface IndexFacts {
+  /** Quoted. */
+  index: string;
+  /** Present where it could be a replica identity, if these are NOT NULL. */
+  keyColumns: string[] | null;
+}
+
+export const index = defineKind<Omit<IndexProps, 'body'> & IndexFacts & { definition: string }, IndexProps, IndexFacts>(
+  {
+    name: 'index',
+    section: 'post-data',
+    restricts: ({ props }) => props.unique,
+    source: () => ({
+      catalog: 'pg_class',
+      from: 'pg_index JOIN pg_class c ON c.oid = indexrelid',
+      where:
+        "NOT indisprimary AND NOT (indexrelid IN (SELECT conindid FROM pg_constraint WHERE contype IN ('u', 'x')))",
+      oid: 'indexrelid',
+      relation: 'indrelid',
+      deparsed: { definition: 'pg_get_indexdef(indexrelid)' },
+      plain: {
+        index: 'relname',
+        unique: 'indisunique',
+        // A partitioned index is invalid for as long as an attachment is missing, which shows by itself.
+        valid: "indisvalid OR relkind = 'I'",
+        statistics: `CASE WHEN indexprs IS NOT NULL THEN (SELECT array_agg(attnum || ' SET STATISTICS ' || attstattarget ORDER BY attnum)
         FROM pg_attribute WHERE attrelid = indexrelid AND attstattarget >= 0) END`,
-    },
-  }),
-  build: (row, relation) => {
-    const name = `${relation.schema}.${quoteIdent(row.index)}`;
-    const { unique, valid, statistics } = row;
-    return {
-      name,
-      slots: [name],
-      props: { unique, body: indexBody(row.definition), valid, statistics },
-      facts: { index: quoteIdent(row.index) },
-    };
-  },
-  create: (object, context) => {
-    const { relation, props, facts } = object;
-    const partitioned = isPartitioned(context.target, relation);
-    const stored = !partitioned && tableOf(context.target, relation) !== undefined;
-    const concurrently = stored && context.live(relation);
-    const only = isBuiltByPartition(object, context.target) && 'ONLY';
-    const create = (how?: string | false): string =>
-      words('CREATE', props.unique && 'UNIQUE', 'INDEX', how, facts.index, 'ON', only, relation, props.body);
-    return [
-      {
-        sql: create(concurrently && 'CONCURRENTLY'),
-        plain: create(),
-        mode: concurrently ? 'concurrently' : undefined,
-        leftover: concurrently ? leftoverIndex(object.name) : undefined,
-        hazards:
-          (stored || (partitioned && !isBuiltByPartition(object, context.target))) &&
-          !concurrently &&
-          !createsTable(context, object)
-            ? [{ kind: 'long-lock', message: `Blocks apply while it builds an index on ${relation}.` }]
-            : [],
       },
-      ...(props.statistics ?? []).map((setting) => `ALTER ${object.target} ALTER COLUMN ${setting}`),
-    ];
+      facts: {
+        keyColumns: `CASE WHEN indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL THEN ${columnNames('indrelid', '(indkey::int2[])[0:indnkeyatts - 1]')} END`,
+      },
+    }),
+    build: (row, relation) => {
+      const name = `${relation.schema}.${quoteIdent(row.index)}`;
+      const { unique, valid, statistics } = row;
+      return {
+        name,
+        slots: [name],
+        props: { unique, body: indexBody(row.definition), valid, statistics },
+        facts: { index: quoteIdent(row.index), keyColumns: row.keyColumns },
+      };
+    },
+    create: (object, context) => {
+      const { relation, props, facts } = object;
+      const partitioned = isPartitioned(context.target, relation);
+      const stored = !partitioned && tableOf(context.target, relation) !== undefined;
+      const concurrently = stored && context.live(relation);
+      const only = isBuiltByPartition(object, context.target) && 'ONLY';
+      const create = (how?: string | false): string =>
+        words('CREATE', props.unique && 'UNIQUE', 'INDEX', how, facts.index, 'ON', only, relation, props.body);
+      return [
+        {
+          sql: create(concurrently && 'CONCURRENTLY'),
+          plain: create(),
+          mode: concurrently ? 'concurrently' : undefined,
+          leftover: concurrently ? leftoverIndex(object.name) : undefined,
+          hazards:
+            (stored || (partitioned && !isBuiltByPartition(object, context.target))) &&
+            !concurrently &&
+            !createsTable(context, object)
+              ? [{ kind: 'long-lock', message: `Blocks apply while it builds an index on ${relation}.` }]
+              : [],
+        },
+        ...(props.statistics ?? []).map((setting) => `ALTER ${object.target} ALTER COLUMN ${setting}`),
+      ];
+    },
+    drop: ({ name, relation }, context) => [
+      context.live(relation) && !isPartitioned(context.current, relation)
+        ? { sql: `DROP INDEX CONCURRENTLY ${name}`, plain: `DROP INDEX ${name}`, mode: 'concurrently' }
+        : `DROP INDEX ${name}`,
+    ],
+    carrier: indexCarrier,
+    order: indexOrder,
   },
-  drop: ({ name, relation }, context) => [
-    context.live(relation) && !isPartitioned(context.current, relation)
-      ? { sql: `DROP INDEX CONCURRENTLY ${name}`, plain: `DROP INDEX ${name}`, mode: 'concurrently' }
-      : `DROP INDEX ${name}`,
-  ],
-  carrier: indexCarrier,
-  order: indexOrder,
-});
+);

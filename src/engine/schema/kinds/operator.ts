@@ -1,5 +1,6 @@
+import { operatorOf } from '../../catalog/localTable';
 import { block, createFromSql } from '../clauses';
-import { functionName, isUserObject, operatorName, parameterList } from '../fragments';
+import { functionName, isUserObject, parameterList } from '../fragments';
 import { defineKind } from '../kind';
 
 const operand = (column: string): string => `format_type(nullif(o.${column}, 0), NULL)`;
@@ -20,8 +21,8 @@ export const operator = defineKind<{ symbol: string; operands: string; parameter
         FUNCTION: functionName('o.oprcode'),
         LEFTARG: operand('oprleft'),
         RIGHTARG: operand('oprright'),
-        COMMUTATOR: operatorName('o.oprcom'),
-        NEGATOR: operatorName('o.oprnegate'),
+        COMMUTATOR: operatorOf('o.oprcom'),
+        NEGATOR: operatorOf('o.oprnegate'),
         RESTRICT: functionName('o.oprrest'),
         JOIN: functionName('o.oprjoin'),
         MERGES: "CASE WHEN oprcanmerge THEN 'true' END",

@@ -113,16 +113,9 @@ export class Catalog {
   }
 
   /** The tables joined to these by inheritance, at any distance. */
-  family(names: Iterable<string>): string[] {
-    const edges = this.tables().flatMap(({ oid, parents }) =>
-      (parents ?? []).flatMap(
-        (parent) =>
-          [
-            [oid, parent],
-            [parent, oid],
-          ] as const,
-      ),
-    );
+  family(names: Iterable<string>, only?: 'below'): string[] {
+    const down = this.tables().flatMap(({ oid, parents }) => (parents ?? []).map((parent) => [parent, oid] as const));
+    const edges = only ? down : [...down, ...down.map(([parent, child]) => [child, parent] as const)];
     const neighbours = groupBy(edges, ([from]) => from);
     const oids = closure(
       this.tables(names).map(({ oid }) => oid),

@@ -23,9 +23,13 @@ export interface RelationRow {
 }
 
 export function relationsQuery(withNotable: boolean): string {
-  const notable = `relforcerowsecurity OR relreplident <> 'd'
+  const calling = `pg_depend WHERE refclassid = ${classId('pg_proc')} AND refobjid >= 16384
+    AND refobjid IN (SELECT oid FROM pg_proc WHERE prolang NOT IN (12, 13))`;
+  const notable = `relforcerowsecurity OR relreplident <> 'd' OR relkind = 'f'
     OR c.oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate)
-    OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R'))`;
+    OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R'))
+    OR c.oid IN (SELECT attrelid FROM pg_attribute WHERE attgenerated <> '' OR atttypid IN (SELECT contypid FROM pg_constraint WHERE contypid <> 0 AND oid IN (SELECT objid FROM ${calling})))
+    OR c.oid IN (SELECT ${OWNING_RELATION} FROM ${calling} AND classid IN (${classId('pg_constraint')}, ${classId('pg_class')}))`;
   const usedAsType = `SELECT refobjid FROM pg_depend WHERE refclassid = ${classId('pg_type')} AND refobjid >= 16384
     AND deptype = 'n' AND classid IN (${classId('pg_class')}, ${classId('pg_type')})`;
   return `SELECT c.oid, nspname AS schema, relname AS name, relkind IN ('r', 'p', 'f') AS "isTable",

@@ -8,6 +8,7 @@ import { isSame } from '../sameness';
 import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
+import { Probed } from './probes';
 import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
 // Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
 // differ, or that a change could reach, cross the network. That is four round trips a side at any size.
@@ -29,6 +30,7 @@ export interface Reading extends Record<Side, Schema> {
   /** What the equal tables among those asked for depend on. */
   sharedNeeds: string[];
   abilities: Abilities;
+  probed: Probed;
   notCompared: (NotCompared & { side: Side })[];
 }
 
@@ -44,7 +46,7 @@ function changedAddresses(publisher: Catalog, subscriber: Catalog, all: boolean)
   });
 }
 
-export async function readSchemas(sessions: Sessions, request: ReadRequest): Promise<Reading> {
+export async function readSchemas(sessions: Sessions, request: ReadRequest): Promise<Omit<Reading, 'probed'>> {
   const versions = { publisher: sessions.publisher.version, subscriber: sessions.subscriber.version };
   const publisher = new Catalog(sessions.publisher, versions.subscriber);
   const subscriber = new Catalog(sessions.subscriber, versions.publisher);
@@ -64,7 +66,9 @@ export async function readSchemas(sessions: Sessions, request: ReadRequest): Pro
     : unique(catalogs.flatMap((catalog) => catalog.tables().map(({ name }) => name)));
   const inFull = new Set(request.inFull);
   for (const catalog of catalogs) {
-    for (const { name, notable } of catalog.tables(request.published)) if (notable) inFull.add(name);
+    // Before 13, apply cannot write to a table that has partitions.
+    for (const { name, notable, parents } of catalog.tables(catalog.family(request.published, 'below')))
+      if (notable || (parents && versions.subscriber < 13)) inFull.add(name);
   }
   if (request.tables) for (const { name, usedAsType } of publisher.tables()) if (usedAsType) inFull.add(name);
   const digested = asked.filter(

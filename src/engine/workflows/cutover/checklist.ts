@@ -4,6 +4,8 @@ import type { Task } from '../../../core/task';
 import { count } from '../../../core/units';
 import { RELATION_STATES } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
+import { omittedOperations } from '../../model/sent';
+import { Unsent, unsentTo } from '../../model/unsent';
 import { diffOfLink, type Ignored } from '../../schema/diff';
 import { readDrifts, summariseDrifts } from '../../sequences/drift';
 import { planSync, type SyncRequest } from '../../sequences/plan';
@@ -82,7 +84,7 @@ export class Checklist {
     const view = await readLink(sessions, name);
     const checks: Record<Item['id'], () => Promise<Outcome>> = {
       schemas: () => this.schemas(sessions, view),
-      tables: () => Promise.resolve(this.tables(view)),
+      tables: async () => this.tables(view, await unsentTo(sessions.publisher, view, request.ignored)),
       rows: () => this.verify(sessions, view, task),
       async writes() {
         const seconds = request.quietSeconds ?? QUIET_SECONDS;
@@ -126,7 +128,7 @@ export class Checklist {
 
   /** A missing index, default or trigger does no harm to apply, but does to the application. */
   private async schemas(sessions: Sessions, view: LinkView): Promise<Outcome> {
-    const { differences } = await diffOfLink(sessions, view, {
+    const { differences, risks } = await diffOfLink(sessions, view, {
       ignored: this.request.ignored,
     });
     const matter = differences.filter(({ change, verdict }) => change !== 'extra' || verdict !== 'harmless');
@@ -134,13 +136,18 @@ export class Checklist {
       ? `, but for ${count(differences.length, 'harmless object')} that only the subscriber has`
       : '';
     return outcome(
-      matter.map(({ change, id }) => `${change} ${id}`),
+      [
+        ...matter.map(({ change, id }) => `${change} ${id}`),
+        ...risks
+          .filter(({ verdict }) => verdict === 'silently-changes-data')
+          .map(({ relation, reason }) => `${relation} (${reason})`),
+      ],
       'mend or ignore each difference',
       `No differences${extra}.`,
     );
   }
 
-  private tables(view: LinkView): Outcome {
+  private tables(view: LinkView, unsent: readonly Unsent[]): Outcome {
     const { relations, journal, enabled } = view.subscription;
     const { unsubscribed, unpublished } = refreshDelta(view);
     const problems = [
@@ -148,12 +155,15 @@ export class Checklist {
       ...((journal.setup ?? journal.resync ?? journal.catchUp) ? ['a set-up, resync or catch-up is unfinished'] : []),
       ...unsubscribed.map((table) => `${qualify(table)} is not subscribed`),
       ...unpublished.map((table) => `${table} is no longer published`),
+      ...unsent
+        .filter(({ partOf }) => partOf)
+        .map(({ table, partOf }) => `${table}, which is part of ${partOf}, is never sent`),
       ...relations
         .filter(({ state }) => state !== 'r')
         .map((table) => `${qualify(table)} is ${RELATION_STATES[table.state]}`),
       // Nothing would show that their rows differ, or that they are still written to.
       ...tablesReceived(view.subscription, view.publisher)
-        .filter(({ operations }) => operations.filter((operation) => operation !== 'truncate').length < 3)
+        .filter((table) => omittedOperations(table).some((operation) => operation !== 'truncate'))
         .map((table) => `${qualify(table)} is published for only some operations`),
     ];
     return outcome(
@@ -172,7 +182,12 @@ export class Checklist {
     if (this.verified && this.verified.files === files) return this.verified.outcome;
     if (this.items.some(({ id, state }) => id === 'tables' && state === 'failed'))
       return { state: 'not checked', detail: 'The tables must be ready first.' };
-    const results = await verifyOnSessions(sessions, view, { tables: [], predicates: this.request.predicates }, task);
+    const results = await verifyOnSessions(
+      sessions,
+      view,
+      { tables: [], predicates: this.request.predicates, ignored: this.request.ignored },
+      task,
+    );
     const unequal = results.filter(({ state }) => state !== 'equal');
     if (unequal.length && unequal.every(({ state }) => state === 'changing'))
       return { state: 'not checked', detail: 'Some rows never held still; they are compared once the writes stop.' };

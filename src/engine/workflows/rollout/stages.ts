@@ -2,13 +2,13 @@ import { groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent, withSuffix } from '../../../core/names';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
+import { writeFault } from '../../model/writes';
 import { makePlan, type ObjectChange, type Plan, type Step } from '../../plan/plan';
 import { compare } from '../../schema/compare';
 import { VERDICTS } from '../../schema/difference';
 import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
 import { memberKey, Schema } from '../../schema/model';
 import { applyRename, type Rename } from '../../schema/rename';
-import { writeFault } from '../../schema/tableFaults';
 import { type Column, columnsOf, inheritedFrom, tableOf } from '../../schema/tables';
 import type { Target } from '../../schema/target';
 import { planRefresh } from '../../subscription/control';
@@ -265,9 +265,16 @@ export class Rollout {
       }),
     );
     // Every publication counts here, whether or not anyone in the plan subscribes to it.
-    const rejections = this.servers.flatMap(({ key, schema, published }) =>
+    const rejections = this.servers.flatMap(({ key, schema, published, snapshot }) =>
       published.flatMap((table, i) => {
-        const fault = tableOf(schema, qualify(table)) && writeFault({ publisher: schema }, table);
+        const fault =
+          tableOf(schema, qualify(table)) &&
+          writeFault({
+            publisher: schema,
+            name: qualify(table),
+            versions: { publisher: snapshot.server.version },
+            memberships: [table],
+          });
         return fault
           ? [
               [

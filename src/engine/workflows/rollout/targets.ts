@@ -1,5 +1,6 @@
 import { closure } from '../../../core/collections';
 import { LensError } from '../../../core/error';
+import { searchKeyOf } from '../../model/lookup';
 import { compare, type Comparison } from '../../schema/compare';
 import { convert, isSameFamily } from '../../schema/conversion';
 import { type SchemaDiff, setAside } from '../../schema/diff';
@@ -80,8 +81,7 @@ function constantOf({ props }: Default): string | undefined {
 
 /** Without a key, apply compares every column, so the two sides must hold the same in each. */
 export const isMatchedWhole = (schema: Schema, table: string): boolean =>
-  identityOf(schema, table) === 'full' &&
-  !schema.on<Constraint>(table, 'constraint').some(({ props }) => props.type === 'p');
+  identityOf(schema, table) === 'full' && !searchKeyOf(schema, table);
 
 /** Makes a new column one that old rows and old code can do without. */
 function soften(

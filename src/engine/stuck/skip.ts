@@ -7,6 +7,9 @@ import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { type Hazard, makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { type Operation, serversOf } from '../plan/runner';
+import { readChanges, showChange } from '../stepping/changes';
+import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from '../stepping/position';
+import { summariseTables } from '../stepping/summary';
 import {
   alterSubscription,
   pausedJournal,
@@ -15,28 +18,27 @@ import {
   refuseAfterCutover,
   workersStopped,
 } from '../subscription/control';
-import { describeShortage, shortages } from '../topology/capacity';
-import { type Blocker, examineStandstill, type Standstill } from './blocker';
-import { readChanges, showChange } from './changes';
-import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from './position';
-import { summariseTables } from './summary';
+import type { Blocker } from './blocker';
+import { describeCause } from './cause';
+import { examineStandstill, Standstill } from './standstill';
 import { isTriable, trialStep, tryTransaction } from './trial';
+import { WAYS } from './waysOut';
 
 const MOST_LISTED = 100_000;
 
 const NOT_SEEN =
   "so it is not skipped; apply may stand for another reason, such as its login, which the subscriber's log shows";
 
-function requireBlocker({ view, health: { state }, blocker }: Standstill): Blocker {
+function requireBlocker({ view, health: { state }, blocker, cause }: Standstill): Blocker {
   const refuse = (message: string): never => {
     throw new LensError('refused', message);
   };
-  const [shortage] = state === 'failing' ? shortages(view, 'apply') : [];
-  if (shortage) refuse(`The apply worker cannot start, which no skip mends. ${describeShortage(shortage)}`);
   if (!['failing', 'disabled', 'paused'].includes(state))
     refuse(
       `The subscription is ${state === 'checking' ? 'running' : state}, not failing on a transaction, so there is nothing to skip.`,
     );
+  if (cause && cause.kind !== 'logged' && !WAYS[cause.kind]?.includes('skip'))
+    refuse(`No skip would mend this, and nothing was discarded. ${describeCause(cause)}`);
   refuseAfterCutover(view.subscription);
   if (view.subscription.twoPhase)
     refuse(
@@ -47,9 +49,10 @@ function requireBlocker({ view, health: { state }, blocker }: Standstill): Block
 
 /** Without a cause that reading shows, it must first be seen to fail. */
 async function proofSteps(subscriber: Session, blocker: Blocker): Promise<Step<Blocker>[]> {
-  if (blocker.cause ?? blocker.isCounted) return [];
+  if (blocker.cause) return [];
   if (isTriable(blocker) && (await subscriber.canActAsReplica()))
     return [trialStep(blocker, 'Try the transaction, and go on only if it fails')];
+  if (blocker.isCounted) return [];
   throw new LensError(
     'refused',
     `Transaction ${blocker.transaction.xid} was not seen to fail, and cannot be tried, ${NOT_SEEN}.`,
@@ -115,10 +118,16 @@ export function skipping(link: LinkRequest): Operation<Plan<Blocker>> {
     kind: 'skip',
     servers: serversOf(link),
     plan: async (run) =>
-      planSkip(run.sessions, requireBlocker(await examineStandstill(run.sessions, await run.link(link.subscription)))),
+      planSkip(
+        run.sessions,
+        requireBlocker(await examineStandstill(run.sessions, await run.link(link.subscription), true)),
+      ),
     run: (plan, run) =>
       run.steps(plan, async (blocker) => {
-        if (!(await tryTransaction(run.sessions, blocker)))
+        const cause = await tryTransaction(run.sessions, blocker);
+        if (cause?.kind === 'privilege')
+          throw new LensError('refused', `No skip would mend this, and nothing was discarded. ${describeCause(cause)}`);
+        if (!cause)
           throw new LensError(
             'refused',
             `Transaction ${blocker.transaction.xid} applies without an error when it is tried, ${NOT_SEEN}.`,

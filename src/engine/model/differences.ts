@@ -1,21 +1,13 @@
 import { listSome, quoteLiteral } from '../../core/names';
 import type { ReceivedTable } from '../catalog/publications';
-import { convert } from './conversion';
-import type { Difference, Judgement, Verdict } from './difference';
-import type { DomainProps } from './kinds/domain';
-import type { EnumProps } from './kinds/enum';
-import type { IndexProps } from './kinds/index';
-import type { Schema, SchemaObject } from './model';
-import { changedAspects, sameDefinition } from './sameness';
-import {
-  type Column,
-  type Constraint,
-  fillsItself,
-  type Inheritance,
-  partOf,
-  type Table,
-  type Trigger,
-} from './tables';
+import { convert } from '../schema/conversion';
+import { Difference, Judgement, Verdict } from '../schema/difference';
+import { DomainProps } from '../schema/kinds/domain';
+import { EnumProps } from '../schema/kinds/enum';
+import { IndexProps } from '../schema/kinds/index';
+import { Schema, SchemaObject } from '../schema/model';
+import { changedAspects, sameDefinition } from '../schema/sameness';
+import { Column, Constraint, fillsItself, Inheritance, partOf, Table, Trigger } from '../schema/tables';
 // What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
 
 export interface Setting {

@@ -6,12 +6,13 @@ import type { LinkRequest } from '../connection/endpoint';
 import type { Session } from '../connection/session';
 import { makePlan, type Plan, subscriberStep } from '../plan/plan';
 import { type Operation, serversOf } from '../plan/runner';
+import { showRow } from '../stepping/changes';
+import { grantAdvice, ORIGIN_PROGRESS, requireOriginAccess } from '../stepping/position';
 import { alterSubscription, refuseAfterCutover } from '../subscription/control';
 import { refuseWriteBack } from '../subscription/republishing';
-import { type Blocker, examineStandstill } from './blocker';
-import { showRow } from './changes';
-import { grantAdvice, ORIGIN_PROGRESS, requireOriginAccess } from './position';
-import { describeUnblocked } from './waysOut';
+import type { Blocker } from './blocker';
+import { examineStandstill } from './standstill';
+import { summariseStandstill } from './waysOut';
 
 export interface RemovalPlan extends Plan {
   /** The table in which the removed row's own key will be missing. */
@@ -34,7 +35,8 @@ async function planRemoval(subscriber: Session, blocker: Blocker): Promise<Remov
   const { view, cause } = blocker;
   if (!cause?.localRow || !cause.localRowWhere || !cause.change)
     throw new LensError('refused', 'No local row is in the way of the next transaction.');
-  const { table, localRow, localRowWhere, change } = cause;
+  const { localRow, localRowWhere, change } = cause;
+  const { table } = change;
   const local = required(await readLocalTable(subscriber, change.relation), table);
   refuseAfterCutover(view.subscription);
   refuseWriteBack(view, local);
@@ -73,12 +75,11 @@ export function removingLocalRow(link: LinkRequest): Operation<RemovalPlan> {
     kind: 'removeLocalRow',
     servers: serversOf(link),
     async plan(run) {
-      const { health, blocker } = await examineStandstill(run.sessions, await run.link(link.subscription));
-      if (!blocker)
-        return makePlan('Remove the local row', [], {
-          notes: [describeUnblocked(health)],
-          done: describeUnblocked(health),
-        });
+      const standstill = await examineStandstill(run.sessions, await run.link(link.subscription));
+      const { blocker, cause, isFailing } = standstill;
+      const done = summariseStandstill(standstill);
+      if (!blocker && (cause ?? isFailing)) throw new LensError('refused', `No local row is in the way. ${done}`);
+      if (!blocker) return makePlan('Remove the local row', [], { notes: [done], done });
       return planRemoval(run.sessions.subscriber, blocker);
     },
   };

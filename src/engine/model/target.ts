@@ -1,0 +1,155 @@
+import { closure, unique } from '../../core/collections';
+import { bareNames, hasBranches, routinesBehind } from '../schema/bodies';
+import { relationKey, Schema, SchemaObject } from '../schema/model';
+import { mirrors } from '../schema/scope';
+import {
+  childLinks,
+  Default,
+  isPartitioned,
+  keysOf,
+  parentLinks,
+  RowSecurity,
+  tableOf,
+  Trigger,
+} from '../schema/tables';
+import { fault, leavesOf, partitionTree, Rule, takesAnyRow } from './route';
+import { sentColumns } from './sent';
+
+// What a row meets in the subscriber's table.
+
+/** What runs for an arriving row, by what it hangs on. Ordinary triggers do not fire, nor do defaults of columns that are sent. */
+export function runByApply(schema: Schema, table: string, isSent: (column: string) => boolean): SchemaObject[] {
+  const parts = partitionTree(schema, table).flatMap((each) => schema.on(each));
+  const types = closure(
+    parts.filter(({ kind }) => kind === 'column').flatMap(({ needs }) => needs),
+    (key) => (key.startsWith('type ') ? (schema.get(key)?.needs ?? []) : []),
+  );
+  const runs = (part: SchemaObject): boolean => {
+    if (part.kind === 'trigger') return 'AR'.includes((part as Trigger).props.firing);
+    return part.kind === 'default'
+      ? !isSent((part as Default).facts.column)
+      : ['column', 'constraint', 'index'].includes(part.kind);
+  };
+  return [
+    ...parts.filter(runs),
+    ...[...types].flatMap((key) => schema.children(key).filter(({ kind }) => kind === 'domain constraint')),
+  ];
+}
+
+const unqualifiedName: Rule = (route) => {
+  const { subscriber, name, table, probed } = route;
+  if (!probed.unqualified.size) return undefined;
+  const sent = sentColumns(route, table);
+  for (const caller of runByApply(subscriber, name, (column) => sent.includes(column))) {
+    for (const routine of routinesBehind(subscriber, caller)) {
+      const word = bareNames(routine).find((each) => probed.unqualified.has(each));
+      if (!word) continue;
+      // A branch may never be taken, and an event never come.
+      const isCertain =
+        caller.needs.includes(routine.key) &&
+        !hasBranches(routine) &&
+        !/\bWHEN \(| WHERE /.test(JSON.stringify(caller.props));
+      return fault(
+        isCertain ? 'stops-apply' : 'stops-on-some-rows',
+        `Apply runs function ${routine.name} for ${caller.kind} ${caller.name} with an empty search_path, and it names ${word.replace('(', '()')} without a schema, which fails there; run ALTER FUNCTION ${routine.name} SET search_path FROM CURRENT.`,
+        { about: [routine.key, caller.key] },
+      );
+    }
+  }
+  return undefined;
+};
+
+const rowSecurity: Rule = ({ subscriber, versions, name }) => {
+  const [security] = subscriber.on<RowSecurity>(name, 'row security');
+  const binds = security?.props.enabled && security.props.forced && !security.facts.ownerBypasses;
+  return (
+    binds &&
+    versions.subscriber >= 16 &&
+    fault('stops-apply', "Row security is forced on the table's owner, as whom apply runs, so the next change fails.", {
+      about: [security.key],
+    })
+  );
+};
+
+const unwritable: Rule = ({ subscriber, versions, name }) => {
+  const about = [relationKey(name)];
+  if (versions.subscriber < 13 && isPartitioned(subscriber, name))
+    return fault(
+      'stops-apply',
+      'Before version 13, apply cannot write to a partitioned table, so the next change fails.',
+      { about },
+    );
+  const foreign = leavesOf(subscriber, name).find((leaf) => tableOf(subscriber, leaf)?.props.server);
+  return (
+    foreign !== undefined &&
+    fault(
+      foreign === name ? 'stops-apply' : 'stops-on-some-rows',
+      `${foreign} is a foreign table on the subscriber, which apply cannot write to.`,
+      { about: [relationKey(foreign)] },
+    )
+  );
+};
+
+const noPartition: Rule = (route) => {
+  const { publisher, subscriber, name } = route;
+  const layout = (schema: Schema, table: string): string =>
+    [
+      tableOf(schema, table)?.props.partitionKey,
+      ...childLinks(schema, table)
+        .map(({ props }) => props.bound)
+        .sort(),
+    ].join();
+  const partial = partitionTree(subscriber, name).find(
+    (table) =>
+      isPartitioned(subscriber, table) &&
+      !takesAnyRow(subscriber, table) &&
+      layout(publisher, table) !== layout(subscriber, table) &&
+      !(tableOf(publisher, table) && mirrors(route, table)),
+  );
+  return (
+    partial !== undefined &&
+    fault(
+      'stops-on-some-rows',
+      `The subscriber partitions ${partial === name ? 'it' : partial} in its own way and has no default partition, so a row that fits none fails.`,
+    )
+  );
+};
+
+const ancestorsOf = (schema: Schema, table: string): string[] =>
+  [...closure([table], (each) => parentLinks(schema, each).map(({ facts }) => facts.parent))].slice(1);
+
+/** Apply finds a table by its name, whatever it is part of. A parent that both sides have then shows other rows on each. */
+const otherParent: Rule = (route) => {
+  const { publisher, subscriber, name } = route;
+  const isShared = (table: string): boolean => Boolean(tableOf(publisher, table) && tableOf(subscriber, table));
+  for (const table of unique([...partitionTree(publisher, name), ...partitionTree(subscriber, name)]).filter(
+    isShared,
+  )) {
+    const [there, here] = [ancestorsOf(publisher, table), ancestorsOf(subscriber, table)];
+    // Rows that come under an ancestor's name are routed by the subscriber's own layout.
+    const lost = table === name ? there.find((parent) => isShared(parent) && !here.includes(parent)) : undefined;
+    const kept = here.find((parent) => isShared(parent) && !there.includes(parent));
+    const about = keysOf([...parentLinks(publisher, table), ...parentLinks(subscriber, table)]);
+    if (lost)
+      return fault(
+        'silently-changes-data',
+        `${table} is part of ${lost} only on the publisher, so the subscriber's ${lost} lacks its rows; attach it there too.`,
+        { about },
+      );
+    if (kept)
+      return fault(
+        'silently-changes-data',
+        `${table} is part of ${kept} only on the subscriber, so ${kept} shows rows there that the publisher's has not; detach it there too.`,
+        { about },
+      );
+  }
+  return undefined;
+};
+
+export const TARGET_RULES = {
+  unwritable,
+  'row security': rowSecurity,
+  'unqualified name': unqualifiedName,
+  'no partition': noPartition,
+  'other parent': otherParent,
+};

@@ -1,0 +1,31 @@
+import { quoteIdent } from '../../core/names';
+import { LocalTable } from '../catalog/localTable';
+import { Session } from '../connection/session';
+import { roleOfApply } from '../subscription/owner';
+import { adopting, workerSettings } from '../subscription/settings';
+import { LinkView } from '../topology/link';
+
+const WORKER_SETTINGS = [
+  'TimeZone',
+  'DateStyle',
+  'IntervalStyle',
+  'timezone_abbreviations',
+  'array_nulls',
+  'xmloption',
+];
+
+/** Opens a transaction in which values are read and triggers fire as for the subscription's workers. It must be rolled back. */
+export async function beginAsWorker(subscriber: Session, { subscription }: LinkView, asReplica = true): Promise<void> {
+  const settings = await workerSettings(subscriber, subscription, WORKER_SETTINGS);
+  await subscriber.batch([
+    'BEGIN READ WRITE',
+    ...(asReplica ? ['SET LOCAL session_replication_role = replica'] : []),
+    adopting(settings),
+  ]);
+}
+
+/** Takes the role as which the worker writes to the table. */
+export async function actOn(subscriber: Session, view: LinkView, local: LocalTable): Promise<void> {
+  await subscriber.query('RESET ROLE');
+  await subscriber.query(`SET LOCAL ROLE ${quoteIdent(await roleOfApply(subscriber, view.subscription, local.oid))}`);
+}
