@@ -219,3 +219,50 @@ describe('DDL markers', () => {
     await expectEqual(replica, ['app.t', 'app.copied']);
   });
 });
+
+const PARTITIONS = `CREATE SCHEMA archive; CREATE TABLE m (id serial PRIMARY KEY, v text NOT NULL) PARTITION BY RANGE (id);
+  CREATE TABLE m1 PARTITION OF m FOR VALUES FROM (0) TO (10); CREATE TABLE m2 PARTITION OF m FOR VALUES FROM (10) TO (20);
+  CREATE TABLE t (id serial PRIMARY KEY, m int REFERENCES m); CREATE INDEX ON t (m)`;
+
+test.each([
+  [
+    'a partition in another schema',
+    "ALTER TABLE m1 SET SCHEMA archive; INSERT INTO m VALUES (1, 'a'), (11, 'b'); UPDATE m SET v = 'new'",
+    't',
+  ],
+  ['a renamed partition with no row after it', "INSERT INTO m VALUES (1, 'a'); ALTER TABLE m1 RENAME TO early", 't'],
+  [
+    'a table that moves twice between its rows and new columns',
+    `INSERT INTO t VALUES (2, 2); ALTER TABLE t ADD a int; INSERT INTO t VALUES (3, 2, 3); ALTER TABLE t RENAME TO u;
+    UPDATE u SET a = 7; CREATE SCHEMA fresh; ALTER TABLE u SET SCHEMA fresh; ALTER TABLE fresh.u ADD b int; INSERT INTO fresh.u VALUES (4, 2, 4, 4)`,
+    'fresh.u',
+  ],
+])('follows %s, and keeps its rows', async (_name, backlog, table) => {
+  const replica = await servers.replica({
+    schema: PARTITIONS,
+    rows: "INSERT INTO m VALUES (2, 'old'); INSERT INTO t VALUES (1, 2)",
+  });
+  const files = "SELECT array_agg(relfilenode ORDER BY oid) FROM pg_class WHERE relkind = 'r' AND oid >= 16384";
+  const before = await replica.sub.sql(files);
+  await replica.disable();
+  await replica.pub.sql(backlog);
+  await replica.succeeds('catch-up', '--yes');
+  await expectEqual(replica, ['m', table]);
+  expect(await replica.sub.sql(files)).toBe(before);
+});
+
+test('a column that a table without a key has lost is dropped before the next update, or nothing runs', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (a int, b text, c text); ALTER TABLE t REPLICA IDENTITY FULL',
+    rows: "INSERT INTO t VALUES (1, 'a', 'z'), (2, 'b', 'y')",
+  });
+  await replica.disable();
+  await replica.pub.sql("ALTER TABLE t DROP c; UPDATE t SET b = 'new' WHERE a = 1; DELETE FROM t WHERE a = 2");
+  expect(await replica.cli('catch-up', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(/public.t.c[^]*--drop/),
+  });
+  expect(await replica.property('subenabled')).toBe('f');
+  await replica.succeeds('catch-up', '--yes', '--drop');
+  await expectEqual(replica);
+});

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { execute, fixing } from '../../src/engine/plan/runner';
 import { check } from '../../src/engine/workflows/check';
-import { exhaustive, openSession, Replica, startWriter, useServers } from '../support/replica';
+import { exhaustive, openSession, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, startCluster, until } from '../support/servers';
-import { cli } from '../support/subscribe';
+import { cli, Replica } from '../support/subscribe';
 
 const servers = useServers(undefined, { autovacuum_freeze_max_age: 100_000 });
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, a int)';
@@ -70,7 +70,8 @@ describe('workers', () => {
     for (const side of [replica.sub, replica.pub])
       await side.sql('CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)');
     await replica.failing(() => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} REFRESH PUBLICATION`));
-    expect(await found(replica, 'copy-failing')).toMatchObject({ tables: ['public.u'], remedy: 'resync' });
+    expect(await found(replica, 'copy-failing')).toMatchObject({ tables: ['public.u'], remedy: 'why stuck' });
+    expect(await replica.json('why')).toMatchObject({ cause: { kind: 'copy collides' }, waysOut: ['resync'] });
   });
 
   test('a copy that fails only after longer than anyone watches', async () => {

@@ -33,6 +33,18 @@ const returning = (type) => `CREATE FUNCTION f(int) RETURNS ${type} LANGUAGE sql
 const keyed = (type) => `CREATE TABLE a (id ${type} PRIMARY KEY); CREATE TABLE b (a ${type} REFERENCES a)`;
 const labelled = (labels, value) =>
   `CREATE TYPE e AS ENUM (${labels}); CREATE DOMAIN d AS e; CREATE TABLE t (a e DEFAULT '${value}' CHECK (a <> 'a'), b e[], c d); CREATE VIEW v AS SELECT a FROM t`;
+const calling = (parameters, user) =>
+  `CREATE TABLE t (a int); CREATE FUNCTION f(${parameters}) RETURNS bool LANGUAGE sql IMMUTABLE AS 'SELECT true'; ${user}`;
+const nested = (type, rule) =>
+  `CREATE DOMAIN d AS int ${rule}; CREATE TYPE c AS (x d); CREATE TYPE r AS RANGE (subtype = d); CREATE TABLE t (a ${type}); CREATE VIEW v AS SELECT a FROM t`;
+const foreign = (
+  wrapper,
+  options,
+) => `CREATE FOREIGN DATA WRAPPER one; CREATE FOREIGN DATA WRAPPER other; CREATE SERVER s FOREIGN DATA WRAPPER ${wrapper};
+  CREATE USER MAPPING FOR postgres SERVER s OPTIONS ${options}; CREATE USER MAPPING FOR PUBLIC SERVER s;
+  CREATE FOREIGN TABLE f (a int OPTIONS (x 'y') NOT NULL) SERVER s; CREATE VIEW v AS TABLE f`;
+const ranging = (parameters) =>
+  `CREATE TYPE r AS RANGE (${parameters}); CREATE TABLE t (a r DEFAULT r(1, 2), b r[]); INSERT INTO t VALUES ('[1,3)'); CREATE VIEW v AS SELECT isempty(r(1, 2))`;
 const PARTITIONED =
   'CREATE TABLE p (id int PRIMARY KEY, a int CHECK (a > 0)) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE INDEX ON p (a)';
 
@@ -92,6 +104,65 @@ describe.each([
     'CREATE TABLE t (a int, g int GENERATED ALWAYS AS (a + 1) STORED)',
     'CREATE TABLE t (a bigint, g int GENERATED ALWAYS AS (a + 1) STORED)',
   ],
+  ...[
+    ['a policy', 'CREATE POLICY p ON t USING (f(a))'],
+    ['a view and a check', 'CREATE VIEW v AS SELECT f(a) FROM t; ALTER TABLE t ADD CHECK (f(a))'],
+  ].flatMap(([user, sql]) =>
+    ['a int, b int DEFAULT 0', 'a anyelement'].map((parameters) => [
+      `the function of ${user}, replaced by (${parameters})`,
+      calling('a int', sql),
+      calling(parameters, sql),
+    ]),
+  ),
+  [
+    'a changed view whose function gains a default',
+    calling('a int', 'CREATE VIEW v AS SELECT f(a) FROM t'),
+    calling('a int, b int DEFAULT 0', 'CREATE VIEW v AS SELECT f(a) FROM t WHERE a > 0'),
+  ],
+  [
+    'materialized views that read each other through functions',
+    '',
+    `CREATE MATERIALIZED VIEW z AS SELECT 1 AS n; CREATE VIEW through AS TABLE z;
+     CREATE FUNCTION g() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT n FROM public.through); END'; CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT public.g()';
+     CREATE MATERIALIZED VIEW m AS SELECT f(); CREATE FUNCTION h() RETURNS int LANGUAGE sql AS 'SELECT f AS a FROM public.m'; CREATE MATERIALIZED VIEW a AS SELECT h()`,
+  ],
+  ...['c', 'd[]', 'c[]', 'r'].flatMap((type) => [
+    [`a new domain with a constraint, in a column of ${type}`, '', nested(type, 'CHECK (VALUE > 0)')],
+    [`a new constraint on a domain, in a column of ${type}`, nested(type, ''), nested(type, 'CHECK (VALUE > 0)')],
+  ]),
+  ['NOT NULL on a domain inside a composite type', nested('c', ''), nested('c', 'NOT NULL')],
+  [
+    'a constraint on a domain that comes with the column that nests it',
+    nested('int', ''),
+    nested('c', 'CHECK (VALUE > 0)').replace('a c', 'a int, b c'),
+  ],
+  [
+    'an enum inside a composite type that loses a label',
+    ...["'a', 'b'", "'a'"].map(
+      (labels) => `CREATE TYPE e AS ENUM (${labels}); CREATE TYPE c AS (x e); CREATE TABLE t (a c)`,
+    ),
+  ],
+  [
+    'an extension that cannot be relocated',
+    ...['public', 's'].map(
+      (schema) =>
+        `CREATE SCHEMA s; CREATE EXTENSION xml2 SCHEMA ${schema}; CREATE VIEW v AS SELECT ${schema}.xml_valid('')`,
+    ),
+  ],
+  ['a foreign server that changes its wrapper', foreign('one', '("user" \'a\')'), foreign('other', '("user" \'a\')')],
+  ["a user mapping's options", foreign('one', "(\"user\" 'a', x 'y')"), foreign('one', '("user" \'b\')')],
+  ['a user mapping with its server', '', foreign('one', '("user" \'a\')')],
+  ["a range type's subtype", ranging('subtype = int'), ranging('subtype = numeric')],
+  [
+    "a range type's difference function",
+    ranging('subtype = float8'),
+    ranging('subtype = float8, subtype_diff = float8mi'),
+  ],
+  ...['a bigserial', 'a int NOT NULL CHECK (a > 0)'].map((column) => [
+    `a table that changes to a parent which gains ${column}`,
+    `CREATE TABLE p (c int); CREATE TABLE q (${column}); CREATE TABLE t (b int) INHERITS (q)`,
+    `CREATE TABLE p (${column}); CREATE TABLE t (b int) INHERITS (p)`,
+  ]),
   [
     'hostile names',
     '',
@@ -193,11 +264,7 @@ test("foreign servers' secrets are never shown, and what is not compared is list
     false,
     true,
   ]);
-  expect(diff.notCompared).toEqual([
-    'owners and grants',
-    'operator families (1 on the publisher)',
-    'user mappings (1 on the publisher)',
-  ]);
+  expect(diff.notCompared).toEqual(['owners and grants', 'operator families (1 on the publisher)']);
 });
 
 test('a possible rename is offered, and only made when confirmed', async () => {
@@ -300,4 +367,49 @@ test.for([
   const [pub, sub] = await databases(`CREATE TABLE t (a ${sent})`, `CREATE TABLE t (a ${stored})`);
   const script = await ddlFor(pub, sub, { all: true, drop: true });
   expect([script.includes('TYPE'), script.includes('needs-resync')]).toEqual([true, wrong]);
+});
+
+test("a column that the subscriber's own publication names is retyped or dropped, and the table stays published", async ({
+  skip,
+}) => {
+  skip(servers.subscriber.version < 15);
+  const own = `CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int); CREATE PUBLICATION onward FOR TABLE t (id, a, b) WHERE (id > 0)`;
+  const published = 'SELECT attnames, rowfilter FROM pg_publication_tables';
+  const retypedAll = await expectConverges('CREATE TABLE t (id bigint PRIMARY KEY, a text, b int, c int)', own);
+  expect(await retypedAll.sql(published)).toBe('{id,a,b}|(id > 0)');
+  const narrowed = await expectConverges('CREATE TABLE t (id int PRIMARY KEY, b bigint)', own);
+  expect(await narrowed.sql(published)).toBe('{id,b}|(id > 0)');
+  const [pub, sub] = await databases(
+    'CREATE TABLE t (id int)',
+    'CREATE TABLE t (id int, a int); CREATE PUBLICATION onward FOR TABLE t WHERE (a > 0)',
+  );
+  const script = await ddlFor(pub, sub, { all: true, drop: true });
+  expect(script).toContain('Kept column public.t.a, because published table public.t in publication onward needs it');
+  await sub.sql(script);
+});
+
+test('a user mapping is compared without its password, which is neither printed nor destroyed unasked', async () => {
+  const mapping = (wrapper, user, password) => foreign(wrapper, `("user" '${user}', password '${password}')`);
+  const [pub, sub] = await databases(mapping('one', 'a', 'there'), mapping('one', 'b', 'here'));
+  const script = await ddlFor(pub, sub, ALL);
+  expect(script).not.toMatch(/there|'here/);
+  await sub.sql(script);
+  const options = 'SELECT umoptions FROM pg_user_mappings WHERE umuser <> 0';
+  expect([await sub.sql(options), (await diffSchemas(pairOf(pub, sub), ALL)).differences]).toEqual([
+    '{user=a,password=here}',
+    [],
+  ]);
+  const moved = await Database.create(servers.publisher, mapping('other', 'a', 'there'));
+  expect(await ddlFor(moved, sub, ALL)).toContain('Left out server s: it would destroy the passwords');
+});
+
+test('a column that is to be inherited only keeps its values, and the script says what stays', async () => {
+  const [pub, sub] = await databases(
+    'CREATE TABLE p (e int); CREATE TABLE t () INHERITS (p)',
+    'CREATE TABLE p (); CREATE TABLE t (e int) INHERITS (p); INSERT INTO t VALUES (1)',
+  );
+  const script = await ddlFor(pub, sub, { all: true, drop: true });
+  expect(script).toContain('Column public.t.e stays declared in its own table');
+  await sub.sql(script);
+  expect(await sub.sql('SELECT e FROM p')).toBe('1');
 });

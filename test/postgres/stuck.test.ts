@@ -71,7 +71,7 @@ test("a trial finds what reading cannot, as the table's owner, and leaves nothin
      CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION veto(); ALTER TABLE t ENABLE REPLICA TRIGGER veto`,
     "INSERT INTO t VALUES (3, 'c'), (4, 'd')",
   );
-  expect(await replica.json('why')).toMatchObject({ waysOut: ['trial', 'skip'] });
+  expect(await replica.json('why')).toMatchObject({ waysOut: ['trial'] });
   expect((await replica.json('why', '--trial', '--yes')).cause.message).toContain('vetoed as keeper');
   expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe('2');
 });
@@ -154,7 +154,12 @@ test('a failed login is no reason to skip', async () => {
   const connect = (uri) => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} CONNECTION '${uri}'`);
   await replica.failing(() => connect(replica.pub.uri.replace(PASSWORD, 'wrong')));
   await replica.pub.sql('INSERT INTO t VALUES (1)');
-  expect([(await replica.json('why')).waysOut, (await replica.cli('skip', '--yes')).code]).toEqual([['trial'], 2]);
+  expect(await replica.json('why')).toMatchObject({
+    code: 1,
+    cause: { kind: 'login', message: expect.stringContaining('password authentication failed') },
+    waysOut: [],
+  });
+  expect((await replica.cli('skip', '--yes')).code).toBe(2);
   await connect(replica.pub.uri);
   expect(await replica.differing('t')).toEqual([]);
 });

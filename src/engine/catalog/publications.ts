@@ -1,7 +1,8 @@
 import { append, compareText, groupBy, unique } from '../../core/collections';
+import { required } from '../../core/error';
 import {
-  type PublishedOperation,
   type Publication,
+  type PublishedOperation,
   type PublishedTable,
   slotOf,
   type Snapshot,
@@ -133,11 +134,12 @@ export function foreseePublication(
   tables: TableRow[],
   chosen: readonly TableRow[] | undefined,
   { viaPartitionRoot = false } = {},
-): Publication[] {
+): Publication {
   const operations = { insert: true, update: true, delete: true, truncate: true };
   const options = { viaPartitionRoot, publishesGenerated: false, allSequences: false };
   const row: PublicationRow = { oid: 0, name, age: 0, allTables: !chosen, schemas: [], ...operations, ...options };
-  return toPublications([[row], chosen?.map(({ oid }) => ({ publication: 0, relation: oid })) ?? [], tables]);
+  const members = chosen?.map(({ oid }) => ({ publication: 0, relation: oid })) ?? [];
+  return required(toPublications([[row], members, tables])[0], 'a publication');
 }
 
 /** A table as a subscriber to several publications receives it. */

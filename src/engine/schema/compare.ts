@@ -1,13 +1,13 @@
 import { closure, compareText } from '../../core/collections';
 import { qualify } from '../../core/names';
 import { adviseIdentity, describeAdvice } from '../model/advice';
-import { judgeDifference, Setting } from '../model/differences';
-import { Replication } from '../model/route';
+import { judgeDifference, type Setting } from '../model/differences';
+import type { Replication } from '../model/route';
 import { judgeRoutes } from '../model/rules';
 import { words } from './clauses';
 import { type Difference, type Risk, severity } from './difference';
 import { kindOf, rankOf } from './kinds';
-import { relationKey, type Schema, type SchemaObject } from './model';
+import { relationKey, Schema, type SchemaObject } from './model';
 import { whyUnsupported } from './read/abilities';
 import type { Reading } from './read/reading';
 import { isSame, sameDefinition } from './sameness';
@@ -69,9 +69,12 @@ function renameCandidates(column: Column, reading: Reading): string[] | undefine
 }
 
 export function compare(reading: Reading, request: CompareRequest): Comparison {
-  const scoped = request.wholeDatabase
-    ? wholeDatabase(reading)
-    : publishedPart(reading, request.replication?.tables ?? []);
+  const comparable = (schema: Schema): Schema =>
+    [...schema].some((object) => kindOf(object).uncompared)
+      ? new Schema([...schema].filter((object) => !kindOf(object).uncompared))
+      : schema;
+  const sides = { ...reading, publisher: comparable(reading.publisher), subscriber: comparable(reading.subscriber) };
+  const scoped = request.wholeDatabase ? wholeDatabase(sides) : publishedPart(sides, request.replication?.tables ?? []);
   const { wanted, compared } = scoped;
   const current = reading.subscriber;
   const setting = settingFor(reading, scoped, request);

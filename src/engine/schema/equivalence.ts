@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Side } from '../../core/error';
+import type { UserMapping } from './kinds/userMapping';
 import { Schema, type SchemaObject } from './model';
 import { loadParser } from './parser';
 import { sameDefinition } from './sameness';
@@ -140,6 +141,8 @@ export async function respell(publisher: Schema, subscriber: Schema, versions: R
   for (const original of publisher) {
     const other = subscriber.get(original.key);
     let object = acrossVersions(original, other, versions);
+    if (other?.kind === 'user mapping' && [object, other].some((each) => (each as UserMapping).facts.isHidden))
+      object = { ...object, props: other.props };
     if (other?.kind === object.kind && !sameDefinition(object, other)) {
       const props: Tree = { ...object.props };
       for (const [name, value] of Object.entries(other.props)) {

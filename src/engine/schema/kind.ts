@@ -122,6 +122,12 @@ export interface Kind<Row = never, Props = object, Facts = object, T = SchemaObj
   restricts?(object: T): boolean;
   /** Columns may be of it, so when it is replaced it steps aside under another name until they are converted. */
   asideAs?: string;
+  /** What comes with it under a name of its own, and so must step aside too. Each is an ALTER's target, with its bare name. */
+  companions?(object: T): [string, string][];
+  /** An object that must be made again for this one to be created or altered. */
+  replaces?(object: T, from: T | undefined, schemas: Pick<Migration, 'current' | 'target'>): string | undefined;
+  /** The subscriber's own, and never a difference. It is read only so that DDL can get around it. */
+  uncompared?: true;
   /** The oldest version that can have the object, and the feature that is the reason. */
   requires?(object: T, schema: Schema): [number, string] | false | undefined;
   roles?(object: T): string[];

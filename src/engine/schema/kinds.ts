@@ -22,6 +22,7 @@ import { inheritance } from './kinds/inheritance';
 import { notNull } from './kinds/notNull';
 import { operator } from './kinds/operator';
 import { policy, rowSecurity } from './kinds/policy';
+import { publishedTable } from './kinds/publishedTable';
 import { rangeType } from './kinds/range';
 import { replicaIdentity } from './kinds/replicaIdentity';
 import { rule } from './kinds/rule';
@@ -36,6 +37,7 @@ import {
   textSearchTemplate,
 } from './kinds/textSearch';
 import { trigger } from './kinds/trigger';
+import { userMapping } from './kinds/userMapping';
 import { materializedView, materializedViewData, view } from './kinds/view';
 import type { SchemaObject } from './model';
 
@@ -61,6 +63,7 @@ export const KINDS: readonly Kind[] = [
   textSearchConfiguration,
   foreignDataWrapper,
   foreignServer,
+  userMapping,
   sequence,
   table,
   column,
@@ -83,6 +86,7 @@ export const KINDS: readonly Kind[] = [
   rule,
   policy,
   rowSecurity,
+  publishedTable,
   materializedViewData,
   eventTrigger,
 ];

@@ -20,6 +20,8 @@ export type KindName =
   | 'text search configuration'
   | 'foreign data wrapper'
   | 'server'
+  | 'user mapping'
+  | 'published table'
   | 'sequence'
   | 'sequence owner'
   | 'table'

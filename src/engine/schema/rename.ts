@@ -50,9 +50,8 @@ export function renameStatement({ table, from, to }: Rename): string {
 
 const PARTS = ['column', 'default', 'not null', 'identity'] as const;
 
-/** A NOT NULL constraint keeps the name that it got from the old column. */
-function keptName({ props, facts }: NotNull, from: string, to: string): Pick<NotNull, 'props' | 'facts'> {
-  const defaultName = `${facts.defaultName.slice(0, -`${from}_not_null`.length)}${to}_not_null`;
+/** A NOT NULL constraint keeps the name that it got from the old column and table. */
+export function keptName({ props, facts }: NotNull, to: string, defaultName: string): Pick<NotNull, 'props' | 'facts'> {
   const kept = facts.named ? (props.constraint ?? facts.defaultName) : null;
   return {
     props: { ...props, constraint: kept === defaultName ? null : kept },
@@ -90,7 +89,8 @@ export function applyRename(schema: Schema, wanted: Schema, { table, from, to }:
       if (keys.has(object.key)) {
         return {
           ...moved,
-          ...(object.kind === 'not null' && keptName(object as NotNull, from, to)),
+          ...(object.kind === 'not null' &&
+            keptName(object as NotNull, to, `${parseName(object.relation ?? '')[1]}_${to}_not_null`)),
           name,
           target: object.kind === 'column' ? `COLUMN ${name}` : object.target,
           ...(object.kind !== 'not null' && { facts: { ...object.facts, column: to } }),

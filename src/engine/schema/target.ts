@@ -3,9 +3,11 @@ import type { Comparison } from './compare';
 import type { Difference } from './difference';
 import { kindOf } from './kinds';
 import type { EnumProps } from './kinds/enum';
+import type { ExtensionProps } from './kinds/extension';
+import { type PublishedEntry, withoutColumn } from './kinds/publishedTable';
 import { memberKey, Schema, type SchemaObject } from './model';
 import { sameDefinition } from './sameness';
-import { type Column, familyOf, fillsItself, keysOf, partOf } from './tables';
+import { type Column, familyOf, fillsItself, inheritedFrom, keysOf, partOf } from './tables';
 
 export interface Target {
   schema: Schema;
@@ -59,7 +61,10 @@ export function buildTarget(
     (object.slots ?? [])
       .flatMap((slot) => holders.get(slot) ?? [])
       .map((holder) => holder.object)
-      .filter(({ key }) => key !== object.key && !wanted.has(key));
+      .filter(
+        ({ key, kind }) =>
+          key !== object.key && !(kind === 'function' ? comparison.reading.publisher : wanted).has(key),
+      );
   const loses = (object: SchemaObject): string | undefined =>
     kindOf(object).loses?.(object, undefined, comparison.reading.versions.subscriber);
 
@@ -71,6 +76,17 @@ export function buildTarget(
     else if (difference?.change === 'changed' && difference.loses && !drop && object.kind !== 'enum') {
       refusals.set(object.key, `it would destroy ${difference.loses}`);
     }
+  }
+  for (const object of wanted) {
+    const from = current.get(object.key);
+    if (object.kind !== 'extension' || !from || kindOf(object).alterable?.(from, object, 0)) continue;
+    const users = closure([object.key], (key) => keysOf(current.dependents(key)));
+    const column = [...users].map((key) => wanted.get(key)).find((user) => user?.kind === 'column');
+    if (column)
+      refusals.set(
+        object.key,
+        `it would have to be dropped and created again, and column ${column.name} holds its values`,
+      );
   }
   // An ignored column is not brought in by its default, its index or its table, nor in its partitions.
   for (const column of (comparison.shunned ?? []).flatMap((id) => wanted.get<Column>(id) ?? [])) {
@@ -84,7 +100,9 @@ export function buildTarget(
   // What needs a refused object is refused too, unless the subscriber has something under that name to build on.
   const blocks = (key: string, dependent: SchemaObject): boolean =>
     current.get(key)?.kind !== wanted.get(key)?.kind ||
-    (dependent.kind === 'inheritance' && !current.has(dependent.key));
+    (dependent.kind === 'inheritance' && !current.has(dependent.key)) ||
+    current.get<SchemaObject<ExtensionProps>>(key)?.props.schema !==
+      wanted.get<SchemaObject<ExtensionProps>>(key)?.props.schema;
   const blocked = closure(refusals.keys(), (key) =>
     keysOf(wanted.dependents(key).filter((dependent) => blocks(key, dependent))),
   );
@@ -138,7 +156,16 @@ export function buildTarget(
       const follows =
         PROPERTIES.has(object.kind) ||
         (object.relation === gone.relation && /^(index|constraint|foreign key|statistics)$/.test(object.kind));
-      if (wanted.has(object.key) && !adopted.has(object.key) && (!byId.has(object.key) || isChosen.has(object.key)))
+      const narrowed =
+        object.kind === 'published table' &&
+        gone.kind === 'column' &&
+        withoutColumn(object as PublishedEntry, gone as Column);
+      if (narrowed) objects.set(object.key, narrowed);
+      else if (
+        wanted.has(object.key) &&
+        !adopted.has(object.key) &&
+        (!byId.has(object.key) || isChosen.has(object.key))
+      )
         adopt(object.key);
       else if (follows && !wanted.has(object.key)) remove(object.key);
       else {
@@ -151,5 +178,14 @@ export function buildTarget(
       }
     }
   }
-  return { schema: new Schema(objects.values()), notes: [...leftOut, ...notes], leftOut };
+  const schema = new Schema(objects.values());
+  for (const column of [...wanted].filter((object): object is Column => object.kind === 'column')) {
+    const isInherited =
+      !column.facts.local && inheritedFrom(schema, column, column.facts.column).some(({ link }) => !link.props.bound);
+    if (isInherited && current.get<Column>(column.key)?.facts.local)
+      notes.push(
+        `Column ${column.name} stays declared in its own table, where the publisher's only inherits it: no DDL changes that and keeps its values.`,
+      );
+  }
+  return { schema, notes: [...leftOut, ...notes], leftOut };
 }

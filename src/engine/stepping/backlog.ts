@@ -86,6 +86,12 @@ export class Backlog {
     this.subscribed = new Set(subscribedTables(subscription).map(qualify));
   }
 
+  /** For a table that will have each of its names on the subscriber when its rows arrive. */
+  subscribe(oid: number): void {
+    const names = new Set(this.shapes.filter(({ relation }) => relation.oid === oid).map(({ table }) => table));
+    for (const { tables } of this.transactions) for (const each of tables) each.subscribed ||= names.has(each.table);
+  }
+
   /** The index of the first transaction that ends after `lsn`. */
   indexAfter(lsn: Lsn): number {
     let [low, high] = [0, this.transactions.length];

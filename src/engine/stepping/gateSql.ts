@@ -208,7 +208,7 @@ export function takeStatement(
   if (!inserts) {
     if (!local.key.every((name) => sent.get(name)?.key)) return undefined;
 
-    const matches = local.key.map((name) => `${quoteIdent(name)} = ${literal(name)}`);
+    const matches = local.key.map((name) => `${quoteIdent(name)} ${local.equals[name] ?? '='} ${literal(name)}`);
     return `PERFORM FROM ${local.only} WHERE ${matches.join(' AND ')} FOR SHARE`;
   }
   const callsDefault = local.columns.some(

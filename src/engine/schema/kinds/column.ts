@@ -142,9 +142,17 @@ function alterable({ props: from }: Column, { props: to }: Column, version: numb
 /** ALTER COLUMN TYPE rebuilds indexes, constraints and statistics itself, and refuses while anything else uses the column. */
 function disturbs(from: Column, to: Column, dependent: SchemaObject): boolean {
   if (dependent.kind === 'foreign key') return !isSameFamily(from.facts.baseType, to.facts.baseType);
-  return ['view', 'materialized view', 'rule', 'trigger', 'policy', 'function', 'column', 'default'].includes(
-    dependent.kind,
-  );
+  return [
+    'view',
+    'materialized view',
+    'rule',
+    'trigger',
+    'policy',
+    'function',
+    'column',
+    'default',
+    'published table',
+  ].includes(dependent.kind);
 }
 
 type ColumnRow = ColumnProps & ColumnFacts;

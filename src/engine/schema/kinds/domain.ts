@@ -2,7 +2,9 @@ import { quoteIdent } from '../../../core/names';
 import { words } from '../clauses';
 import { convert } from '../conversion';
 import { collationName, isUserObject, qualified } from '../fragments';
-import { defineKind } from '../kind';
+import { defineKind, type Migration, type Order } from '../kind';
+import type { Schema } from '../model';
+import { sameDefinition } from '../sameness';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 
 export interface DomainProps {
@@ -10,6 +12,26 @@ export interface DomainProps {
   collation: string | null;
   expression: string | null;
   notNull: boolean;
+}
+
+/** The columns that hold the domain inside an array, a range or a composite type. The server cannot check a new rule on those. */
+function nestedIn(schema: Schema, key: string, isInside = false): string[] {
+  return schema.dependents(key).flatMap((user) => {
+    const inside = isInside || Boolean((user.props as { type?: string }).type?.endsWith('[]'));
+    if (user.kind === 'domain') return nestedIn(schema, user.key, inside);
+    if (user.kind === 'composite type' || user.kind === 'range type') return nestedIn(schema, user.key, true);
+    return inside && (user.kind === 'column' || user.kind === 'materialized view') ? user.key : [];
+  });
+}
+
+const whileNested = (key: string, { current, target }: Pick<Migration, 'current' | 'target'>): string | undefined =>
+  nestedIn(current, key).some((column) => target.has(column)) ? key : undefined;
+
+function beforeNesting(key: string, { current, target, ...migration }: Migration): Order {
+  return {
+    beforeCreating: nestedIn(target, key),
+    afterDropping: migration.creating(key) ? [] : nestedIn(current, key),
+  };
 }
 
 export const domain = defineKind<DomainProps & { name: string }, DomainProps>({
@@ -44,6 +66,8 @@ export const domain = defineKind<DomainProps & { name: string }, DomainProps>({
       `ALTER ${target} ${to.expression ? `SET DEFAULT ${to.expression}` : 'DROP DEFAULT'}`,
     from.notNull !== to.notNull && `ALTER ${target} ${to.notNull ? 'SET' : 'DROP'} NOT NULL`,
   ],
+  replaces: (to, from, schemas) =>
+    from && to.props.notNull && !from.props.notNull ? whileNested(to.key, schemas) : undefined,
   loses: (from, to) =>
     to && convert(from.props.type, to.props.type).alters
       ? `precision in every column of domain ${from.name}`
@@ -76,5 +100,10 @@ export const domainConstraint = defineKind<ConstraintRow, { definition: string }
     facts: { domain: row.domain, constraint: quoteIdent(row.constraint) },
   }),
   create: ({ props, facts }) => [`ALTER DOMAIN ${facts.domain} ADD CONSTRAINT ${facts.constraint} ${props.definition}`],
+  replaces: (to, from, schemas) =>
+    to.props.definition.endsWith(' NOT VALID') || (from && sameDefinition(from, to))
+      ? undefined
+      : whileNested(to.parent ?? '', schemas),
+  order: ({ parent = '' }, verb, migration) => (verb === 'create' ? beforeNesting(parent, migration) : {}),
   drop: ({ facts }) => [`ALTER DOMAIN ${facts.domain} DROP CONSTRAINT ${facts.constraint}`],
 });

@@ -1,6 +1,7 @@
 import { quoteLiteral } from '../../../core/names';
 import { words } from '../clauses';
 import { defineKind } from '../kind';
+import type { SchemaObject } from '../model';
 
 export interface ExtensionProps {
   schema: string;
@@ -11,7 +12,17 @@ export interface ExtensionProps {
 const isOlder = (a: string | null, b: string | null): boolean =>
   (a ?? '').localeCompare(b ?? '', 'en', { numeric: true }) < 0;
 
-export const extension = defineKind<ExtensionProps & { name: string }, ExtensionProps>({
+type Extension = SchemaObject<ExtensionProps, { relocatable: boolean }>;
+
+/** Extensions have no scripts for going back. */
+const alterable = (from: Extension, to: Extension): boolean =>
+  !isOlder(to.props.version, from.props.version) && (from.facts.relocatable || from.props.schema === to.props.schema);
+
+export const extension = defineKind<
+  ExtensionProps & Extension['facts'] & { name: string },
+  ExtensionProps,
+  Extension['facts']
+>({
   name: 'extension',
   section: 'needed',
   source: () => ({
@@ -21,20 +32,19 @@ export const extension = defineKind<ExtensionProps & { name: string }, Extension
     oid: 'e.oid',
     deparsed: { name: 'quote_ident(extname)', schema: 'extnamespace::regnamespace::text' },
     plain: { version: 'extversion' },
+    facts: { relocatable: 'extrelocatable' },
   }),
-  build: ({ name, schema, version }) => ({ name, props: { schema, version }, facts: {} }),
+  build: ({ name, schema, version, relocatable }) => ({ name, props: { schema, version }, facts: { relocatable } }),
   create: ({ name, props }) => [
     words(
       `CREATE EXTENSION ${name} WITH SCHEMA ${props.schema}`,
       props.version && `VERSION ${quoteLiteral(props.version)}`,
     ),
   ],
-  // Extensions have no scripts for going back.
-  alterable: (from, to) => !isOlder(to.props.version, from.props.version),
+  alterable,
   alter: (from, { target, props }) => [
     from.props.schema !== props.schema && `ALTER ${target} SET SCHEMA ${props.schema}`,
     from.props.version !== props.version && `ALTER ${target} UPDATE TO ${quoteLiteral(props.version)}`,
   ],
-  loses: (from, to) =>
-    !to || isOlder(to.props.version, from.props.version) ? `any data of extension ${from.name}` : undefined,
+  loses: (from, to) => (!to || !alterable(from, to) ? `any data of extension ${from.name}` : undefined),
 });

@@ -1,7 +1,8 @@
 import { quoteLiteral } from '../../../core/names';
 import { alterForeignOptions, type Options, optionsClause, secretsLeftOut, words } from '../clauses';
-import { foreignOptions, functionName, isUserObject } from '../fragments';
+import { foreignOptions, functionName, isUserObject, sorted } from '../fragments';
 import { defineKind } from '../kind';
+import { MAPPING_IS_VISIBLE } from './userMapping';
 
 interface WrapperProps {
   functions: string;
@@ -45,7 +46,14 @@ interface ServerProps {
   options: Options;
 }
 
-export const foreignServer = defineKind<ServerProps & { name: string }, ServerProps>({
+const isAlterable = (from: ServerProps, to: ServerProps): boolean =>
+  from.wrapper === to.wrapper && from.type === to.type;
+
+export const foreignServer = defineKind<
+  ServerProps & { name: string; hasSecrets: boolean },
+  ServerProps,
+  { hasSecrets: boolean }
+>({
   name: 'server',
   section: 'pre-data',
   grantAs: 'FOREIGN SERVER',
@@ -56,13 +64,17 @@ export const foreignServer = defineKind<ServerProps & { name: string }, ServerPr
     oid: 's.oid',
     deparsed: { name: 'quote_ident(srvname)', wrapper: 'quote_ident(fdwname)' },
     plain: { type: 'srvtype', version: 'srvversion', options: foreignOptions('srvoptions') },
+    facts: {
+      hasSecrets: `EXISTS (SELECT FROM unnest(${foreignOptions('srvoptions')}) o WHERE o !~ '=') OR EXISTS (SELECT FROM pg_user_mappings WHERE srvid = s.oid
+        AND (NOT ${MAPPING_IS_VISIBLE} OR ${foreignOptions('umoptions')} IS DISTINCT FROM ${sorted('umoptions')}))`,
+    },
     owner: 'srvowner',
     acl: 'srvacl',
   }),
-  build: ({ name, wrapper, type, version, options }) => ({
+  build: ({ name, wrapper, type, version, options, hasSecrets }) => ({
     name,
     props: { wrapper, type, version, options },
-    facts: {},
+    facts: { hasSecrets },
   }),
   create: ({ target, props }) => [
     {
@@ -76,7 +88,11 @@ export const foreignServer = defineKind<ServerProps & { name: string }, ServerPr
       hazards: secretsLeftOut(props.options),
     },
   ],
-  alterable: ({ props: from }, { props: to }) => from.wrapper === to.wrapper && from.type === to.type,
+  alterable: ({ props: from }, { props: to }) => isAlterable(from, to),
+  loses: (from, to) =>
+    from.facts.hasSecrets && !(to && isAlterable(from.props, to.props))
+      ? `the passwords of server ${from.name} and its user mappings`
+      : undefined,
   alter: ({ props: from }, { target, props: to }) => [
     from.version !== to.version && `ALTER ${target} VERSION ${quoteLiteral(to.version)}`,
     alterForeignOptions(`ALTER ${target}`, from.options, to.options),

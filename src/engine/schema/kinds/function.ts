@@ -1,4 +1,4 @@
-import { Routine } from '../bodies';
+import type { Routine } from '../bodies';
 import { createFromSql } from '../clauses';
 import { isNotInternal, isUserObject, qualified, usesSearchPath } from '../fragments';
 import { defineKind } from '../kind';
@@ -7,6 +7,7 @@ interface FunctionRow {
   name: string;
   sql: string;
   signature: string;
+  calls: string[];
   procedure: boolean;
   standardBody: boolean;
   usesSearchPath: boolean;
@@ -27,6 +28,8 @@ export const routine = defineKind<FunctionRow, { sql: string }, Routine['facts']
     oid: 'p.oid',
     deparsed: {
       name: ROUTINE_NAME,
+      calls: `ARRAY(SELECT ${qualified('pronamespace', 'proname')} || '(' || array_to_string(ARRAY(SELECT format_type(proargtypes[i], NULL) FROM generate_series(0, n - 1) i), ', ') || ')'
+        FROM generate_series(pronargs - pronargdefaults, pronargs::int) n)`,
       sql: "rtrim(pg_get_functiondef(p.oid), E'\\n')",
       signature: "concat_ws(' ', prokind, pg_get_function_arguments(p.oid), pg_get_function_result(p.oid))",
     },
@@ -35,9 +38,11 @@ export const routine = defineKind<FunctionRow, { sql: string }, Routine['facts']
     owner: 'proowner',
     acl: 'proacl',
   }),
-  build: ({ name, sql, signature, procedure, standardBody, usesSearchPath }) => ({
+  build: ({ name, calls, sql, signature, procedure, standardBody, usesSearchPath }) => ({
     name,
     target: `${procedure ? 'PROCEDURE' : 'FUNCTION'} ${name}`,
+    // Where defaults let two functions be called alike, every such call is ambiguous.
+    slots: calls,
     props: { sql },
     // From 14 on, a procedure's parameters are printed with IN.
     facts: { signature: signature.replace(/\bIN /g, ''), standardBody, usesSearchPath },

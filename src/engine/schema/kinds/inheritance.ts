@@ -40,12 +40,14 @@ export const inheritance = defineKind<
   }),
   create: (link, context) => {
     const { relation = '', props, facts } = link;
-    if (!props.bound) return [`ALTER TABLE ${relation} INHERIT ${facts.parent}`];
+
     const subscribersOwn = columnsOf(context.target, facts.parent).filter(
       (column) => !context.target.has(memberKey('column', relation, column.facts.column)),
     );
+    const additions = subscribersOwn.map((column) => `ALTER TABLE ${relation} ADD COLUMN ${columnDefinition(column)}`);
+    if (!props.bound) return [...additions, `ALTER TABLE ${relation} INHERIT ${facts.parent}`];
     return [
-      ...subscribersOwn.map((column) => `ALTER TABLE ${relation} ADD COLUMN ${columnDefinition(column)}`),
+      ...additions,
       {
         sql: `ALTER TABLE ${facts.parent} ATTACH PARTITION ${relation} ${props.bound}`,
         hazards: createsTable(context, link)
@@ -92,8 +94,14 @@ export const inheritance = defineKind<
             ...parentLinks(current, relation),
             // Their bounds may overlap ours.
             ...childLinks(current, facts.parent),
-          ])
-        : [],
+          ]) // The child has none of what its new parent is about to lose.
+        : keysOf(
+            inline
+              ? []
+              : current
+                  .on(facts.parent)
+                  .filter(({ kind, key }) => /^(column|not null|constraint)$/.test(kind) && !target.has(key)),
+          ),
     };
   },
 });

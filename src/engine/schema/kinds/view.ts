@@ -1,8 +1,11 @@
 import { closure } from '../../../core/collections';
+import { dollarQuote } from '../../../core/names';
+import { bareNames, mentionedBy, type Routine } from '../bodies';
 import { alterColumnComments, alterOptions, type Options, withClause, words } from '../clauses';
 import { collationName, columnComments, storageOptions } from '../fragments';
 import { defineKind, type RelationName, type Source } from '../kind';
-import { relationKey, type SchemaObject } from '../model';
+import { relationKey, type Schema, type SchemaObject } from '../model';
+import { keysOf } from '../tables';
 
 interface ViewProps {
   query: string;
@@ -87,6 +90,14 @@ export const materializedView = defineKind<ViewProps & ViewFacts, ViewProps, Vie
   ],
 });
 
+/** All that a query may use, as far as the catalogs and the bodies of functions tell. */
+function readBy(schema: Schema, key: string): Set<string> {
+  return closure([key], (other) => {
+    const object = schema.get(other);
+    return object ? [...object.needs, ...keysOf(mentionedBy(schema, object))] : [];
+  });
+}
+
 /** Present where a materialized view is populated. */
 export const materializedViewData = defineKind<object, object>({
   name: 'materialized view data',
@@ -100,10 +111,27 @@ export const materializedViewData = defineKind<object, object>({
     relation: 'c.oid',
   }),
   build: (_row, { name }) => ({ name, props: {}, facts: {} }),
-  create: ({ name }) => [{ sql: `REFRESH MATERIALIZED VIEW ${name}`, mode: 'later' }],
+  create: (object, { target, version }) => {
+    const sql = `REFRESH MATERIALIZED VIEW ${object.name}`;
+    const usesPath = (key: string): boolean =>
+      target.get(key)?.kind === 'function' && bareNames(target.get(key) as Routine).length > 0;
+    // From 17 a refresh has a fixed search_path, and so had the publisher's.
+    const needsPath = version < 17 && [...readBy(target, object.key)].some(usesPath);
+    return [
+      {
+        sql: needsPath ? `DO ${dollarQuote(`BEGIN SET LOCAL search_path = "$user", public; ${sql}; END`)}` : sql,
+        mode: 'later',
+      },
+    ];
+  },
   drop: () => [],
-  order: ({ key }, verb, { target }) => {
-    const read = verb === 'create' ? closure([key], (other) => target.get(other)?.needs ?? []) : [];
-    return { afterCreating: [...read].map((other) => other.replace(/^relation /, 'materialized view data ')) };
+  order: ({ key, parent = '' }, verb, { target }) => {
+    if (verb !== 'create') return {};
+    const declared = closure([key], (other) => target.get(other)?.needs ?? []);
+    // A name in a body may be a mere word. Two views that seem to read each other keep their declared order.
+    const isFirst = (other: string): boolean =>
+      declared.has(other) || target.get(other)?.kind !== 'materialized view' || !readBy(target, other).has(parent);
+    const read = [...readBy(target, key)].filter(isFirst);
+    return { afterCreating: [...read, ...read.map((other) => other.replace(/^relation /, 'materialized view data '))] };
   },
 });

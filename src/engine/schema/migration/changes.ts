@@ -1,8 +1,9 @@
+import { required } from '../../../core/error';
 import type { Migration } from '../kind';
 import { kindOf } from '../kinds';
 import type { Schema, SchemaObject } from '../model';
 import { isSame, sameDefinition } from '../sameness';
-import type { Column } from '../tables';
+import { type Column, tableOf } from '../tables';
 
 /** What happens to each object, by key. An object that is made again is both dropped and created. */
 export interface Changes extends Migration {
@@ -55,8 +56,9 @@ export function findChanges(current: Schema, target: Schema, version: number): C
   };
   // Tables and columns hold rows, so they are never made again for the sake of something else.
   const holdsRows = (object: SchemaObject): boolean =>
-    object.kind === 'table' ||
-    (object.kind === 'column' && !(isGenerated(object) && isGenerated(target.get(object.key))));
+    !tableOf(current, object.relation)?.props.server &&
+    (object.kind === 'table' ||
+      (object.kind === 'column' && !(isGenerated(object) && isGenerated(target.get(object.key)))));
   const convert = (key: string): void => {
     const [from, to] = [current.get(key), target.get(key)];
     if (!from || !to || dropped.has(key)) return;
@@ -66,6 +68,7 @@ export function findChanges(current: Schema, target: Schema, version: number): C
       if (!holdsRows(dependent) && kindOf(to).disturbs?.(from, to, dependent)) rebuild(dependent);
     }
   };
+  const taken = new Set([...created].flatMap((key) => target.get(key)?.slots ?? []));
   const clearAbove = (key: string): void => {
     const object = current.get(key);
     const stepsAside = object && target.has(key) && kindOf(object).asideAs;
@@ -77,12 +80,18 @@ export function findChanges(current: Schema, target: Schema, version: number): C
       // One that is altered may thereby stop needing what goes for good.
       else if (
         target.has(key) ||
+        object?.slots?.some((slot) => taken.has(slot)) ||
         !altered.has(dependent.key) ||
         sameDefinition(dependent, target.get(dependent.key) ?? dependent)
       )
         rebuild(dependent);
     }
   };
+  for (const key of [...created, ...altered]) {
+    const to = required(target.get(key), key);
+    const replaced = current.get(kindOf(to).replaces?.(to, current.get(key), { current, target }));
+    if (replaced) rebuild(replaced);
+  }
   for (const key of [...dropped]) clearAbove(key);
   for (const key of [...converted]) convert(key);
 

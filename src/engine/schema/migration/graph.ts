@@ -81,6 +81,8 @@ class Graph {
   }
 }
 
+const areOverloads = (a: string, b: string): boolean => a !== b && a.split('(')[0] === b.split('(')[0];
+
 function addEdges(graph: Graph, changes: Changes): void {
   const { drops, makes, retirements } = graph;
   const conversion = (key: string): Action | undefined => (changes.converted.has(key) ? makes.get(key) : undefined);
@@ -105,6 +107,10 @@ function addEdges(graph: Graph, changes: Changes): void {
       graph.order(drops.get(object.key), action);
       for (const holder of (object.slots ?? []).flatMap((slot) => slotHolders.get(slot) ?? []))
         graph.order(holder.action, action);
+      // Made again while the function that it called is still there, it might find that one in place of its successor.
+      for (const need of verb === 'create' ? (changes.current.get(object.key)?.needs ?? []) : [])
+        if (need.startsWith('function ') && object.needs.some((other) => areOverloads(need, other)))
+          graph.order(drops.get(need), action);
       for (const need of verb === 'alter' ? (changes.current.get(object.key)?.needs ?? []) : []) {
         graph.order(action, removal(need));
         // A column that stops being generated must do so before what it was made from changes.

@@ -6,6 +6,7 @@ import { placeholder, type View } from '../kinds/view';
 import type { SchemaObject } from '../model';
 import { privilegeStatements } from '../privileges';
 import { sameDefinition } from '../sameness';
+import { tidy } from '../tidy';
 import type { Changes } from './changes';
 import type { Action } from './graph';
 import { byPriority } from './order';
@@ -55,7 +56,12 @@ export function ownStatements({ verb, object }: Action, context: Context & Chang
     case 'drop':
       if (carried) return [];
       if (kind.asideAs && context.target.has(object.key))
-        return [`ALTER ${kind.asideAs} ${object.name} RENAME TO ${aside(object).name}`];
+        return [
+          ...(kind.companions?.(object) ?? []).map(
+            ([what, name]) => `ALTER ${tidy(what)} RENAME TO ${quoteIdent(withSuffix(name, '_replaced'))}`,
+          ),
+          `ALTER ${kind.asideAs} ${object.name} RENAME TO ${aside(object).name}`,
+        ];
       return kind.drop?.(object, context) ?? [`DROP ${object.target}`];
     case 'retire': {
       const { what, schema, name } = aside(object);

@@ -1,5 +1,5 @@
 import { closure, groupBy, unique } from '../../../core/collections';
-import { required } from '../../../core/error';
+import { required, type Side } from '../../../core/error';
 import { qualify, quoteIdent } from '../../../core/names';
 import { beginRead, type Session } from '../../connection/session';
 import type { Kind, RelationName, Source } from '../kind';
@@ -77,9 +77,13 @@ export class Catalog {
   constructor(
     readonly session: Session,
     otherVersion: number,
+    side: Side,
   ) {
     const versions = { version: session.version, common: Math.min(session.version, otherVersion) };
-    this.readers = KINDS.map((kind) => ({ kind, source: kind.source(versions) }));
+    this.readers = KINDS.filter(({ uncompared }) => !uncompared || side === 'subscriber').map((kind) => ({
+      kind,
+      source: kind.source(versions),
+    }));
   }
 
   async begin(withNotable: boolean): Promise<void> {
@@ -130,7 +134,9 @@ export class Catalog {
     const readers = this.readers.filter(
       ({ kind, source }) => !source.relation || (views.length && ON_VIEWS.test(kind.name)),
     );
-    const sources = this.tableReaders().map(({ kind, source }) => ({ ...source, seed: KINDS.indexOf(kind) }));
+    const sources = this.tableReaders()
+      .filter(({ kind }) => !kind.uncompared)
+      .map(({ kind, source }) => ({ ...source, seed: KINDS.indexOf(kind) }));
     const digests = tables.length
       ? [
           digestQuery(

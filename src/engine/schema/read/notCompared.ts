@@ -1,4 +1,5 @@
 import { isNotInternal, isUserObject } from '../fragments';
+import { MAPPING_IS_VISIBLE } from '../kinds/userMapping';
 
 export interface NotCompared {
   what: string;
@@ -20,7 +21,7 @@ const OTHERS: Record<string, string> = {
   conversions: own('pg_conversion'),
   languages: own('pg_language'),
   transforms: own('pg_transform'),
-  'user mappings': 'pg_user_mappings',
+  'options of user mappings, which this role may not see': `pg_user_mappings JOIN pg_foreign_server s ON s.oid = srvid WHERE NOT ${MAPPING_IS_VISIBLE}`,
   'default privileges': 'pg_default_acl',
   'security labels': 'pg_seclabel',
   'large objects': 'pg_largeobject_metadata',

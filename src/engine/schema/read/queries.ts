@@ -159,7 +159,8 @@ export function dependentRelationsQuery(addresses: readonly string[]): string {
       UNION SELECT next.* FROM reached r, LATERAL (
         SELECT classid, objid FROM pg_depend WHERE refclassid = r.classid AND refobjid = r.objid
         UNION ALL SELECT ${classId('pg_class')}, ev_class FROM pg_rewrite
-        WHERE r.classid = ${classId('pg_rewrite')} AND oid = r.objid AND rulename = '_RETURN') next)
+        WHERE r.classid = ${classId('pg_rewrite')} AND oid = r.objid AND rulename = '_RETURN'
+      UNION ALL SELECT ${classId('pg_type')}, reltype FROM pg_class WHERE r.classid = ${classId('pg_class')} AND oid = r.objid AND relkind = 'c') next)
     SELECT DISTINCT ${OWNING_RELATION} AS oid FROM reached`;
 }
 

@@ -8,7 +8,7 @@ import { isSame } from '../sameness';
 import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
-import { Probed } from './probes';
+import type { Probed } from './probes';
 import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
 // Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
 // differ, or that a change could reach, cross the network. That is four round trips a side at any size.
@@ -39,17 +39,26 @@ const names = (rows: unknown[] = []): string[] => (rows as { name: string }[]).m
 /** Where, on the subscriber, the objects are that the publisher has otherwise or not at all. */
 function changedAddresses(publisher: Catalog, subscriber: Catalog, all: boolean): string[] {
   const wanted = publisher.outline();
-  return [...subscriber.outline()].flatMap(([key, { object, addresses }]) => {
+  const own = subscriber.outline();
+  // A new constraint can force its domain to be made again.
+  const gaining = new Set(
+    [...wanted].flatMap(([key, { object }]) =>
+      object.kind === 'domain constraint' && !(own.has(key) && isSame(object, own.get(key)?.object ?? object))
+        ? object.parent
+        : [],
+    ),
+  );
+  return [...own].flatMap(([key, { object, addresses }]) => {
     const other = wanted.get(key)?.object;
-    const changed = other ? !isSame(object, other) : all;
+    const changed = other ? gaining.has(key) || !isSame(object, other) : all;
     return changed && object.kind !== 'schema' ? addresses : [];
   });
 }
 
 export async function readSchemas(sessions: Sessions, request: ReadRequest): Promise<Omit<Reading, 'probed'>> {
   const versions = { publisher: sessions.publisher.version, subscriber: sessions.subscriber.version };
-  const publisher = new Catalog(sessions.publisher, versions.subscriber);
-  const subscriber = new Catalog(sessions.subscriber, versions.publisher);
+  const publisher = new Catalog(sessions.publisher, versions.subscriber, 'publisher');
+  const subscriber = new Catalog(sessions.subscriber, versions.publisher, 'subscriber');
   const catalogs = [publisher, subscriber];
   const onBoth = <T>(read: (catalog: Catalog) => Promise<T>): Promise<T[]> =>
     Promise.all(

@@ -27,6 +27,7 @@ import { flushedLsn } from '../../subscription/barrier';
 import { allEmpty, alterSubscription, discardedBacklog, planPause } from '../../subscription/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
 import { fenceHazards } from '../../verify/fencedCopy';
+import { afterMoves, findMoves } from './moves';
 import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
 
@@ -52,6 +53,8 @@ export interface CatchUpPlan extends Plan<CatchUpWork> {
   possibleRenames: Rename[];
   /** What `drop` would take away as well. */
   destructible: string[];
+  /** Why it cannot run without `drop`. */
+  needsDrop?: string;
   /** False if it would only pause and resume a subscription that is running. */
   hasWork: boolean;
 }
@@ -95,7 +98,7 @@ async function readConsistently(
   const before = await publisher.value<string>(columns);
   // DDL that committed without waiting for the disk is visible a moment before it can be decoded.
   await backlog.extend(sessions, await flushedLsn(publisher));
-  const inFull = unique(backlog.shapes.map(({ table }) => table));
+  const inFull = unique([...backlog.shapes.map(({ table }) => table), ...refreshDelta(view).unpublished]);
   const diff = await diffOnSessions(sessions, {
     subscription: view.subscription.name,
     ignored: request.ignored,
@@ -123,7 +126,7 @@ function finalSteps(
   for (const { id, kind, change, relation = '' } of differences) {
     const column = kind === 'column' ? diff.wanted.get<Column>(id) : undefined;
     if (!column || !tableOf(diff.current, relation)) continue;
-    if (change === 'changed') stages.retyped.add(relation);
+    if (change === 'changed') stages.doubtful.add(relation);
     else if (!column.props.generated)
       stages.added.set(relation, [...(stages.added.get(relation) ?? []), column.facts.column]);
   }
@@ -145,15 +148,20 @@ export async function planCatchUp(
   request: CatchUpRequest,
 ): Promise<CatchUpPlan> {
   const { name } = view.subscription;
-  const diff = await readConsistently(sessions, view, backlog, request);
+  const read = await readConsistently(sessions, view, backlog, request);
+  const moves = await findMoves(sessions.publisher, view, read, backlog.shapes);
+  const diff = afterMoves(read, moves, request.ignored);
+  for (const { oid } of moves) backlog.subscribe(oid);
   const renames = (request.renames ?? []).map((text) => parseRename(text, diff.current));
   const stages = new Stages(diff, {
     drop: request.drop ?? false,
     renames,
+    moves,
     sentColumns: await sentColumnsOf(sessions.publisher, backlog.shapes),
   });
   stages.prepare();
   stages.follow(backlog.shapes);
+  stages.finishMoves(backlog.scannedTo);
   const final = finalSteps(diff, stages, request, renames);
 
   let standing: Lsn | undefined;
@@ -171,7 +179,10 @@ export async function planCatchUp(
       ),
     ];
   };
-  const fresh = refreshDelta(view).unsubscribed.map(qualify);
+  const moved = moves.map(({ to }) => to);
+  const fresh = refreshDelta(view)
+    .unsubscribed.map(qualify)
+    .filter((table) => !moved.includes(table));
   const settled = new Set(
     tablesReceived(view.subscription, view.publisher)
       .map(qualify)
@@ -193,8 +204,9 @@ export async function planCatchUp(
     .filter(({ table, columns }) => settled.has(table) && columns.length);
   const doubtful = unique([
     ...fills.map(({ table }) => table),
-    ...[...stages.retyped].flatMap(withHeirs),
+    ...[...stages.doubtful].flatMap(withHeirs),
     ...unseen.map(({ table }) => table),
+    ...moved,
     ...(unfinished?.verify ?? []),
   ]).filter((table) => settled.has(table));
   const steps: Step<CatchUpWork>[] = [
@@ -245,15 +257,19 @@ export async function planCatchUp(
   // Without a heading, DDL would read as part of the step before it.
   for (const [i, each] of steps.entries())
     if (ddl.has(each) && !ddl.has(steps[i - 1])) each.title ??= 'Change the schema';
+  const needsDrop = stages.inTheWay.size
+    ? `The publisher has dropped ${listSome([...stages.inTheWay])}. For lack of a key apply compares every column, so while that stays, updates and deletes are skipped without an error; let the catch-up drop it.`
+    : undefined;
   const questions = stages.possibleRenames.map(
     ({ table, from, to }) => `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so.`,
   );
   return {
     ...makePlan(`Catch up subscription ${name}`, steps, {
-      notes: unique([...questions, ...stages.notes]),
+      notes: unique([needsDrop ?? [], questions, stages.notes].flat()),
       settings: DDL_SETTINGS,
     }),
     subscription: name,
+    needsDrop,
     possibleRenames: [...new Map(stages.possibleRenames.map((rename) => [formatRename(rename), rename])).values()],
     destructible: destructible(diff.differences),
     hasWork: !view.subscription.enabled || Boolean(unfinished) || ddl.size + fresh.length + doubtful.length > 0,

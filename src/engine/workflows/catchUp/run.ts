@@ -75,6 +75,7 @@ export function catchingUp(link: LinkRequest, request: CatchUpRequest): Operatio
       return { ...(await planCatchUp(run.sessions, stepper.view, stepper.backlog, request)), stepper };
     },
     async run(plan, run) {
+      if (plan.needsDrop) throw new LensError('refused', plan.needsDrop, { lacks: 'drop' });
       const result: CatchUpResult = { needResync: [] };
       const steps = plan.steps.filter(({ tag }) => tag !== 'pause');
       try {

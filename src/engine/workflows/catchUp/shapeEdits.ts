@@ -199,7 +199,7 @@ export class ShapeEdits {
     const users = [...closure(keys, (key) => keysOf(this.before.dependents(key)))].flatMap(
       (key) => this.before.get(key) ?? [],
     );
-    if (users.some(({ kind }) => /view|function|trigger|policy|rule/.test(kind))) return false;
+    if (users.some(({ kind }) => /view|function|trigger|policy|rule|published table/.test(kind))) return false;
     for (const key of keys) this.remove(key);
     return true;
   }

@@ -1,16 +1,20 @@
 import { append, groupBy } from '../../../core/collections';
+import { LensError } from '../../../core/error';
 import type { Lsn } from '../../../core/lsn';
-import { quoteIdent } from '../../../core/names';
-import type { Step } from '../../plan/plan';
+import { qualify, quoteIdent } from '../../../core/names';
+import { searchKeyOf } from '../../model/lookup';
+import { type Step, subscriberStep } from '../../plan/plan';
 import { convert } from '../../schema/conversion';
 import type { SchemaDiff } from '../../schema/diff';
 import { kindOf } from '../../schema/kinds';
 import { migrate } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema } from '../../schema/model';
+import { applyMove, moveStatements } from '../../schema/move';
 import { applyRename, type Rename, renameStatement } from '../../schema/rename';
-import { type Column, type Constraint, familyOf, partitionRoot, tableOf } from '../../schema/tables';
+import { type Column, type Constraint, familyOf, fillsItself, partitionRoot, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Shape } from '../../stepping/backlog';
+import type { MovedTable } from './moves';
 import { likeTheirParents } from './newPartitions';
 import { holdsEveryValue, type SentColumn, ShapeEdits } from './shapeEdits';
 
@@ -27,6 +31,8 @@ export interface Stage {
 export interface StageOptions {
   drop: boolean;
   renames: readonly Rename[];
+  /** The diff knows these tables by their new names. */
+  moves?: readonly MovedTable[];
   sentColumns: (shape: Shape) => SentColumn[];
 }
 
@@ -42,20 +48,43 @@ export class Stages {
   readonly renamed: Rename[] = [];
   /** By the table that they come from: columns whose values in old rows may not be the publisher's. */
   readonly added = new Map<string, string[]>();
-  readonly retyped = new Set<string>();
+  /** Tables whose rows the plan's DDL may leave other than the publisher's. */
+  readonly doubtful = new Set<string>();
   /** What we made only for the backlog's sake, and so may remove without being asked. */
   readonly temporary = new Set<string>();
+  /** Columns of tables without a key that must go, and may not. While they stay, apply finds no row to update or delete. */
+  readonly inTheWay = new Set<string>();
   schema: Schema;
+  /** By its last name, what a table that moves is called on the subscriber at this point of the plan. */
+  private readonly called: Map<string, string>;
 
   constructor(
     private readonly diff: SchemaDiff,
     private readonly options: StageOptions,
   ) {
     this.schema = diff.current;
+    this.called = new Map(options.moves?.map(({ from, to }) => [to, from]));
+  }
+
+  private moveTable(table: string, to: string, at: Lsn): void {
+    const from = this.called.get(table) ?? to;
+    if (from === to) return;
+    this.stages.push({
+      at,
+      steps: [subscriberStep(`Follow ${from}, which became ${to}`, moveStatements({ from, to }))],
+    });
+    this.called.set(table, to);
+  }
+
+  /** For moves that no row came after. */
+  finishMoves(at: Lsn): void {
+    for (const table of this.called.keys()) this.moveTable(table, table, at);
   }
 
   private moveTo(target: Schema, at: Lsn | undefined): void {
-    const sections = migrate(this.schema, target, this.diff.reading.versions.subscriber);
+    const asCalled = (schema: Schema): Schema =>
+      [...this.called].reduce((each, [from, to]) => applyMove(each, { from, to }), schema);
+    const sections = migrate(asCalled(this.schema), asCalled(target), this.diff.reading.versions.subscriber);
     const steps = [...sections['pre-data'], ...sections['post-data']];
     if (steps.length) this.stages.push({ at, steps });
     this.schema = target;
@@ -102,9 +131,22 @@ export class Stages {
   }
 
   follow(shapes: readonly Shape[]): void {
-    for (const [transaction, group] of groupBy(this.acrossPartitions(shapes), (shape) => shape.first)) {
+    const lastNames = new Map(this.options.moves?.map(({ oid, to }) => [oid, to]));
+    const settled = (shape: Shape): Shape => ({ ...shape, table: lastNames.get(shape.relation.oid) ?? shape.table });
+    const named = shapes.map((shape) => ({ ...settled(shape), previous: shape.previous && settled(shape.previous) }));
+    const split = shapes.find(
+      ({ table, relation, previous, first }) =>
+        lastNames.has(relation.oid) && previous?.last === first && previous.table !== table,
+    );
+    if (split)
+      throw new LensError(
+        'refused',
+        `Transaction ${split.first.xid} writes to ${split.previous?.table} both before and after it became ${split.table}, so apply needs both names at once; create ${split.table} on the subscriber, refresh the subscription, and drop the old table.`,
+      );
+    for (const [transaction, group] of groupBy(this.acrossPartitions(named), (shape) => shape.first)) {
       const afterwards: ((edits: ShapeEdits) => void)[] = [];
       for (const shape of group) {
+        this.moveTable(shape.table, qualify(shape.relation), transaction.commitLsn);
         this.rename(shape);
         this.edit(transaction.commitLsn, (edits) => this.fit(shape, edits, afterwards));
       }
@@ -139,7 +181,14 @@ export class Stages {
       if (confirmed && previous?.last !== first) {
         this.stages.push({
           at: first.commitLsn,
-          steps: [{ side: 'subscriber', statements: [renameStatement(confirmed)], transactional: true, hazards: [] }],
+          steps: [
+            {
+              side: 'subscriber',
+              statements: [renameStatement({ ...confirmed, table: this.called.get(table) ?? table })],
+              transactional: true,
+              hazards: [],
+            },
+          ],
         });
         this.schema = applyRename(this.schema, this.diff.wanted, confirmed);
       } else if (!confirmed) {
@@ -193,16 +242,28 @@ export class Stages {
           );
           continue;
         }
-        this.retyped.add(root);
+        this.doubtful.add(root);
         if (holds && sharesTransaction) afterwards.push((later) => later.retype(table, column));
         else edits.retype(table, column);
       }
     }
     edits.rekey(table, sent, shape.relation.identity === 'full');
+    const wasSent = ({ facts }: Column): boolean => earlier?.some(({ name }) => name === facts.column) ?? false;
     for (const own of edits.columns(table).filter(({ facts }) => !sent.some(({ name }) => name === facts.column))) {
       edits.relax(own);
-      const leaves = earlier?.some(({ name }) => name === own.facts.column) && !isIgnored(own.key);
-      if (!leaves || !(this.options.drop || this.temporary.has(own.key))) continue;
+      // Without a key, apply compares every column, and so finds no row that has a value in this one.
+      const hidesRows =
+        shape.relation.identity === 'full' &&
+        !searchKeyOf(this.schema, table) &&
+        !own.props.generated &&
+        (wasSent(own) || this.diff.reading.probed.filled.has(own.key) || fillsItself(this.schema, own));
+      const leaves = (wasSent(own) || (hidesRows && !this.diff.reading.publisher.has(own.key))) && !isIgnored(own.key);
+      if (!leaves) continue;
+      if (!this.options.drop && !this.temporary.has(own.key)) {
+        if (hidesRows) this.inTheWay.add(own.name);
+        continue;
+      }
+      if (hidesRows) this.doubtful.add(table);
       const drop = (some: ShapeEdits): void => {
         if (!some.drop(own))
           this.notes.push(

@@ -1,8 +1,9 @@
 import { qualify, quoteIdent, withSuffix } from '../../../core/names';
-import { foreseePublication, receivedTables } from '../../catalog/publications';
+import { foreseePublication } from '../../catalog/publications';
 import { subscribedTables } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
+import { replicationOf } from '../../model/route';
 import { publisherStep, type Step, subscriberStep } from '../../plan/plan';
 import { diffInScope } from '../../schema/diff';
 import {
@@ -29,7 +30,7 @@ async function requireReversible(sessions: Sessions, view: LinkView, name: strin
   const published = foreseePublication(name, tables, chosen, { viaPartitionRoot: subscriber.server.version >= 13 });
   const { differences, risks } = await diffInScope(
     { publisher: sessions.subscriber, subscriber: sessions.publisher },
-    { scope: 'the way back', replication: { tables: receivedTables(published), binary: false } },
+    { scope: 'the way back', replication: replicationOf([...subscriber.publications, published], [name], false) },
     {},
   );
   const partial = tablesReceived(subscription, publisher).find((table) => table.columns ?? table.rowFilter);

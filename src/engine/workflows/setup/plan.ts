@@ -127,7 +127,7 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
   const role =
     source?.user ?? (subscription && (await replicationRole(sessions, { publisher, subscriber, subscription })));
   const work = await readSchemaWork(sessions, subject, request);
-  const notes = await preflight(sessions, subject, work.diff, { role, needsSlot });
+  const notes = await preflight(sessions, subject, work, { role, needsSlot, ignored: request.ignored });
   const steps: Step<SetupWork>[] = [
     ...(source
       ? [step('Check that the subscriber can log in to the publisher', [], { work: { kind: 'probe', source } })]

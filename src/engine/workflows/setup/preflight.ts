@@ -5,12 +5,14 @@ import { count } from '../../../core/units';
 import { isSameCluster, isSameDatabase } from '../../catalog/snapshot';
 import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
-import type { SchemaDiff } from '../../schema/diff';
+import type { Ignored, SchemaDiff } from '../../schema/diff';
 import { isPartitioned, tableOf } from '../../schema/tables';
 import { copyObstacles, longTransaction } from '../../subscription/source';
 import { slotPrivilegeProblem } from '../../subscription/subscribe';
 import { describeShortage, shortages } from '../../topology/capacity';
 import { slotProblem } from '../../topology/link';
+import { foresee } from './outlook';
+import type { SchemaWork } from './schemaWork';
 import type { Subject } from './subject';
 type Problems = (string | false | undefined)[];
 
@@ -21,23 +23,6 @@ export function refuseProblems(what: string, problems: Problems): void {
   if (!found.length) return;
   const more = found.length > MOST_PROBLEMS ? ` There are ${found.length - MOST_PROBLEMS} more.` : '';
   throw new LensError('refused', `${what}, and nothing was changed. ${found.slice(0, MOST_PROBLEMS).join(' ')}${more}`);
-}
-
-function schemaProblems({ unsubscribed }: Subject, { risks, differences, wanted }: SchemaDiff): Problems {
-  const tables = new Set(unsubscribed.map(qualify));
-  return [
-    ...risks
-      .filter(({ verdict, relation }) => verdict === 'rejects-writes' && tables.has(relation))
-      .map(({ relation, reason }) => `Table ${relation} is not fit to publish: ${reason}`),
-    ...differences
-      .filter(({ id, unsupported, relation }) => {
-        const kind = wanted.get(id)?.kind;
-        return (
-          unsupported && (kind === 'extension' || (/^(table|column)$/.test(kind ?? '') && tables.has(relation ?? '')))
-        );
-      })
-      .map(({ kind, name, unsupported }) => `The subscriber cannot have ${kind} ${name}: ${unsupported}.`),
-  ];
 }
 
 async function targetProblems(
@@ -113,8 +98,8 @@ function slotProblems({ publisher, subscriber, subscription, slot, entry }: Subj
 export async function preflight(
   sessions: Sessions,
   subject: Subject,
-  diff: SchemaDiff,
-  { role, needsSlot }: { role?: string; needsSlot: boolean },
+  work: SchemaWork,
+  { role, needsSlot, ignored }: { role?: string; needsSlot: boolean; ignored?: readonly Ignored[] },
 ): Promise<string[]> {
   const { publisher, subscriber, subscription, unsubscribed, publish } = subject;
   const refusal = 'The replica cannot be set up';
@@ -130,12 +115,14 @@ export async function preflight(
       "PostgreSQL's workers cannot pass on a publication name with a backslash; rename it.",
     subscriber.server.inRecovery && 'The subscriber is a standby, and cannot be written to.',
   ]);
+  const { diff } = work;
+  const outlook = await foresee(sessions.publisher, subject, work, ignored);
   const copies = unsubscribed.length > 0;
   const newSchemas = unsubscribed.filter(
     (table) => diff.wanted.has(`relation ${qualify(table)}`) && !tableOf(diff.current, qualify(table)),
   );
   refuseProblems(refusal, [
-    ...schemaProblems(subject, diff),
+    ...outlook.problems,
     ...slotProblems(subject, needsSlot),
     ...(await targetProblems(sessions.subscriber, subject, diff)),
     ...(copies || !subscription ? shortages(subject, 'copy').map(describeShortage) : []),
@@ -149,6 +136,7 @@ export async function preflight(
   ]);
   return [
     `The preflight passed for ${count(subject.own.length, 'table')}.`,
+    ...outlook.notes,
     ...(needsSlot && isSameCluster(publisher, subscriber)
       ? ['Both databases are in one cluster, where the slot must be made apart from the subscription, as it is here.']
       : []),

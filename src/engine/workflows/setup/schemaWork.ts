@@ -39,6 +39,8 @@ export interface IndexBuild {
 
 export interface SchemaWork {
   diff: SchemaDiff;
+  /** The subscriber's schema once all of this has run. */
+  target: Schema;
   beforeCopy: Step[];
   indexes: IndexBuild[];
   afterCopy: Step[];
@@ -83,8 +85,8 @@ export function ownDifferences(subject: Subject, diff: SchemaDiff): Difference[]
 }
 
 /** A filtered table lacks rows that others point at. */
-function unenforceableKeys({ received }: Subject, { wanted, current }: SchemaDiff): SchemaObject[] {
-  const partial = new Set(received.filter(({ rowFilter }) => rowFilter).map(qualify));
+function unenforceableKeys({ replication }: Subject, { wanted, current }: SchemaDiff): SchemaObject[] {
+  const partial = new Set(replication.tables.filter(({ rowFilter }) => rowFilter).map(qualify));
   return [...wanted].filter(
     ({ kind, key, facts }) =>
       kind === 'foreign key' && !current.has(key) && partial.has((facts as { referenced: string }).referenced),
@@ -156,13 +158,13 @@ function splitIndexes(units: Unit[], target: Schema): Pick<SchemaWork, 'indexes'
 }
 
 export async function readSchemaWork(sessions: Sessions, subject: Subject, request: SetupRequest): Promise<SchemaWork> {
-  const { entry, received, subscription } = subject;
+  const { entry, replication } = subject;
   const started = subject.unsubscribed.length < subject.own.length;
   const isOwn = ({ table }: Shape): boolean => !entry.tables || entry.tables.includes(table);
   const shapes = started ? (await pendingShapes(sessions, subject)).filter(isOwn) : [];
   const scope = {
     scope: entry.wholeDatabase ? 'the whole database' : `publication ${entry.publication}`,
-    replication: { tables: received, binary: subscription?.binary ?? false },
+    replication,
   };
   const full = await diffInScope(sessions, scope, {
     all: entry.wholeDatabase,
@@ -195,10 +197,17 @@ export async function readSchemaWork(sessions: Sessions, subject: Subject, reque
   if (started && preData.length)
     return {
       diff,
+      target: target.schema,
       notes,
       beforeCopy: opening,
       indexes: [],
       afterCopy: [...preData, ...postData.flatMap(({ steps }) => steps)],
     };
-  return { diff, notes, beforeCopy: [...opening, ...preData], ...splitIndexes(postData, target.schema) };
+  return {
+    diff,
+    target: target.schema,
+    notes,
+    beforeCopy: [...opening, ...preData],
+    ...splitIndexes(postData, target.schema),
+  };
 }

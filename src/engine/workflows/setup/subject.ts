@@ -1,22 +1,17 @@
-import { unique } from '../../../core/collections';
+import { closure, groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { findNamed, findTable, listSome, nameOf, type QualifiedName, qualify } from '../../../core/names';
 import type { SetupEntry } from '../../catalog/journal';
-import {
-  foreseePublication,
-  type ReceivedTable,
-  receivedTables,
-  type TableRow,
-  TABLES,
-} from '../../catalog/publications';
+import { foreseePublication, type ReceivedTable, type TableRow, TABLES } from '../../catalog/publications';
 import { readSnapshot } from '../../catalog/read';
-import type { Snapshot, Subscription } from '../../catalog/snapshot';
+import type { Publication, Snapshot, Subscription } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
+import { type Replication, replicationOf } from '../../model/route';
 import type { Ignored } from '../../schema/diff';
 import { refuseDuringResync } from '../../subscription/control';
 import { slotNameFor } from '../../subscription/subscribe';
-import { findPublication, requireLogicalWal, tablesReceived } from '../../topology/link';
+import { findPublication, requireLogicalWal } from '../../topology/link';
 export interface SetupRequest {
   /** May be left out for a subscription that exists. */
   publication?: string;
@@ -43,7 +38,7 @@ export interface Subject {
   entry: SetupEntry;
   /** What follows the name in CREATE PUBLICATION, while it has yet to be made. */
   publish?: { clause: string; oids: number[] };
-  received: ReceivedTable[];
+  replication: Replication;
   /** Those of the received tables that this set-up brings. */
   own: ReceivedTable[];
   /** Those of its own that the subscription does not know yet. */
@@ -54,38 +49,50 @@ export async function publishableTables(session: Sessions['publisher']): Promise
   return session.read<TableRow>(`${TABLES} AND relpersistence = 'p' ORDER BY nspname, relname`);
 }
 
+/** As in CREATE PUBLICATION, a table comes with those that inherit from it. */
+async function withChildren(
+  session: Sessions['publisher'],
+  named: TableRow[],
+  tables: TableRow[],
+): Promise<TableRow[]> {
+  const links = await session.read<{ parent: number; child: number }>(
+    'SELECT inhparent AS parent, inhrelid AS child FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE NOT relispartition',
+  );
+  const below = groupBy(links, ({ parent }) => parent);
+  const byOid = new Map(tables.map((table) => [table.oid, table]));
+  return [...closure(named, ({ oid }) => (below.get(oid) ?? []).flatMap(({ child }) => byOid.get(child) ?? []))];
+}
+
 async function choosePublication(
   sessions: Sessions,
   publisher: Snapshot,
   name: string,
   wanted: SetupRequest['tables'],
-): Promise<Pick<Subject, 'publish' | 'received'> & { publication: string }> {
-  if (!wanted) {
-    const found = findPublication(publisher, name);
-    return { publication: found.name, received: receivedTables([found]) };
-  }
+): Promise<Pick<Subject, 'publish'> & { publication: Publication }> {
+  if (!wanted) return { publication: findPublication(publisher, name) };
   const tables = await publishableTables(sessions.publisher);
-  const chosen = wanted === 'all' ? undefined : wanted.map((text) => findTable(text, tables, "the publisher's tables"));
+  const named = wanted === 'all' ? undefined : wanted.map((text) => findTable(text, tables, "the publisher's tables"));
+  const chosen = named && (await withChildren(sessions.publisher, named, tables));
   const existing = findNamed(name, publisher.publications);
-  const publication = existing?.name ?? nameOf(name);
-  const received = receivedTables(foreseePublication(publication, tables, chosen));
+  const publication = foreseePublication(existing?.name ?? nameOf(name), tables, chosen);
   if (existing) {
-    const names = (list: readonly ReceivedTable[]): string => list.map(qualify).join();
-    if (names(receivedTables([existing])) === names(received))
-      return { publication, received: receivedTables([existing]) };
+    const names = (some: Publication): string => some.tables.map(qualify).join();
+    if ([publication, foreseePublication(name, tables, named)].map(names).includes(names(existing)))
+      return { publication: existing };
     throw new LensError(
       'refused',
-      `Publication "${publication}" exists with other tables; choose another name, or leave the tables out.`,
+      `Publication "${existing.name}" exists with other tables; choose another name, or leave the tables out.`,
     );
   }
   // Version 12 can publish a partitioned table only as its partitions.
-  const listed: readonly QualifiedName[] | undefined = chosen && (publisher.server.version < 13 ? received : chosen);
+  const listed: readonly QualifiedName[] | undefined =
+    chosen && (publisher.server.version < 13 ? publication.tables : chosen);
   const clause = listed
     ? `FOR TABLE ${unique(listed)
         .map((table) => `ONLY ${qualify(table)}`)
         .join(', ')}`
     : 'FOR ALL TABLES';
-  return { publication, received, publish: { clause, oids: chosen?.map(({ oid }) => oid) ?? [] } };
+  return { publication, publish: { clause, oids: chosen?.map(({ oid }) => oid) ?? [] } };
 }
 
 export async function readSubject(sessions: Sessions, request: SetupRequest): Promise<Subject> {
@@ -98,7 +105,8 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
   const asked = request.publication ?? unfinished?.publication ?? subscription?.publications[0];
   if (asked === undefined)
     throw new LensError('input', 'A new subscription needs a publication; name one.', { lacks: 'publication' });
-  const { publication, publish, ...chosen } = await choosePublication(sessions, publisher, asked, request.tables);
+  const { publication: chosen, publish } = await choosePublication(sessions, publisher, asked, request.tables);
+  const publication = chosen.name;
   if (subscription) refuseDuringResync(subscription);
   if (subscription && !subscription.publications.includes(publication)) {
     const uses = listSome(subscription.publications);
@@ -107,10 +115,14 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
       `Subscription "${name}" exists, and uses ${uses}, not "${publication}"; choose another name.`,
     );
   }
-  const received = subscription ? tablesReceived(subscription, publisher) : chosen.received;
+  const replication = replicationOf(
+    [...publisher.publications, ...(publish ? [chosen] : [])],
+    subscription?.publications ?? [publication],
+    subscription?.binary ?? false,
+  );
   const states = new Map(subscription?.relations.map((relation) => [qualify(relation), relation.state]));
   const isWhole = !subscription || (unfinished && !unfinished.tables);
-  const own = received.filter(
+  const own = replication.tables.filter(
     (table) => isWhole || states.get(qualify(table)) !== 'r' || unfinished?.tables?.includes(qualify(table)),
   );
   const made = publisher.publications.find((each) => each.name === publication);
@@ -126,7 +138,7 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
   };
   const slot = subscription?.slotName ?? slotNameFor(name);
   const unsubscribed = own.filter((table) => !states.has(qualify(table)));
-  return { publisher, subscriber, name, slot, subscription, entry, publish, received, own, unsubscribed };
+  return { publisher, subscriber, name, slot, subscription, entry, publish, replication, own, unsubscribed };
 }
 
 /** By table, a value that changes with any DDL on its columns, even DDL that is undone again. It takes no lock. */
