@@ -3,6 +3,7 @@ import { version } from '../../package.json';
 import { LensError, messageOf, type Side } from '../core/error';
 import { formatLsn } from '../core/lsn';
 import { oneLine } from '../core/text';
+import type { RunTask } from '../engine/plan/run';
 import { announcement, flagFor } from './change';
 import { type CliCommand, collect, type CommonOptions, type Outcome } from './command';
 import { catchUp } from './commands/catchUp';
@@ -52,7 +53,7 @@ const COMMANDS: CliCommand[] = [
 ];
 const JSON_VERSION = 1;
 
-export interface Terminal {
+export interface Terminal extends Pick<RunTask, 'onStep'> {
   out: (text: string) => void;
   err: (text: string) => void;
   isTty: boolean;
@@ -81,7 +82,12 @@ async function runCommand(command: CliCommand, parser: Command, terminal: Termin
   const run = (given: CommonOptions): Promise<Outcome> =>
     command.run(
       given,
-      { signal: terminal.signal, progress, announce: (plan) => announcement(plan).forEach(progress) },
+      {
+        signal: terminal.signal,
+        onStep: terminal.onStep,
+        progress,
+        announce: (plan) => announcement(plan).forEach(progress),
+      },
       parser.args,
     );
   const repeats = (side: Side): boolean => (options[side]?.length ?? 0) > 1 && command.several !== 'databases';

@@ -73,7 +73,7 @@ const OPERATIONS = {
     blank: true,
     async before(replica) {
       const { steps } = (await replica.json(...SETUP)).plan;
-      await failAt([...SETUP, '--yes', ...replica.flags], steps.length + 1, 'an error');
+      await failAt([...SETUP, '--yes', ...replica.flags], steps.length, 'an error');
     },
     ends: '',
     left: ['setup-unfinished'],

@@ -74,7 +74,7 @@ describe.each(['by leaves', 'by the root'])('published %s', (how) => {
     const replica = await servers.blank(`${schema}; ${rows}; CREATE PUBLICATION p ${publication}`);
     const args = ['setup', '--publication', 'p', '--drop'];
     const { steps } = (await replica.json(...args)).plan;
-    await failAt([...args, '--yes', ...replica.flags], steps.length + 1, 'an error');
+    expect(await failAt([...args, '--yes', ...replica.flags], steps.length, 'an error')).toMatchObject({ code: 2 });
     await replica.pub.sql(backlog);
     await replica.succeeds(...args, '--yes');
     await expectEqual(replica);

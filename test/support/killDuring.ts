@@ -7,8 +7,8 @@ import { settingUp } from '../../src/engine/workflows/setup/run';
 // Runs an operation, and kills itself when step N + 1 is about to start. From outside, a signal would always come late.
 
 const [operation, link, request, step] = JSON.parse(process.argv[2]);
-const isNext = new RegExp(`^${step + 1}/\\d+ (?!public\\.)`);
-const task = { progress: (message) => isNext.test(message) && process.kill(process.pid, 'SIGKILL') };
+let begun = 0;
+const task = { onStep: () => ++begun > step && process.kill(process.pid, 'SIGKILL') };
 void execute(
   {
     resync: () => resyncing(link, request),

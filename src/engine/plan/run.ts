@@ -33,6 +33,8 @@ export type Ends = Record<Side, string>;
 const SIDES: Ends = { publisher: 'publisher', subscriber: 'subscriber' };
 
 export interface RunTask extends Task {
+  /** Told as each step is about to begin. */
+  onStep?: () => void;
   /** Asked when proof of a pair was expected and could not be had. It throws to decline. */
   acceptUnproven?: (hazard: Hazard) => Promise<void>;
 }
@@ -236,7 +238,10 @@ export class Run {
       const { length } = plan.steps;
       try {
         throwIfCancelled(task.signal);
-        if (!within) this.task.progress?.(length > 1 ? `${i + 1}/${length} ${titleOf(step)}` : titleOf(step));
+        if (!within) {
+          this.task.progress?.(length > 1 ? `${i + 1}/${length} ${titleOf(step)}` : titleOf(step));
+          this.task.onStep?.();
+        }
         this.begun.push(step);
         await runStep(await sessionOn(serverOf(step)), step, task, perform);
       } catch (error) {
