@@ -13,7 +13,6 @@ const KNOWN_MISSES = new Set([
   'pgschema-create_index-issue_473_partial_index_in_list, a to b',
   'pgschema-create_index-issue_473_partial_index_in_list, b to a',
   'migra-inherit2, b to a',
-  'apgdiff-modify_inherits, b to a',
 ]);
 
 const { values, positionals } = parseArgs({ options: { forward: { type: 'boolean' } }, allowPositionals: true });

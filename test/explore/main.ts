@@ -55,12 +55,16 @@ async function main() {
   );
   await Promise.all(
     Array.from({ length: LANES }, async () => {
-      while (work.length && !isOver()) await explorePair(...work.shift());
+      while (work.length && !isOver())
+        await explorePair(...work.shift()).catch((error) => {
+          console.error(error);
+          process.exitCode = 2;
+        });
     }),
   );
   const totals = Object.entries(outcomes).map(([outcome, total]) => `${outcome}: ${total}`);
   console.log(`Rounds from seed ${first}, by what happened. ${totals.sort().join('; ')}.`);
-  process.exitCode = outcomes['a violation'] ? 1 : 0;
+  process.exitCode ??= outcomes['a violation'] ? 1 : 0;
 }
 
 void main();

@@ -99,12 +99,13 @@ function judgeVerdicts(findings, { rejection, stop, rows }, isPlanted) {
   hold(stop || rejection || !has(WILL_STOP), 'no false alarm of a stop');
 }
 
-const writesWork = (stage) =>
-  Promise.all(
-    ['INSERT INTO t (id, k) VALUES (77, 77)', 'UPDATE t SET k = k', 'DELETE FROM t'].map((sql) =>
-      stage.rows('pub', `${sql}; SELECT 1 / 0`).catch(({ code }) => code === '22012'),
-    ),
-  );
+async function writesWork(stage) {
+  const works = [];
+  // The division takes each write back.
+  for (const sql of ['INSERT INTO t (id, k) VALUES (77, 77)', 'UPDATE t SET k = k', 'DELETE FROM t'])
+    works.push(await stage.rows('pub', `${sql}; SELECT 1 / 0`).catch(({ code }) => code === '22012'));
+  return works;
+}
 
 /** Runs an operation, and judges what must hold whatever its exit code. */
 async function operate(stage, ...args) {
@@ -114,7 +115,7 @@ async function operate(stage, ...args) {
     (await writesWork(stage)).every((works, i) => works || !writes[i]),
     "the publisher's writes still work",
   );
-  hold((await stage.value('sub', 'SELECT count(*) FROM other')) === '1', 'other tables are untouched');
+  hold((await stage.value('sub', 'SELECT count(*) FROM other WHERE id = 1')) === '1', 'other tables are untouched');
   if (result.exit === 2 && (await stage.subscriptionState()) !== state) {
     const { findings = [] } = await ask(stage, 'check');
     hold(

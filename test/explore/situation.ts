@@ -39,8 +39,8 @@ const set = (side, setting, whose = 'DATABASE $db') => ({ [side]: `ALTER ${whose
 const ROLE = 'ROLE postgres IN DATABASE $db';
 const SETTINGS = {
   none: {},
-  'publisher zone': set('pub', "TimeZone = 'Asia/Kolkata'"),
-  'subscriber zone': set('sub', "TimeZone = 'America/Lima'", ROLE),
+  'publisher zone': set('pub', "TimeZone = 'IST-5:30'"),
+  'subscriber zone': set('sub', "TimeZone = 'PET5'", ROLE),
   'publisher dates': set('pub', "DateStyle = 'SQL, DMY'", ROLE),
   'subscriber dates': set('sub', "DateStyle = 'German'"),
   'publisher intervals': set('pub', 'IntervalStyle = sql_standard'),
@@ -60,6 +60,7 @@ CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $f$BEGIN ${body}; RETURN
 CREATE TRIGGER f AFTER INSERT ON $leaf FOR EACH ROW EXECUTE FUNCTION f(); ALTER TABLE $leaf ENABLE ${mode} TRIGGER f`;
 const both = (sql) => ({ pub: sql, sub: sql });
 const APPLIER = 'ALTER SUBSCRIPTION s OWNER TO applier; ALTER ROLE applier NOSUPERUSER';
+const AS_ITSELF = 'ALTER SUBSCRIPTION s SET (run_as_owner)';
 const GRANTED = `${APPLIER}; GRANT ALL ON ALL TABLES IN SCHEMA public TO applier`;
 
 /** `rows` says that it makes the rows differ in a way that no catalog shows. A change that the server rejects is left out. */
@@ -117,6 +118,8 @@ CREATE FUNCTION ok(n int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETU
   'forced row security': { sub: 'ALTER TABLE t OWNER TO plain, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY' },
   'an owner with grants': { sub: GRANTED, since: [0, 15] },
   'an owner who may not delete': { sub: `${GRANTED}; REVOKE DELETE ON t FROM applier`, since: [0, 15] },
+  'an owner who runs as itself': { sub: `${AS_ITSELF}; ${GRANTED}`, since: [0, 16] },
+  'an owner who may not update': { sub: `${AS_ITSELF}; ${GRANTED}; REVOKE UPDATE ON t FROM applier`, since: [0, 16] },
   'a planted row': { sub: 'INSERT INTO t (id, k) VALUES (4, 4)', rows: true },
   'a planted k': { sub: 'INSERT INTO t (id, k) VALUES (9, 7)', rows: true },
   'a lost row': { sub: 'DELETE FROM t WHERE id = 11', rows: true },
@@ -218,6 +221,7 @@ export function spell(situation) {
     columns,
     // Some fit only where a drift has made room for them.
     probes: [
+      'INSERT INTO other VALUES (2)',
       insert(4, a),
       insert(14, a),
       `UPDATE t SET v = ${b} WHERE id IN (1, 11)`,

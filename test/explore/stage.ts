@@ -13,7 +13,7 @@ const SETTINGS = {
   max_prepared_transactions: 5,
   shared_buffers: '16MB',
 };
-const NEUTRAL = `SET default_transaction_read_only = off; SET search_path = public; SET TimeZone = UTC; SET DateStyle = ISO;
+const NEUTRAL = `SET default_transaction_read_only = off; SET search_path = public; SET TimeZone = 0; SET DateStyle = ISO;
   SET IntervalStyle = postgres; SET extra_float_digits = 3; SET array_nulls = on; SET lock_timeout = 0`;
 
 /** A publisher and a subscriber that serve one round after another. */

@@ -294,3 +294,34 @@ test('a publisher without tables is refused, since the sides are likely swapped'
     stderr: expect.stringContaining('no table to replicate'),
   });
 });
+
+test('a table comes with its inheritance children', async () => {
+  const replica = await blank(
+    'CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (t); INSERT INTO heir VALUES (1)',
+  );
+  await replica.succeeds('setup', ...SETUP, '--table', 't');
+  await replica.pub.sql('INSERT INTO heir VALUES (2)');
+  expect([await replica.differing('t'), (await replica.cli('check')).code]).toEqual([[], 0]);
+});
+
+test.for([
+  [
+    'FULL with a type that has no equality',
+    'CREATE TABLE t (j json); ALTER TABLE t REPLICA IDENTITY FULL',
+    /json has no equality/,
+  ],
+  [
+    'FULL with a generated column, from 18',
+    'CREATE TABLE t (id int NOT NULL UNIQUE, g int GENERATED ALWAYS AS (id) STORED); ALTER TABLE t REPLICA IDENTITY FULL',
+    /generated column g.*USING INDEX t_id_key/,
+    18,
+  ],
+])('what a check would reject is refused beforehand: %s', async ([, sql, message, since = 12], { skip }) => {
+  skip(servers.publisher.version < since);
+  const replica = await blank(sql);
+  expect(await replica.cli('setup', ...SETUP, '--all-tables')).toMatchObject({
+    code: 2,
+    stderr: expect.stringMatching(message),
+  });
+  expect(await replica.pub.sql('SELECT count(*) FROM pg_publication')).toBe('0');
+});

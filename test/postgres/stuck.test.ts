@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { openSession, startWriter, useServers } from '../support/replica';
-import { PASSWORD, until } from '../support/servers';
+import { openSession, Replica, startWriter, useServers } from '../support/replica';
+import { PASSWORD, startCluster, until } from '../support/servers';
 
 const servers = useServers();
 const schema = 'CREATE TABLE t (id int PRIMARY KEY, v text)';
@@ -189,3 +189,77 @@ test('removing a row that collides on another index says that its own key will b
   await replica.succeeds('repair', 'public.t', '--yes');
   expect(await replica.differing('t')).toEqual([]);
 });
+
+test('a lock is a cause, with or without a timeout that ends each try', async () => {
+  const replica = await servers.replica({ schema });
+  const holder = await openSession(replica.sub, 'BEGIN; LOCK t IN SHARE MODE');
+  await replica.pub.sql("INSERT INTO t VALUES (1, 'a')");
+  await until('the worker waits', () => replica.sub.sql('SELECT 1 FROM pg_locks WHERE NOT granted'));
+  const naming = (kind) => ({
+    code: 1,
+    cause: { kind, message: expect.stringContaining(`${holder.processID}`) },
+    waysOut: [],
+  });
+  expect(await replica.json('why')).toMatchObject(naming('lock'));
+  await replica.sub.sql(`ALTER DATABASE ${replica.sub.name} SET lock_timeout = '100ms'`);
+  await replica.failing(() => replica.sub.sql('SELECT pg_terminate_backend(pid) FROM pg_stat_subscription'));
+  expect(await replica.json('why')).toMatchObject(naming('timeout'));
+  await holder.end();
+});
+
+test('keys are compared by their own operators, and the next conflict is named afresh', async () => {
+  const replica = await servers.replica({
+    schema: 'CREATE SCHEMA x; CREATE EXTENSION citext SCHEMA x; CREATE TABLE t (id x.citext PRIMARY KEY)',
+  });
+  await replica.sub.sql("INSERT INTO t VALUES ('A'), ('B')");
+  await replica.failing(() => replica.pub.sql("INSERT INTO t VALUES ('a'); INSERT INTO t VALUES ('b')"));
+  for (const id of ['A', 'B']) {
+    expect((await replica.json('why')).cause).toMatchObject({ kind: 'duplicate key', localRow: { id } });
+    await replica.succeeds('why', '--remove-local-row', '--yes');
+  }
+  expect(await replica.differing('t')).toEqual([]);
+});
+
+test("a copy that fails is reproduced with the worker's search_path, and rows that are there are not blamed", async ({
+  skip,
+}) => {
+  skip(servers.subscriber.version < 13);
+  const replica = await servers.replica({ schema });
+  for (const side of [replica.sub, replica.pub])
+    await side.sql(`CREATE FUNCTION one() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1';
+      CREATE FUNCTION ok(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 >= one(); END';
+      CREATE TABLE u (id int PRIMARY KEY CHECK (ok(id))); INSERT INTO u VALUES (${side === replica.sub ? 1 : 2})`);
+  await replica.failing(() => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} REFRESH PUBLICATION`));
+  expect((await replica.json('why')).cause).toMatchObject({
+    kind: 'copy',
+    table: 'public.u',
+    message: expect.stringMatching(/function one\(\) does not exist.*empty search_path/),
+  });
+});
+
+const VETO = `CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no, "never"' USING DETAIL = E'two\\nlines'; END$$;
+  CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION veto(); ALTER TABLE t ENABLE REPLICA TRIGGER veto`;
+
+test.for(['stderr', 'csvlog', 'jsonlog'])(
+  "the worker's error is quoted from a %s file, for a role that may read it",
+  async (format, { skip }) => {
+    const { version } = servers.subscriber;
+    skip(format === 'jsonlog' && version < 15);
+    const subscriber = await servers.further(
+      startCluster(version, { logging_collector: 'on', log_destination: format }),
+    );
+    const replica = await Replica.create(servers.publisher, subscriber, { schema });
+    await replica.sub.sql(
+      `${VETO}; CREATE ROLE visitor LOGIN PASSWORD '${PASSWORD}' IN ROLE pg_monitor; GRANT SELECT ON t TO visitor`,
+    );
+    await replica.pub.sql("INSERT INTO t VALUES (3, 'c')");
+    await until('apply fails', async () => (await replica.cli('status')).code === 1);
+    expect((await replica.json('why')).cause).toMatchObject({ kind: 'logged', message: 'no, "never" (two\nlines)' });
+    const asVisitor = () => replica.json('why', '--subscriber', subscriber.uri(replica.sub.name, 'visitor'));
+    const { cause, log, waysOut } = await asVisitor();
+    expect([cause, waysOut]).toEqual([undefined, ['trial']]);
+    await replica.sub.sql(/GRANT .* TO visitor/.exec(log.advice)[0]);
+    expect((await asVisitor()).log.error).toContain('never');
+    await replica.remove();
+  },
+);

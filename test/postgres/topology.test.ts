@@ -214,7 +214,7 @@ describe('many servers', () => {
     await first.failing(() => first.pub.sql('INSERT INTO t VALUES (1)'));
     expect(await cli(...args)).toMatchObject({
       code: 1,
-      stdout: expect.stringContaining(`Upstream, ${first.name}: Apply is failing`),
+      stdout: expect.stringContaining(`Upstream, ${first.name}: Apply is failing (upstream-trouble)`),
     });
     const { fleet, sees } = watch({ a: first.pub, b: first.sub, c: second.sub });
     await sees('the tree shows it', () =>

@@ -210,6 +210,8 @@ export class Session {
       const stream = this.client.query(to(sql));
       // It can fail before anyone reads it, or after they have given up. Unheard, that would end the process.
       stream.on('error', (error) => stream.destroy(error));
+      // The reader may have something else to wait for first.
+      this.isOurTurn = true;
       try {
         return await consume(this.takingTurns(stream, 'out'));
       } catch (error) {
