@@ -17,6 +17,7 @@ function hold(condition, invariant, detail = '') {
 }
 
 const REJECTS = ['no-replica-identity', 'schema-rejects-writes'];
+const LEFT_OUT = ['table-not-sent', 'not-subscribed', 'not-published', 'publishes-nothing', 'operations-not-published'];
 const WILL_STOP = ['schema-stops-apply', 'table-missing', 'apply-not-permitted'];
 /** These are true of any table that has them, and excuse no fault. */
 const NO_EXCUSE = [...REJECTS, 'full-without-index', 'apply-unconfirmed', 'disabled'];
@@ -63,7 +64,8 @@ async function judgeStop(stage, error) {
   );
   const { cause } = await ask(stage, 'why');
   hold(ERRORS_OF[cause?.kind]?.test(error.sqlstate), 'why names the true cause', cause?.kind);
-  if (cause.kind === 'logged' || cause.kind === 'copy')
+  // A worker finds a column unwritable before its COPY can.
+  if (cause.kind === 'logged' || (cause.kind === 'copy' && error.sqlstate !== '55000'))
     hold(cause.message.includes(error.message.replace(/^could not .*ERROR: +/, '')), 'why quotes the true error');
 }
 
@@ -193,12 +195,12 @@ async function explore(stage, situation, spelled) {
   const seen = await probe(stage, spelled, probes, isLive);
   judgeVerdicts(findings, seen, isPlanted);
   if (seen.stop) await judgeStop(stage, seen.stop);
-  const isWhole = !findings.some(({ code }) =>
-    ['table-not-sent', 'not-subscribed', 'not-published', 'publishes-nothing', 'operations-not-published'].includes(
-      code,
-    ),
-  );
-  await judgeAfter(stage, spelled, situation.after, { ...seen, rows: seen.rows || isPlanted }, isWhole);
+  const altering = findings.filter(({ code }) => code === 'schema-silently-changes-data').map(({ object }) => object);
+  // An operation promises the rows as apply would store them, so what check has said that apply alters is left out.
+  const altered = altering.flatMap((object) => /^column .*\.(\w+)$/.exec(object)?.[1] ?? []);
+  const isWhole =
+    !findings.some(({ code }) => LEFT_OUT.includes(code)) && !altering.some((object) => object.startsWith('trigger'));
+  await judgeAfter(stage, { ...spelled, altered }, situation.after, { ...seen, rows: seen.rows || isPlanted }, isWhole);
   return seen.stop ? 'apply stops' : seen.rejection ? 'writes are rejected' : seen.rows ? 'rows differ' : 'all arrives';
 }
 

@@ -23,6 +23,9 @@ export async function startServers(versions) {
   return clusters;
 }
 
+/** Asking for TLS first would double the logins. */
+const plain = ({ uri }) => `${uri}?sslmode=disable`;
+
 async function connect(database) {
   const client = new pg.Client({ connectionString: database.uri, types: { getTypeParser: () => String } });
   await client.on('error', () => undefined).connect();
@@ -34,6 +37,7 @@ export class Stage {
   /** What was run, to show with a failure. */
   script = [];
   private logRead = 0;
+  private readonly buffer = Buffer.alloc(1 << 18);
 
   static async open(clusters, subscriberOptions) {
     const stage = new Stage();
@@ -75,9 +79,9 @@ export class Stage {
       ...args,
       '--json',
       '--publisher',
-      pub.uri,
+      plain(pub),
       '--subscriber',
-      sub.uri,
+      plain(sub),
       '--subscription',
       's',
     );
@@ -103,7 +107,7 @@ export class Stage {
   private async workerError() {
     const file = await open(this.logFile);
     const { buffer, bytesRead } = await file
-      .read({ position: this.logRead, buffer: Buffer.alloc(1 << 18) })
+      .read({ position: this.logRead, buffer: this.buffer })
       .finally(() => file.close());
     const [, sqlstate, message] =
       /^\[\d+\] (\w{5}) ERROR: {2}(.*)\n/m.exec(buffer.toString('utf8', 0, bytesRead)) ?? [];
@@ -133,11 +137,13 @@ export class Stage {
   }
 
   /** The rows that one side has and the other has not, in the columns that are meant to be alike. */
-  async differences({ filter = 'true', columns }) {
+  async differences({ filter = 'true', columns, altered = [] }) {
     const listed =
       "SELECT attname FROM pg_attribute WHERE attrelid = 't'::regclass AND attnum > 0 AND NOT attisdropped";
     const [there, here] = await Promise.all(['pub', 'sub'].map(async (side) => (await this.rows(side, listed)).flat()));
-    const shared = there.filter((name) => here.includes(name) && (columns?.includes(name) ?? true));
+    const shared = there.filter(
+      (name) => here.includes(name) && !altered.includes(name) && (columns?.includes(name) ?? true),
+    );
     const select = `SELECT ROW(${shared.map((name) => `${name}::text`).join()})::text FROM t`;
     const [wanted, held] = (
       await Promise.all([this.rows('pub', `${select} WHERE ${filter}`), this.rows('sub', select)])

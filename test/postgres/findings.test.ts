@@ -185,3 +185,22 @@ test('one reading of a worker is not enough to call it healthy', async () => {
   const findings = diagnose(fleet.graph, () => ({ final: true }))(fleet.graph.links[0]);
   expect(findings).toContainEqual(raised('apply-unconfirmed', 'warning', /check again/));
 });
+
+const CHILD = 'CREATE TABLE child (id int PRIMARY KEY REFERENCES t)';
+test.for([
+  ['only the subscriber has its table', schema, 'FOR ALL TABLES', true],
+  ['its table is not published', `${schema}; ${CHILD}`, 'FOR TABLE t', true],
+  ['the publisher has no such key', `${schema}; CREATE TABLE child (id int PRIMARY KEY)`, 'FOR ALL TABLES', true],
+  ['both sides have it', `${schema}; ${CHILD}`, 'FOR ALL TABLES', false],
+  ['truncate is not published', schema, "FOR ALL TABLES WITH (publish = 'insert, update, delete')", false],
+])('a foreign key and TRUNCATE, where %s', async ([, publisherSchema, publication, stops]) => {
+  const replica = await servers.replica({
+    schema: publisherSchema,
+    subscriberSchema: `${schema}; ${CHILD}`,
+    publication,
+  });
+  expect((await findingsOf(replica)).some(({ code }) => code === 'truncate-stops-apply')).toBe(stops);
+  await replica.succeeds('check', '--ignore', 'constraint public.child.child_id_fkey');
+  const truncate = () => replica.pub.sql('TRUNCATE t CASCADE');
+  await (stops ? replica.failing(truncate) : truncate().then(() => replica.caughtUp()));
+});

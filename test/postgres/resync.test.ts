@@ -239,6 +239,31 @@ test('nor is one that is published while a fenced copy waits to subscribe', asyn
   await expectClean(replica, ['u', 'w']);
 });
 
+test('another subscription that feeds the table is held while a resync is unfinished', async () => {
+  const replica = await servers.replica({ schema, rows });
+  const second = new Replica(
+    await Database.create(servers.publisher, `${schema}; CREATE PUBLICATION p FOR TABLE t`),
+    replica.sub,
+  );
+  await second.subscribe();
+  const request = { tables: ['t'], predicates: { t: 'id < 10000' } };
+  const held = async () => (await second.json('check')).findings.some(({ code }) => code === 'held');
+  for (let step = 1; !(await held()); step++) {
+    await until('its sessions have gone', () =>
+      replica.sub.sql("SELECT 1 WHERE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory')"),
+    );
+    expect(await killAfterStep('resync', replica.link, request, step)).toBe(true);
+  }
+  expect(await second.cli('resume', '--yes')).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('would lose rows'),
+  });
+  await resyncs(replica);
+  await second.pub.sql('INSERT INTO t VALUES (20000, 1)');
+  await second.caughtUp();
+  expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe('5001');
+});
+
 test('a plan that was read while a resync began does not overwrite its record', async () => {
   const replica = await servers.replica({ schema, rows });
   const plans = await Promise.all(['pause', 'resume'].map((kind) => prepare(controlling(kind, replica.link))));

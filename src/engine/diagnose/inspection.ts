@@ -7,6 +7,7 @@ import { GarblingSetting } from '../model/settings';
 import { describeUnsent, Unsent } from '../model/unsent';
 import { makePlan, Plan } from '../plan/plan';
 import { type Difference, IdentityAdvice, type Risk, type Verdict, VERDICTS } from '../schema/difference';
+import type { Reference } from '../model/truncate';
 import { relationKey } from '../schema/model';
 import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
 import { OwnerObstacle } from '../subscription/owner';
@@ -21,6 +22,8 @@ export interface Inspection {
   owner?: string;
   faults: (Difference | Risk)[];
   denied: OwnerObstacle[];
+  /** Foreign keys that a TRUNCATE would fail on. */
+  references: Reference[];
   unsent: (Unsent & { isOnSubscriber: boolean })[];
   /** Tables in which each UPDATE and DELETE needs a full scan. */
   scanned: string[];
@@ -101,6 +104,16 @@ function unsentFinding(unsent: Inspection['unsent'][number]): Found {
       object: `table ${table}`,
       tables: [table, partOf ?? []].flat(),
     },
+  );
+}
+
+function referenceFinding({ constraint, table, referenced }: Reference): Found {
+  return finding(
+    'truncate-stops-apply',
+    'warning',
+    `A TRUNCATE of ${referenced} would stop apply`,
+    `Foreign key ${constraint} of the subscriber's ${table} points at ${referenced}, and a TRUNCATE from the publisher need not bring ${table} along, so it fails. Drop that key, or stop publishing truncate. If ${referenced} is never truncated, ignore "constraint ${table}.${constraint}".`,
+    { object: `foreign key ${table}.${constraint}`, tables: [referenced] },
   );
 }
 
@@ -246,6 +259,7 @@ export function inspectionFindings(inspection: Inspection, view: LinkView): Foun
     ),
     ...faults.map(faultFinding),
     ...deniedFindings(inspection),
+    ...inspection.references.map(referenceFinding),
     ...inspection.unsent.map(unsentFinding),
     ...scanned.map((table) =>
       finding(

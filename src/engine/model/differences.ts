@@ -5,18 +5,20 @@ import { Difference, Judgement, Verdict } from '../schema/difference';
 import { DomainProps } from '../schema/kinds/domain';
 import { EnumProps } from '../schema/kinds/enum';
 import { IndexProps } from '../schema/kinds/index';
-import { Schema, SchemaObject } from '../schema/model';
+import { memberKey, Schema, SchemaObject } from '../schema/model';
 import { changedAspects, sameDefinition } from '../schema/sameness';
-import { Column, Constraint, fillsItself, Inheritance, partOf, Table, Trigger } from '../schema/tables';
+import { Column, Constraint, fillsItself, inheritedFrom, Inheritance, partOf, Table, Trigger } from '../schema/tables';
 // What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
 
 export interface Setting {
   current: Schema;
   wanted: Schema;
+  /** The subscriber's. */
+  version: number;
   binary: boolean;
   privileges: boolean;
   /** How rows reach a table, be it under its own name or an ancestor's; undefined if none do. */
-  receives(relation: string | undefined): (Pick<ReceivedTable, 'operations'> & { direct: boolean }) | undefined;
+  receives(relation: string | undefined): (Pick<ReceivedTable, 'operations'> & { under: string }) | undefined;
   /** Is a published column of this type? */
   carriesValues(type: string): boolean;
 }
@@ -37,18 +39,29 @@ function judgeTypes(from: Column, to: Column, binary: boolean): Judgement | unde
     : judge('harmless', `${what}, which holds every value.`);
 }
 
-function judgeColumn(
-  from: Column | undefined,
-  to: Column | undefined,
-  { current, binary }: Setting,
-): Judgement | undefined {
+/** Defaults are those of the table that a row is sent to. From 17, a partition shares its parent's identity. */
+function isFilled(column: Column, setting: Setting): boolean {
+  const { current, version } = setting;
+  const name = column.facts.column;
+  const own = current.get<Column>(memberKey('column', setting.receives(column.relation)?.under ?? '', name)) ?? column;
+  const hasIdentity = (each: Column | undefined): boolean =>
+    each !== undefined &&
+    (Boolean(partOf(current, each, 'identity')) ||
+      inheritedFrom(current, each, name).some(
+        ({ link, key }) => link.props.bound && hasIdentity(current.get<Column>(key)),
+      ));
+  return fillsItself(current, own) || (version >= 17 && hasIdentity(own));
+}
+
+function judgeColumn(from: Column | undefined, to: Column | undefined, setting: Setting): Judgement | undefined {
+  const { current, binary } = setting;
   if (!from) {
     return to?.props.generated
       ? undefined
       : judge('stops-apply', 'The subscriber lacks this column, so the next change to the table fails.');
   }
   if (!to) {
-    return partOf(current, from, 'not null') && !fillsItself(current, from)
+    return partOf(current, from, 'not null') && !isFilled(from, setting)
       ? judge(
           'stops-apply',
           'Only the subscriber has this column, and it is NOT NULL with no default, so the next insert fails.',
@@ -147,7 +160,7 @@ function judgeEffect(
   const arrival = setting.receives(object.relation);
   if (!arrival) return undefined;
   if (to?.kind === 'table' && from?.kind !== 'table') {
-    if (!arrival.direct)
+    if (arrival.under !== to.name)
       return (to as Table).props.partitionKey || !setting.wanted.on(to.name, 'inheritance').length
         ? undefined
         : someRows('The subscriber lacks this partition, so a row that belongs in it fails.');

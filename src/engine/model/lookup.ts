@@ -180,6 +180,16 @@ export const LOOKUP_RULES = {
     );
   }),
 
+  'old release': lookupRule(
+    (lookup) =>
+      comparesRows(lookup) &&
+      lookup.route.probed.miscompared.has(lookup.target) &&
+      fault(
+        'silently-changes-data',
+        `For lack of a key, rows are found by comparing all columns, and this minor release also compares dropped and generated ones, ${SKIPPED}; update the subscriber, or give the table a primary key.`,
+      ),
+  ),
+
   'own values': lookupRule((lookup) => {
     const { route, target, sent } = lookup;
     const hasValues = (column: Column): boolean =>

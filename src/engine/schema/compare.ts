@@ -36,13 +36,12 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
   const receives: Setting['receives'] = (relation = '') => {
     if (!replication) {
       const table = reading.publisher.get(relationKey(relation));
-      return table?.kind === 'table' ? { operations: ['insert', 'update', 'delete'], direct: true } : undefined;
+      return table?.kind === 'table' ? { operations: ['insert', 'update', 'delete'], under: relation } : undefined;
     }
     const own = received.get(relation);
-    if (own) return { operations: own.operations, direct: true };
+    if (own) return { operations: own.operations, under: relation };
     const link = parentLinks(reading.publisher, relation).find(({ props }) => props.bound);
-    const above = link && receives(link.facts.parent);
-    return above && { ...above, direct: false };
+    return link && receives(link.facts.parent);
   };
   const columns = [...wanted].filter(({ kind, relation }) => kind === 'column' && receives(relation));
   const types = closure([...keysOf(columns), ...reading.sharedNeeds], (key) => wanted.get(key)?.needs ?? []);
@@ -51,6 +50,7 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
     types.has(type) || (!reading.sharedNeeds.length && reading.equalTables.length > 0);
   return {
     current: reading.subscriber,
+    version: reading.versions.subscriber,
     wanted,
     // An older publisher is not asked for it.
     binary: Boolean(replication?.binary) && reading.versions.publisher >= 14,

@@ -7,6 +7,7 @@ import type { Inspection } from '../diagnose/inspection';
 import { replicationOf } from '../model/route';
 import { scannedTables } from '../model/scans';
 import { garblingSettings } from '../model/settings';
+import { truncateObstacles } from '../model/truncate';
 import { unsentTo } from '../model/unsent';
 import { diffInScope, type Ignored } from '../schema/diff';
 import { readDrifts } from '../sequences/drift';
@@ -62,6 +63,7 @@ function noInspection(): Inspection {
     scanned: [],
     obstacles: [],
     denied: [],
+    references: [],
     unsent: [],
     settings: [],
     failures: [],
@@ -120,6 +122,11 @@ export async function inspect(
           )
         : [];
       return { unsent: all.map((each) => ({ ...each, isOnSubscriber: here.some(({ name }) => name === each.table) })) };
+    },
+    async 'foreign keys'() {
+      const ids = new Set(ignored?.map(({ id }) => id));
+      const all = await truncateObstacles(sessions, tables);
+      return { references: all.filter(({ table, constraint }) => !ids.has(`constraint ${table}.${constraint}`)) };
     },
     sequences: async () => ({ drifts: await readDrifts(sessions, view) }),
   };

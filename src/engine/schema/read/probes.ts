@@ -10,11 +10,13 @@ import { sentColumns } from '../../model/sent';
 import { runByApply } from '../../model/target';
 import { bareNames, routinesBehind } from '../bodies';
 import { Schema } from '../model';
-import { identityOf } from '../tables';
+import { type Column, identityOf } from '../tables';
 import { Reading } from './reading';
 
 /** What the model needs and the catalogs' definitions do not show. Few schemas give cause to ask. */
 export interface Probed {
+  /** Tables without a key that have a dropped or generated column, on a release that still compares those. */
+  miscompared: ReadonlySet<string>;
   /** Columns that only the subscriber fills, in tables without a key, and that are not seen to be all NULL. */
   filled: ReadonlySet<string>;
   /** Those of the `bareNames` in functions that only a search_path would find. */
@@ -23,15 +25,35 @@ export interface Probed {
 
 type Schemas = Pick<Reading, Side | 'versions'>;
 
-async function filledColumns(session: Session, reading: Schemas, tables: readonly ReceivedTable[]): Promise<string[]> {
+/** The subscriber's tables in which apply compares whole rows, each with the columns that only it fills. */
+function keylessTables(reading: Schemas, tables: readonly ReceivedTable[]): Map<string, Column[]> {
   const { publisher, subscriber } = reading;
-  const columns = tables
-    .filter((table) => sendsRowChanges(table) && identityOf(publisher, qualify(table)) === 'full')
-    .flatMap((table) => {
-      const name = qualify(table);
-      const keyless = leavesOf(subscriber, name).filter((leaf) => !searchKeyOf(subscriber, leaf));
-      return keyless.flatMap((leaf) => ownColumns(reading, leaf, sentColumns({ ...reading, name }, table)));
-    });
+  return new Map(
+    tables
+      .filter((table) => sendsRowChanges(table) && identityOf(publisher, qualify(table)) === 'full')
+      .flatMap((table) => {
+        const name = qualify(table);
+        const keyless = leavesOf(subscriber, name).filter((leaf) => !searchKeyOf(subscriber, leaf));
+        return keyless.map(
+          (leaf) => [leaf, ownColumns(reading, leaf, sentColumns({ ...reading, name }, table))] as const,
+        );
+      }),
+  );
+}
+
+/** By major version: the release of May 2023, from which tuples_equal passes over such columns. */
+const MENDED_IN: Partial<Record<number, number>> = { 12: 120015, 13: 130011, 14: 140008, 15: 150003 };
+
+async function miscomparedTables(session: Session, tables: readonly string[]): Promise<string[]> {
+  const mended = MENDED_IN[session.version];
+  if (!mended || !tables.length) return [];
+  const rows = await session.read<{ name: string }>(`SELECT attrelid::regclass::text AS name FROM pg_attribute
+    WHERE current_setting('server_version_num')::int < ${mended} AND (attisdropped OR attgenerated <> '')
+      AND attrelid::regclass::text = ANY (${textArray(tables)})`);
+  return rows.map(({ name }) => name);
+}
+
+async function filledColumns(session: Session, columns: readonly Column[]): Promise<string[]> {
   const filled: string[] = [];
   for (const part of chunked(columns, 100)) {
     const queries = part.map(
@@ -62,5 +84,10 @@ async function unqualifiedNames(session: Session, schema: Schema, tables: readon
 export async function probe(sessions: Sessions, reading: Schemas, tables: readonly ReceivedTable[]): Promise<Probed> {
   const names = (side: Side): Promise<string[]> => unqualifiedNames(sessions[side], reading[side], tables);
   const unqualified = new Set([...(await names('publisher')), ...(await names('subscriber'))]);
-  return { unqualified, filled: new Set(await filledColumns(sessions.subscriber, reading, tables)) };
+  const keyless = keylessTables(reading, tables);
+  return {
+    unqualified,
+    filled: new Set(await filledColumns(sessions.subscriber, [...keyless.values()].flat())),
+    miscompared: new Set(await miscomparedTables(sessions.subscriber, [...keyless.keys()])),
+  };
 }
