@@ -16,7 +16,7 @@ const PAIRS = [
   [14, 17],
   [17, 12],
 ];
-const LANES = 8;
+const LANES = 4;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

@@ -25,7 +25,8 @@ export class CopyFrames {
   }
 
   private take(bytes: Buffer, messages: Message[]): void {
-    let [offset, needed] = [this.skip, 0];
+    let offset = this.skip;
+    let needed: number;
     for (; ; offset += needed) {
       needed = ROW_HEADER + (offset + ROW_HEADER <= bytes.length ? bytes.readUInt32BE(offset + 2) : 0);
       if (offset + needed > bytes.length) break;
