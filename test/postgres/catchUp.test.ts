@@ -3,7 +3,7 @@ import { execute } from '../../src/engine/plan/runner';
 import { catchingUp } from '../../src/engine/workflows/catchUp/run';
 import { dumpDifferences } from '../support/dump';
 import { exhaustive, useServers } from '../support/replica';
-import { clientTool } from '../support/servers';
+import { clientTool, until } from '../support/servers';
 
 const servers = useServers();
 const schema =
@@ -118,6 +118,24 @@ describe.each([...(exhaustive ? ['paused'] : []), 'running or failing'])(
     });
   },
 );
+
+test.for([
+  ["ALTER TABLE t DROP b; ALTER TABLE t ADD b text NOT NULL DEFAULT 'new'", 0],
+  ['ALTER TABLE t ALTER b TYPE text USING upper(b)', 1],
+])('%s is seen after the slot has left it behind', async ([ddl, code]) => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.pub.sql(ddl);
+  const isPassed = `SELECT bool_and(age(a.xmin) > age(catalog_xmin)) FROM pg_attribute a, pg_replication_slots WHERE attrelid = 't'::regclass AND slot_name = '${replica.name}'`;
+  await until('the horizon has passed', async () => {
+    await replica.pub.sql('SELECT txid_current(); CHECKPOINT');
+    await replica.caughtUp();
+    return (await replica.pub.sql(isPassed)) === 't';
+  });
+  expect((await replica.cli('catch-up', '--yes', '--drop')).code).toBe(code);
+  if (code) await replica.succeeds('repair', '--yes');
+  await expectEqual(replica);
+  expect(await replica.succeeds('catch-up')).not.toContain('Verify');
+});
 
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {
   const replica = await servers.replica({ schema, rows });

@@ -1,9 +1,9 @@
 import { append, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { formatLsn, type Lsn } from '../../../core/lsn';
-import { listSome, qualify, quoteLiteral } from '../../../core/names';
+import { listSome, qualify } from '../../../core/names';
 import type { CatchUpEntry } from '../../catalog/journal';
-import type { Session } from '../../connection/session';
+
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
 import { compare } from '../../schema/compare';
@@ -30,6 +30,7 @@ import { fenceHazards } from '../../verify/fencedCopy';
 import { afterMoves, findMoves } from './moves';
 import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
+import { unseenChanges } from './unseen';
 
 export interface CatchUpRequest {
   drop?: boolean;
@@ -60,25 +61,6 @@ export interface CatchUpPlan extends Plan<CatchUpWork> {
 }
 
 const step = subscriberStep<CatchUpWork>;
-
-/**
- * A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
- * What shows is a column that changed since the slot's horizon. `columns` are those that came after such a drop.
- */
-async function unseenChanges(publisher: Session, view: LinkView): Promise<CatchUpEntry['fills']> {
-  const rows = await publisher.read<{ oid: number; root: number | null; columns: string[] }>(`
-    WITH recent AS (SELECT attrelid, attname, attnum, attisdropped FROM pg_attribute a WHERE attrelid >= 16384 AND attnum > 0
-      AND age(a.xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(view.subscription.slotName ?? '')})),
-    marked AS (SELECT *, min(attnum) FILTER (WHERE attisdropped) OVER (PARTITION BY attrelid) AS dropped FROM recent)
-    SELECT c.oid, pg_partition_root(c.oid)::oid AS root, coalesce(array_agg(attname::text) FILTER (WHERE attnum > dropped), '{}') AS columns
-    FROM pg_class c JOIN marked ON attrelid = c.oid AND NOT attisdropped
-    WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1`);
-  return tablesReceived(view.subscription, view.publisher).flatMap((table) =>
-    rows
-      .filter(({ oid, root }) => oid === table.oid || root === table.oid)
-      .map(({ columns }) => ({ table: qualify(table), columns })),
-  );
-}
 
 /** The publisher's schema, and a backlog that ends where that schema holds. */
 async function readConsistently(
@@ -188,7 +170,7 @@ export async function planCatchUp(
       .map(qualify)
       .filter((table) => !fresh.includes(table)),
   );
-  const unseen = await unseenChanges(sessions.publisher, view);
+  const unseen = await unseenChanges(sessions, view);
   const unfinished = view.subscription.journal.catchUp;
   for (const { table, columns } of [...unseen, ...(unfinished?.fills ?? [])])
     for (const column of columns) append(stages.added, table, column);

@@ -1,0 +1,67 @@
+import { hasCode } from '../../../core/error';
+import { qualify, quoteLiteral } from '../../../core/names';
+import type { CatchUpEntry } from '../../catalog/journal';
+import type { ReceivedTable } from '../../catalog/publications';
+import type { Sessions } from '../../connection/sessions';
+import { type LinkView, tablesReceived } from '../../topology/link';
+import { Scanner } from '../../verify/scanner';
+import { pairTable } from '../../verify/tablePair';
+
+// A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
+// What shows is a column that is younger than its table. Since the slot's horizon that is reason enough to compare the
+// table. The horizon passes within seconds where apply runs on, and then a sample of the old rows decides.
+
+const SAMPLE = 200;
+
+interface Altered {
+  oid: number;
+  root: number | null;
+  /** Those that were added after one was dropped. */
+  columns: string[];
+  /** In transactions, of the latest change. */
+  age: number;
+  isRecent: boolean;
+}
+
+const altered = (slot: string): string => `
+  WITH horizon AS (SELECT age(catalog_xmin) AS reach FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slot)}),
+    changed AS (SELECT attrelid, a.attname, a.attnum, a.attisdropped, age(a.xmin), coalesce(age(a.xmin) <= (TABLE horizon), false) AS recent
+      FROM pg_attribute a JOIN pg_attribute made USING (attrelid)
+      WHERE attrelid >= 16384 AND a.attnum > 0 AND made.attnum = -1 AND (NOT a.xmin = made.xmin OR age(a.xmin) <= (TABLE horizon))),
+    marked AS (SELECT *, min(attnum) FILTER (WHERE attisdropped) OVER (PARTITION BY attrelid, recent) AS dropped FROM changed)
+  SELECT c.oid, pg_partition_root(c.oid)::oid AS root, coalesce(array_agg(attname::text) FILTER (WHERE attnum > dropped), '{}') AS columns,
+    min(age) AS age, recent AS "isRecent"
+  FROM pg_class c JOIN marked ON attrelid = c.oid AND NOT attisdropped
+  WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1, recent ORDER BY 1, recent`;
+
+/** Apply is past the change, so a row that has not been written since must be on the subscriber as it is here. */
+async function oldRowsDiffer(sessions: Sessions, view: LinkView, table: ReceivedTable, age: number): Promise<boolean> {
+  try {
+    const scanner = new Scanner(sessions, view, await pairTable(sessions, view, table, undefined), false);
+    const sent = await scanner.read<{ key: string; hash: string }>(
+      'publisher',
+      ({ key, hash, source }) =>
+        `SELECT key, hash FROM (SELECT ${key} AS key, ${hash} AS hash, age(xmin) ${source} LIMIT ${SAMPLE}) first WHERE age >= ${age}`,
+    );
+    if (!sent.length) return false;
+    const keys = sent.map(({ key }) => key);
+    const stored = await scanner.read<{ hash: string }>(
+      'subscriber',
+      ({ hash, source }) => `SELECT ${hash} AS hash ${source} AND ${scanner.withKeys('subscriber', keys)}`,
+    );
+    return sent.some(({ hash }) => !stored.some((row) => row.hash === hash));
+  } catch (error) {
+    // Such a table is the business of the schema diff, or of a verification with a predicate.
+    if (hasCode(error, 'refused', 'privilege')) return false;
+    throw error;
+  }
+}
+
+export async function unseenChanges(sessions: Sessions, view: LinkView): Promise<CatchUpEntry['fills']> {
+  const rows = await sessions.publisher.read<Altered>(altered(view.subscription.slotName ?? ''));
+  const fills: CatchUpEntry['fills'] = [];
+  for (const table of tablesReceived(view.subscription, view.publisher))
+    for (const { columns, age, isRecent } of rows.filter(({ oid, root }) => oid === table.oid || root === table.oid))
+      if (isRecent || (await oldRowsDiffer(sessions, view, table, age))) fills.push({ table: qualify(table), columns });
+  return fills;
+}
