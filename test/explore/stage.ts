@@ -103,14 +103,14 @@ export class Stage {
     this.logRead = (await stat(this.logFile)).size;
   }
 
-  /** A worker's lines have no user in their prefix. */
+  /** A worker's lines have no user in their prefix. One that finds its origin still held by the last worker starts again. */
   private async workerError() {
     const file = await open(this.logFile);
     const { buffer, bytesRead } = await file
       .read({ position: this.logRead, buffer: this.buffer })
       .finally(() => file.close());
     const [, sqlstate, message] =
-      /^\[\d+\] (\w{5}) ERROR: {2}(.*)\n/m.exec(buffer.toString('utf8', 0, bytesRead)) ?? [];
+      /^\[\d+\] (?!55006)(\w{5}) ERROR: {2}(.*)\n/m.exec(buffer.toString('utf8', 0, bytesRead)) ?? [];
     return message && { sqlstate, message };
   }
 

@@ -57,6 +57,26 @@ test('an owner who may not write, and the grant that mends it', async ({ skip })
   expect(await replica.differing('t')).toEqual([]);
 });
 
+test('through a partitioned table, apply needs its privileges on the partitions', async ({ skip }) => {
+  skip(servers.subscriber.version < 15 || servers.publisher.version < 13);
+  const replica = await servers.replica({
+    schema:
+      'CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id); CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0)',
+    publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+  });
+  await replica.sub.sql(`CREATE ROLE router LOGIN SUPERUSER; ALTER SUBSCRIPTION ${replica.name} OWNER TO router;
+    ${servers.subscriber.version >= 16 ? `ALTER SUBSCRIPTION ${replica.name} SET (run_as_owner);` : ''}
+    GRANT TRUNCATE ON t TO router; GRANT ALL ON t0 TO router; ALTER ROLE router NOSUPERUSER`);
+  const denial = async () => (await findingsOf(replica)).find(({ code }) => code === 'apply-not-permitted');
+  await replica.pub.sql('INSERT INTO t VALUES (1)');
+  expect([await replica.differing('t'), await denial()]).toEqual([[], undefined]);
+
+  await replica.sub.sql('GRANT ALL ON t TO router; REVOKE INSERT ON t0 FROM router');
+  await replica.failing(() => replica.pub.sql('INSERT INTO t VALUES (2)'));
+  await replica.sub.sql((await denial()).fix.steps[0].statements.join(';'));
+  expect(await replica.differing('t')).toEqual([]);
+});
+
 test('a role that may not read a table that is still to be copied', async () => {
   const replica = await servers.replica({ schema });
   await replica.pub.sql(`CREATE ROLE reader LOGIN REPLICATION PASSWORD '${PASSWORD}'`);

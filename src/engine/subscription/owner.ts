@@ -1,4 +1,6 @@
+import { groupBy, unique } from '../../core/collections';
 import { qualify, quoteLiteral } from '../../core/names';
+import { count } from '../../core/units';
 import { ReceivedTable } from '../catalog/publications';
 import { PublishedOperation, subscribedTables, Subscription } from '../catalog/snapshot';
 import { Session } from '../connection/session';
@@ -37,52 +39,79 @@ export interface OwnerObstacle {
   statement: string;
 }
 
-/** `tables` are the subscriber's. The rules follow TargetPrivilegesCheck in worker.c. */
+interface Rights {
+  oid: number;
+  table: string;
+  /** The table itself, or one of its partitions. */
+  member: string;
+  partitioned: boolean;
+  schema: string;
+  owner: string;
+  acting: string;
+  usable: boolean;
+  assumable: boolean;
+  secured: boolean;
+  lacking: string[];
+}
+
+/**
+ * `tables` are the subscriber's. The rules follow TargetPrivilegesCheck in worker.c: a copy is checked on the table that
+ * is subscribed, a row's change on the partition that holds it, and TRUNCATE on both.
+ */
 export async function ownerObstacles(
   subscriber: Session,
   subscription: Subscription,
   tables: readonly Pick<ReceivedTable, 'oid' | 'operations'>[],
+  worker: 'copy' | 'apply' = 'copy',
 ): Promise<OwnerObstacle[]> {
   const { version } = subscriber;
   if (version < 15 || !tables.length) return [];
-  const rows = await subscriber.read<{
-    oid: number;
-    table: string;
-    schema: string;
-    owner: string;
-    acting: string;
-    usable: boolean;
-    assumable: boolean;
-    secured: boolean;
-    lacking: string[];
-  }>(`SELECT * FROM (
-      SELECT c.oid, c.oid::regclass::text AS table, relnamespace::regnamespace::text AS schema, subowner::regrole::text AS owner, r.oid::regrole::text AS acting,
-        has_schema_privilege(subowner, relnamespace, 'USAGE') AS usable, pg_has_role(subowner, r.oid, '${version >= 16 ? 'SET' : 'MEMBER'}') AS assumable,
-        relrowsecurity AND NOT (rolsuper OR rolbypassrls) AND (r.oid <> relowner OR ${version} < 16) AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE')) AS secured,
-        ARRAY(SELECT p FROM unnest('{select,insert,update,delete,truncate}'::text[]) p WHERE NOT has_table_privilege(r.oid, c.oid, p)) AS lacking
-      FROM pg_subscription, pg_class c, pg_roles r
-      WHERE ${subscriptionRow(subscription)} AND c.oid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND r.oid = ${actingRole(version)}) rights
-    WHERE NOT usable OR NOT assumable OR secured OR lacking <> '{}' ORDER BY 2`);
+  const partitions = `UNION SELECT p.oid FROM pg_class p WHERE c.relkind = 'p' AND p.relispartition AND c.oid IN (SELECT pg_partition_ancestors(p.oid))`;
+  const rows = await subscriber.read<Rights>(`SELECT * FROM (
+    SELECT c.oid, c.oid::regclass::text AS table, m.oid::regclass::text AS member, m.relkind = 'p' AS partitioned, c.relnamespace::regnamespace::text AS schema,
+      subowner::regrole::text AS owner, r.oid::regrole::text AS acting,
+      has_schema_privilege(subowner, c.relnamespace, 'USAGE') AS usable, pg_has_role(subowner, r.oid, '${version >= 16 ? 'SET' : 'MEMBER'}') AS assumable,
+      m.relrowsecurity AND NOT (rolsuper OR rolbypassrls) AND (r.oid <> m.relowner OR ${version} < 16) AND (m.relforcerowsecurity OR NOT pg_has_role(r.oid, m.relowner, 'USAGE')) AS secured,
+      ARRAY(SELECT p FROM unnest('{select,insert,update,delete,truncate}'::text[]) p WHERE NOT has_table_privilege(r.oid, m.oid, p)) AS lacking
+    FROM pg_subscription, pg_class c, pg_roles r, LATERAL (SELECT c.oid ${worker === 'apply' ? partitions : ''}) family(oid) JOIN pg_class m USING (oid)
+    WHERE ${subscriptionRow(subscription)} AND c.oid IN (SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])) AND r.oid = ${actingRole(version)}) rights
+    WHERE NOT usable OR NOT assumable OR secured OR lacking <> '{}' ORDER BY 2, 3`);
   const published = new Map(tables.map(({ oid, operations }) => [oid, operations]));
-  return rows.flatMap(({ oid, table, schema, owner, acting, usable, assumable, secured, lacking }) => {
-    const all = published.get(oid) ?? [];
-    const searches = (operation: string): boolean =>
-      lacking.includes('select') && (operation === 'update' || operation === 'delete');
-    const denied = all.filter((operation) => lacking.includes(operation) || searches(operation));
-    const grants = lacking
-      .filter((each) => denied.some((operation) => each === operation || (each === 'select' && searches(operation))))
-      .join(', ')
-      .toUpperCase();
-    const [fact, statement] = !usable
-      ? [`${owner} lacks USAGE on schema ${schema}`, `GRANT USAGE ON SCHEMA ${schema} TO ${owner}`]
-      : !assumable
-        ? [`${owner} may not act as the table's owner`, `GRANT ${acting} TO ${owner}`]
-        : secured
-          ? [`row security applies to ${acting}`, `ALTER ROLE ${acting} BYPASSRLS`]
-          : [`${acting} lacks ${grants} on it`, `GRANT ${grants} ON ${table} TO ${acting}`];
-    const operations = usable && assumable && !secured ? denied : all;
-    const message = `Apply is not permitted to write to ${table}, since ${fact}; run ${statement} on the subscriber.`;
-    return operations.length ? { table, operations, message, statement } : [];
+
+  const obstacles = rows.flatMap(
+    ({ oid, table, member, partitioned, schema, owner, acting, usable, assumable, secured, lacking }) => {
+      const all = published.get(oid) ?? [];
+      const checked = partitioned && worker === 'apply' ? all.filter((operation) => operation === 'truncate') : all;
+      const searches = (operation: string): boolean =>
+        lacking.includes('select') && (operation === 'update' || operation === 'delete');
+      const denied = checked.filter((operation) => lacking.includes(operation) || searches(operation));
+      const grants = lacking
+        .filter((each) => denied.some((operation) => each === operation || (each === 'select' && searches(operation))))
+        .join(', ')
+        .toUpperCase();
+      const [fact, statement, operations] = !usable
+        ? [`${owner} lacks USAGE on schema ${schema}`, `GRANT USAGE ON SCHEMA ${schema} TO ${owner}`, all]
+        : !assumable
+          ? [`${owner} may not act as the table's owner`, `GRANT ${acting} TO ${owner}`, all]
+          : secured
+            ? [`row security applies to ${acting}`, `ALTER ROLE ${acting} BYPASSRLS`, checked]
+            : [
+                `${acting} lacks ${grants} on ${member === table ? 'it' : member}`,
+                `GRANT ${grants} ON ${member} TO ${acting}`,
+                denied,
+              ];
+      return operations.length ? { table, operations, fact, statement } : [];
+    },
+  );
+  return [...groupBy(obstacles, ({ table }) => table)].map(([table, own]) => {
+    const statements = unique(own.map(({ statement }) => statement));
+    const more = statements.length > 1 ? `, and the like for ${count(statements.length - 1, 'more partition')},` : '';
+    return {
+      table,
+      operations: unique(own.flatMap(({ operations }) => operations)),
+      message: `Apply is not permitted to write to ${table}, since ${own[0]?.fact}; run ${statements[0]}${more} on the subscriber.`,
+      statement: statements.join(';\n'),
+    };
   });
 }
 
@@ -95,5 +124,5 @@ export function applyObstacles(subscriber: Session, { subscription, publisher }:
     oid: table.oid,
     operations: operations.get(qualify(table)) ?? [],
   }));
-  return ownerObstacles(subscriber, subscription, tables);
+  return ownerObstacles(subscriber, subscription, tables, 'apply');
 }
