@@ -54,6 +54,9 @@ async function ask(stage, ...args) {
   return result;
 }
 
+/** Where the copies of several fail alike, any may be the first. */
+const anyPartition = (message) => message.replace(/"(t\d\w*|heir)/g, '"t');
+
 async function judgeStop(stage, error) {
   stage.script.push(`-- a worker fails: ${error.message} (${error.sqlstate})`);
   const { findings = [] } = await ask(stage, 'check');
@@ -66,7 +69,10 @@ async function judgeStop(stage, error) {
   hold(ERRORS_OF[cause?.kind]?.test(error.sqlstate), 'why names the true cause', cause?.kind);
   // A worker finds a column unwritable before its COPY can.
   if (cause.kind === 'logged' || (cause.kind === 'copy' && error.sqlstate !== '55000'))
-    hold(cause.message.includes(error.message.replace(/^could not .*ERROR: +/, '')), 'why quotes the true error');
+    hold(
+      anyPartition(cause.message).includes(anyPartition(error.message.replace(/^could not .*ERROR: +/, ''))),
+      'why quotes the true error',
+    );
 }
 
 /** Runs the probes, and gives the first of each way in which one went wrong. */
@@ -186,7 +192,8 @@ async function explore(stage, situation, spelled) {
     const error = (pub && (await stage.attempt('pub', pub))) || (sub && (await stage.attempt('sub', sub)));
     isPlanted ||= rows && !error;
   }
-  if (!(await stage.settle())) await BEFORE[situation.before]?.(stage);
+  const { plan } = (!(await stage.settle()) && (await BEFORE[situation.before]?.(stage))) || {};
+  isPlanted ||= plan?.steps.some(({ hazards }) => hazards.some(({ kind }) => kind === 'needs-resync'));
   const isLive = situation.state === 'enabled';
   if (!isLive) await stage.disable();
   const { findings, error } = await ask(stage, 'check');
@@ -199,7 +206,8 @@ async function explore(stage, situation, spelled) {
   // An operation promises the rows as apply would store them, so what check has said that apply alters is left out.
   const altered = altering.flatMap((object) => /^column .*\.(\w+)$/.exec(object)?.[1] ?? []);
   const isWhole =
-    !findings.some(({ code }) => LEFT_OUT.includes(code)) && !altering.some((object) => object.startsWith('trigger'));
+    !findings.some(({ code }) => LEFT_OUT.includes(code)) &&
+    !altering.some((object) => /^(trigger|table) /.test(object));
   await judgeAfter(stage, { ...spelled, altered }, situation.after, { ...seen, rows: seen.rows || isPlanted }, isWhole);
   return seen.stop ? 'apply stops' : seen.rejection ? 'writes are rejected' : seen.rows ? 'rows differ' : 'all arrives';
 }

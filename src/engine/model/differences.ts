@@ -164,7 +164,9 @@ function judgeEffect(
       return (to as Table).props.partitionKey || !setting.wanted.on(to.name, 'inheritance').length
         ? undefined
         : someRows('The subscriber lacks this partition, so a row that belongs in it fails.');
-    return judge('stops-apply', 'The subscriber lacks this table, so the next change to it fails.');
+    return arrival.operations.length
+      ? judge('stops-apply', 'The subscriber lacks this table, so the next change to it fails.')
+      : undefined;
   }
   if (from?.kind === 'table' && (from as Table).props.unlogged && !(to as Table | undefined)?.props.unlogged) {
     return silent('The table is unlogged on the subscriber, so a crash there empties it without an error.');
