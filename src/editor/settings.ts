@@ -1,4 +1,6 @@
+import { homedir } from 'node:os';
 import * as vscode from 'vscode';
+import { type CutoverRequest, MAX_OUTAGE_SECONDS, parseOutage } from '../engine/workflows/cutover/request';
 
 export function privilegesSetting(): boolean {
   return vscode.workspace.getConfiguration('replicaLens').get('comparePrivileges', false);
@@ -8,4 +10,16 @@ export function marginSetting(): bigint {
   return BigInt(
     Math.max(0, Math.trunc(vscode.workspace.getConfiguration('replicaLens').get('sequenceMargin', 0)) || 0),
   );
+}
+
+/** Their scope keeps a workspace from setting them, and the commands do not run among its files. */
+export function cutoverSettings(): Pick<CutoverRequest, 'hooks' | 'maxOutageSeconds'> {
+  const settings = vscode.workspace.getConfiguration('replicaLens.cutover');
+  const [block, onSwitch, abort] = ['onBlock', 'onSwitch', 'onAbort'].map(
+    (name) => settings.get(name, '').trim() || undefined,
+  );
+  return {
+    hooks: { block, switch: onSwitch, abort, directory: homedir() },
+    maxOutageSeconds: parseOutage(String(settings.get('maxOutageSeconds', MAX_OUTAGE_SECONDS))),
+  };
 }

@@ -157,7 +157,7 @@ test('rows that were verified are read again after a rewrite, which sends nothin
     rows: 'INSERT INTO t VALUES (1, 1)',
   });
   const request = { quietSeconds: 0 };
-  const checklist = new Checklist(request);
+  const checklist = new Checklist();
   await checkCutover(replica.link, request, checklist);
   expect(checklist.isReady).toBe(true);
   await replica.pub.sql('ALTER TABLE t ALTER n TYPE int USING n + 1');

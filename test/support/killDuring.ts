@@ -13,7 +13,7 @@ void execute(
   {
     resync: () => resyncing(link, request),
     setup: () => settingUp(link, request, async () => undefined),
-    cutover: () => cuttingOver(link, request, new Checklist(request)),
+    cutover: () => cuttingOver(link, request, new Checklist()),
   }[operation](),
   task,
 );

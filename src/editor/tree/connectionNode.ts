@@ -125,7 +125,9 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
       ...(groups.length ? groups : [notice('empty', 'No publications, slots or subscriptions')]),
     ];
   };
+  const isBlocked = snapshot?.writeBlocks.some(({ blockedFor }) => blockedFor !== undefined);
   const facts = snapshot && [
+    isBlocked && 'writes blocked',
     `PostgreSQL ${snapshot.server.version}`,
     snapshot.server.database,
     snapshot.server.inRecovery && 'standby',
@@ -137,13 +139,14 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
     label: name,
     description: (error ? [asOf, error.message] : [...(facts ?? ['connecting']), asOf]).filter(Boolean).join(', '),
     tooltip: error?.message,
-    icon: error ? 'debug-disconnect' : 'database',
+    icon: error ? 'debug-disconnect' : isBlocked ? 'lock' : 'database',
     tone: error && 'error',
     context: [
       'connection',
       snapshot && !error && 'reachable',
       snapshot && 'lsn',
       snapshot?.publications.length ? 'publishing' : undefined,
+      snapshot?.writeBlocks.length ? 'blocked' : undefined,
       writable && 'writable',
     ],
     expanded: true,

@@ -53,12 +53,30 @@ const Setup = v.object({
   privileges: v.boolean(),
 });
 
+const Made = v.object({ publications: v.array(v.string()), slots: v.array(v.string()) });
+
 /** Written with the DISABLE that is the switch. It stays for as long as the subscription does. */
-const Cutover = v.object({ lsn: v.string(), drop: v.boolean(), reverse: v.boolean() });
+const Cutover = v.object({
+  lsn: v.string(),
+  drop: v.boolean(),
+  reverse: v.boolean(),
+  /** The application has not been told yet. */
+  untold: v.optional(v.boolean()),
+  /** What was made on the subscriber for the way back and for other consumers. */
+  made: v.optional(Made),
+});
+
+/** A cutover that has begun to prepare, until its switch. */
+const Switching = v.object({ drop: v.boolean(), reverse: v.boolean(), moveSlots: v.boolean(), made: Made });
+
+/** What replication does not bring, and the subscriber holds as a copy of the publisher's, so that it may be replaced. */
+const Copies = v.object({ tables: v.array(v.string()), largeObjects: v.boolean() });
 
 const Entries = v.object({
   setup: v.optional(Setup),
   cutover: v.optional(Cutover),
+  switching: v.optional(Switching),
+  copies: v.optional(Copies),
   catchUp: v.optional(CatchUp),
   version: v.literal(FORMAT_VERSION),
   stepping: v.optional(Stepping),
@@ -68,6 +86,8 @@ const Entries = v.object({
 export type CatchUpEntry = v.InferOutput<typeof CatchUp>;
 export type ResyncEntry = v.InferOutput<typeof Resync>;
 
+export type MadeEntry = v.InferOutput<typeof Made>;
+export type CopiesEntry = v.InferOutput<typeof Copies>;
 export type SetupEntry = v.InferOutput<typeof Setup>;
 
 export interface Journal extends Omit<v.InferOutput<typeof Entries>, 'version'> {
@@ -78,8 +98,16 @@ export interface Journal extends Omit<v.InferOutput<typeof Entries>, 'version'> 
   unreadable?: boolean;
 }
 
-function entriesOf({ stepping, resync, catchUp, setup, cutover }: Partial<Journal>): Partial<Journal> {
-  return { stepping, resync, catchUp, setup, cutover };
+function entriesOf({
+  stepping,
+  resync,
+  catchUp,
+  setup,
+  cutover,
+  switching,
+  copies,
+}: Partial<Journal>): Partial<Journal> {
+  return { stepping, resync, catchUp, setup, cutover, switching, copies };
 }
 
 export function parseJournal(text: string | null): Journal {

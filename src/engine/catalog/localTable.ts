@@ -1,5 +1,6 @@
 import { type QualifiedName, qualify, quoteLiteral } from '../../core/names';
 import type { Session } from '../connection/session';
+import { IS_NO_BLOCK } from './writeBlocks';
 
 export interface LocalColumn {
   name: string;
@@ -37,7 +38,7 @@ export interface LocalTable {
 
 const reacts = (
   modes: string,
-): string => `(EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN (${modes}))
+): string => `(EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled IN (${modes}) AND ${IS_NO_BLOCK})
   OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled IN (${modes})))`;
 
 export const collationOf = (oid: string): string =>

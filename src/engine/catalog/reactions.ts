@@ -2,6 +2,7 @@ import { unique } from '../../core/collections';
 import { listSome, quoteIdent } from '../../core/names';
 import type { Session } from '../connection/session';
 import type { PublishedOperation } from './snapshot';
+import { IS_NO_BLOCK } from './writeBlocks';
 
 /** A trigger or rule that a user has put on a table or one of its partitions, and that is enabled. */
 export interface Reaction {
@@ -20,7 +21,7 @@ export function readReactions(session: Session, oids: readonly number[]): Promis
     SELECT tgrelid::regclass::text AS table, 'TRIGGER' AS kind, tgname AS name, tgenabled AS firing,
       ARRAY(SELECT event FROM (VALUES (4, 'insert'), (8, 'delete'), (16, 'update'), (32, 'truncate')) e(bit, event) WHERE tgtype & bit <> 0) AS events
     FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid WHERE tgrelid IN (${family}) AND tgenabled <> 'D' AND (relkind = 'r' OR tgtype & 1 = 0)
-      AND (NOT tgisinternal OR tgconstraint = 0)
+      AND (NOT tgisinternal OR tgconstraint = 0) AND ${IS_NO_BLOCK}
     UNION ALL SELECT ev_class::regclass::text, 'RULE', rulename, ev_enabled, ARRAY[('{select,update,insert,delete}'::text[])[ev_type::text::int]]
     FROM pg_rewrite WHERE ev_class IN (${family}) AND ev_enabled <> 'D' ORDER BY 1, 2, 3`);
 }

@@ -5,6 +5,7 @@ import { publicationQueries, toPublications } from './publications';
 import { slotQuery, toSlots } from './slots';
 import type { Server, Snapshot } from './snapshot';
 import { NEIGHBOURS, subscriptionQueries, toSubscriptions } from './subscriptions';
+import { toWriteBlocks, WRITE_BLOCKS } from './writeBlocks';
 const LIMITS = { lockTimeout: '1s', statementTimeout: '15s' };
 
 /** Logical decoding sees only what has been flushed, or on a standby replayed. */
@@ -38,11 +39,12 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
   const askedAt = Date.now();
   const [{ canIdentify, ...server }] = (await session.read<ServerRow>(serverQuery(version), LIMITS)) as [ServerRow];
   const publications = publicationQueries(version);
-  const [[identity] = [], slots = [], neighbours = [], ...rest] = await session.readBatch(
+  const [[identity] = [], slots = [], neighbours = [], blocks = [], ...rest] = await session.readBatch(
     [
       `SELECT ${canIdentify ? '(pg_control_system()).system_identifier' : "''"} AS "systemIdentifier"`,
       slotQuery(version),
       NEIGHBOURS,
+      WRITE_BLOCKS,
       ...publications,
       ...subscriptionQueries(version, server.canReadOrigins),
     ],
@@ -53,6 +55,7 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
     takenAt: Date.now(),
     server: { ...server, ...(identity as Pick<Server, 'systemIdentifier'>), version, lsn: parseLsn(server.lsn) },
     slots: toSlots(slots),
+    writeBlocks: toWriteBlocks(blocks),
     neighbours: neighbours as Snapshot['neighbours'],
     publications: toPublications(rest.slice(0, publications.length)),
     subscriptions: toSubscriptions(rest.slice(publications.length)),

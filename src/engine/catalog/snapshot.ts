@@ -1,6 +1,7 @@
 import type { Lsn } from '../../core/lsn';
 import type { QualifiedName } from '../../core/names';
 import type { Journal } from './journal';
+import type { WriteBlock } from './writeBlocks';
 
 /** What one database showed at one moment. */
 export interface Snapshot {
@@ -11,6 +12,7 @@ export interface Snapshot {
   publications: Publication[];
   slots: Slot[];
   subscriptions: Subscription[];
+  writeBlocks: WriteBlock[];
   /** The subscriptions of the cluster's other databases, as far as the shared catalog shows them. */
   neighbours: { database: string; name: string; slotName: string | null }[];
 }

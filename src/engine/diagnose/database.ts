@@ -3,6 +3,7 @@ import type { Snapshot } from '../catalog/snapshot';
 import { type Database, type Graph, isOneDatabase } from '../topology/graph';
 import { walLevelProblem } from '../topology/link';
 import { finding, type Finding, fix, type Found, gather } from './finding';
+import { blockFinding } from './operations';
 import { otherSlotFindings } from './slots';
 
 function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {
@@ -56,6 +57,7 @@ export function databaseFindings(graph: Graph, database: Database): Finding[] {
       ? finding('wal-level', 'error', 'wal_level is too low', walLevel, { object: 'setting wal_level' })
       : undefined,
     ...(asPublisher ? otherSlotFindings(graph, { ...database, snapshot }) : []),
+    ...snapshot.writeBlocks.map(blockFinding),
     ...privilegeFindings(snapshot),
   ]);
 }

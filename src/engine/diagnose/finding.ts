@@ -15,6 +15,7 @@ export type Remedy =
   | 'diff'
   | 'set up'
   | 'cut over'
+  | 'unblock'
   | 'drop';
 
 export interface Finding {

@@ -1,9 +1,11 @@
 import { listSome, qualify } from '../../core/names';
+import { formatDuration } from '../../core/units';
 import type { Subscription } from '../catalog/snapshot';
+import type { WriteBlock } from '../catalog/writeBlocks';
 import { finding, type Found } from './finding';
 /** What our own operations have left in the subscription's record. */
 export function operationFindings({ journal, claimed, relations }: Subscription): Found[] {
-  const { resync, catchUp, setup, cutover, unreadable } = journal;
+  const { resync, catchUp, setup, cutover, switching, unreadable } = journal;
   const resyncing = resync?.tables.map(qualify) ?? [];
   const progress = `${relations.filter(({ state }) => state === 'r').length} of ${relations.length} tables are ready`;
   return [
@@ -38,8 +40,17 @@ export function operationFindings({ journal, claimed, relations }: Subscription)
             `${progress}, but indexes, constraints or the verification are still to come; run the set-up again, or abandon it.`,
             { remedy: 'set up' },
           )),
+    switching &&
+      !claimed &&
+      finding(
+        'cutover-interrupted',
+        'warning',
+        'Cutover interrupted',
+        'The switch was not made, and the publisher may be refusing writes; run the cutover again to finish it, or unblock the writes to undo it.',
+        { remedy: 'cut over' },
+      ),
     cutover &&
-      (cutover.drop
+      (cutover.drop || cutover.untold
         ? finding(
             'cutover-unfinished',
             'error',
@@ -62,4 +73,40 @@ export function operationFindings({ journal, claimed, relations }: Subscription)
         "The subscription's comment holds a record that this release cannot read; update Replica Lens.",
       ),
   ];
+}
+
+export function blockFinding({ subscription, to, moved, blockedFor, claimed }: WriteBlock): Found {
+  const more = {
+    object: `write block of subscription ${subscription}`,
+    remedy: claimed ? undefined : ('unblock' as const),
+  };
+  if (blockedFor === undefined)
+    return (
+      !claimed &&
+      finding(
+        'write-block-left',
+        'warning',
+        'Triggers of a cutover are left',
+        `A cutover of subscription ${subscription} was interrupted. Its triggers let writes pass, at a small cost; run it again, or unblock the writes to remove them.`,
+        more,
+      )
+    );
+  if (moved)
+    return finding(
+      'database-moved',
+      'note',
+      'Moved: writes are blocked',
+      `Its writes go to ${to} since the cutover of subscription ${subscription}. Reads still work here; unblock it to let it take writes again.`,
+      more,
+    );
+  const what = `The cutover of subscription ${subscription} to ${to} has blocked them for ${formatDuration(blockedFor)}`;
+  return finding(
+    'writes-blocked',
+    claimed ? 'note' : 'error',
+    'Writes are blocked',
+    claimed
+      ? `${what}.`
+      : `${what}, and is no longer running; run the cutover again to finish it, or unblock the writes to undo it.`,
+    more,
+  );
 }

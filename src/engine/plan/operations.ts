@@ -79,6 +79,7 @@ const TABLE = {
     stands: GOES_ON,
   },
   cutover: { verb: 'Cut Over', trustsPublisher: true, direct: 'to plan', stands: GOES_ON },
+  unblock: { verb: 'Unblock', direct: 'to run', stands: GOES_ON },
 } satisfies Record<string, Traits>;
 
 export type OperationKind = keyof typeof TABLE;

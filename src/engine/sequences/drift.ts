@@ -44,6 +44,8 @@ export interface Drifts {
 export interface DriftRequest {
   /** Also those that no table uses, where both sides have them. */
   all?: boolean;
+  /** Also those of tables that are not published. */
+  unpublished?: boolean;
   /** Leaves the tables unread. */
   valuesOnly?: boolean;
 }
@@ -55,7 +57,7 @@ function pair(
   sources: Sequence[],
   targets: Sequence[],
   view: LinkView,
-  all: boolean,
+  { all, unpublished }: DriftRequest,
 ): [Sequence, Sequence | undefined][] {
   const received = new Set(
     tablesReceived(view.subscription, view.publisher).flatMap(({ oid, ancestors }) => [oid, ...ancestors]),
@@ -72,7 +74,8 @@ function pair(
     const uses = source.uses.filter(({ tableOid }) => received.has(tableOid));
     if (!uses.length) {
       const comesAlong = publications.some(({ allTables, schemas }) => allTables || schemas.includes(source.schema));
-      const wanted = native.has(qualify(source)) || (!source.uses.length && (all || comesAlong));
+      const wanted =
+        Boolean(unpublished) || native.has(qualify(source)) || (!source.uses.length && (Boolean(all) || comesAlong));
       return wanted && namesake ? [[source, namesake]] : [];
     }
     const found = unique(
@@ -85,7 +88,7 @@ function pair(
   });
 }
 
-function judge({ source, target }: Pick<Drift, 'source' | 'target'>): Pick<Drift, 'state' | 'problem'> {
+export function judge({ source, target }: Pick<Drift, 'source' | 'target'>): Pick<Drift, 'state' | 'problem'> {
   if (!target) return { state: 'missing', problem: 'the subscriber has no such sequence; diff the schemas' };
   if (!source.value || !target.value) {
     const [side, { lacks }] = source.value ? ['subscriber', target] : ['publisher', source];
@@ -110,7 +113,7 @@ function judge({ source, target }: Pick<Drift, 'source' | 'target'>): Pick<Drift
 export async function readDrifts(sessions: Sessions, view: LinkView, request: DriftRequest = {}): Promise<Drifts> {
   const { publisher, subscriber } = sessions;
   const [sources, targets] = await Promise.all([readSequences(publisher), readSequences(subscriber)]);
-  const pairs = pair(sources, targets, view, request.all ?? false);
+  const pairs = pair(sources, targets, view, request);
   const paired = unique(pairs.flatMap(([, target]) => target ?? []));
   const states = new Map(view.subscription.relations.map(({ oid, state }) => [oid, RELATION_STATES[state]]));
   // The rows first and the publisher last, so that no row that arrives meanwhile seems to be past its sequence.

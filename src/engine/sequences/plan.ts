@@ -40,7 +40,7 @@ function inPhase(target: Sequence, own: Value, next: bigint): Value {
 }
 
 /** Where the sequence should stand, or why it cannot; undefined if it is there already. */
-function goalOf(drift: Drift, { margin = 0n, cycling, final }: SyncRequest): Value | string | undefined {
+export function goalOf(drift: Drift, { margin = 0n, cycling, final }: SyncRequest): Value | string | undefined {
   const { state, source, target, passedBy } = drift;
   if (state === 'cycling' && cycling && source.value && target) {
     const { last } = source.value;
@@ -64,7 +64,12 @@ function goalOf(drift: Drift, { margin = 0n, cycling, final }: SyncRequest): Val
  * The ALTER changes nothing, but it is the only way to lock a sequence: without it a nextval between the test and the
  * setval hands out values twice, and sessions go on with what they have cached.
  */
-function move(name: string, { increment, owned }: Sequence, { last, called }: Value, forwardOnly: boolean): string {
+export function move(
+  name: string,
+  { increment, owned }: Sequence,
+  { last, called }: Value,
+  forwardOnly: boolean,
+): string {
   const next = last + (called ? increment : 0n);
   const test = `last_value::numeric + CASE WHEN is_called THEN ${increment} ELSE 0 END ${increment > 0n ? '<' : '>'} ${next}`;
   return [

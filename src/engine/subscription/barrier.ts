@@ -27,11 +27,16 @@ export async function flushedLsn(publisher: Session): Promise<Lsn> {
 
 const NO_PROGRESS = 60_000;
 
-/** Waits until the subscriber has applied all that the publisher had committed at the call. Neither session may be in a transaction. */
-export async function barrier({ publisher, subscriber }: Sessions, view: LinkView, timeout = Infinity): Promise<void> {
+/** Waits until the subscriber has applied all that the publisher had committed at the call. Neither session may be in a transaction. A position that is on disk can be given instead. */
+export async function barrier(
+  { publisher, subscriber }: Sessions,
+  view: LinkView,
+  timeout = Infinity,
+  position?: Lsn,
+): Promise<void> {
   const { oid, name, slotName = '' } = view.subscription;
   const { canReadOrigins, retryInterval } = view.subscriber.server;
-  const goal = parseLsn((await publisher.row<{ lsn: string }>(MARK)).lsn);
+  const goal = position ?? parseLsn((await publisher.row<{ lsn: string }>(MARK)).lsn);
   const progress = `SELECT max(pid) AS pid, max(latest_end_lsn::text) AS heard,
       ${canReadOrigins ? `pg_replication_origin_progress(${originOf({ oid })}, false)` : 'NULL'} AS origin
     FROM pg_stat_subscription WHERE subid = ${oid} AND relid IS NULL ${subscriber.version >= 16 ? 'AND leader_pid IS NULL' : ''}`;

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { groupBy, unique } from '../../core/collections';
 import type { Side } from '../../core/error';
 import { sendsNoRows } from '../model/sent';
@@ -118,6 +119,13 @@ export async function recheck(
     confirmed: new Map([...confirmed, ...(rest?.confirmed ?? [])]),
     changing: [...strikes.keys(), ...(rest?.changing ?? [])],
   };
+}
+
+/** For a pair that stands still: are the rows with these keys the same on both sides? */
+export async function rowsAgree(scanner: Scanner, keys: readonly string[]): Promise<boolean> {
+  const digest = (side: Side): Promise<unknown[]> =>
+    scanner.read(side, (sql) => `SELECT count(*), sum(${sql.hash}) ${sql.source} AND ${scanner.withKeys(side, keys)}`);
+  return isDeepStrictEqual(...(await Promise.all([digest('publisher'), digest('subscriber')])));
 }
 
 export function keyValues({ key: columns = [] }: TablePair, key: string): RowDifference['key'] {

@@ -35,6 +35,8 @@ export interface VerifyRequest {
   /** Also find out how many rows a repair would destroy. */
   counts?: boolean;
   ignored?: readonly { id: string }[];
+  /** Told the keys of the rows that never held still. */
+  onChanging?: (pair: TablePair, keys: string[]) => void;
 }
 
 export interface TableVerification {
@@ -74,7 +76,7 @@ function* chunks(buckets: Buckets['differing']): Generator<number[]> {
 
 async function verifyTable(
   scanner: Scanner,
-  counts: boolean,
+  { counts, onChanging }: VerifyRequest,
   progress: (message: string) => void,
 ): Promise<TableVerification> {
   const { pair } = scanner;
@@ -96,6 +98,7 @@ async function verifyTable(
               batch.map(({ key }) => key),
             );
       const restless = new Set(result?.changing);
+      if (restless.size) onChanging?.(pair, [...restless]);
       const isOpen = ({ key }: Candidate): boolean => !result || result.confirmed.has(key) || restless.has(key);
       // A row that was still on its way at the first look may have arrived and be wrong.
       const settled = ({ key, doomed }: Candidate): number =>
@@ -173,7 +176,7 @@ export async function verifyOnSessions(
       const pair = await pairTable(sessions, view, table, predicates.get(name));
       requireReady(view, pair);
       progress('hashing');
-      results.push(await verifyTable(new Scanner(sessions, view, pair, native), request.counts ?? false, progress));
+      results.push(await verifyTable(new Scanner(sessions, view, pair, native), request, progress));
     } catch (error) {
       if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'server')) throw error;
       results.push(notVerified(name, error.message));

@@ -126,11 +126,11 @@ type ConstraintRow = ConstraintFacts & Omit<ConstraintProps, 'valid'>;
 /** CHECK, PRIMARY KEY, UNIQUE and EXCLUDE. */
 export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintFacts>({
   name: 'constraint',
-  // Apply finds rows by the primary key. Rows in the backlog may predate a check.
+  // Apply finds rows by the primary key. Rows in the backlog may predate a check, and so may any row one that is NOT VALID.
   section: (object, migration) =>
     object.props.type === 'p'
       ? 'needed'
-      : object.props.type === 'c' && createsTable(migration, object)
+      : object.props.type === 'c' && object.props.valid && createsTable(migration, object)
         ? 'pre-data'
         : 'post-data',
   restricts: () => true,

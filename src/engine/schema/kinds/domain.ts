@@ -80,9 +80,13 @@ interface ConstraintRow {
   definition: string;
 }
 
+/** One that is not spares the old values, so it must come after the copy. */
+const isValid = ({ definition }: { definition: string }): boolean => !definition.endsWith(' NOT VALID');
+
 export const domainConstraint = defineKind<ConstraintRow, { definition: string }, Omit<ConstraintRow, 'definition'>>({
   name: 'domain constraint',
-  section: ({ parent = '' }, migration) => (migration.creating(parent) ? 'pre-data' : 'post-data'),
+  section: ({ parent = '', props }, migration) =>
+    migration.creating(parent) && isValid(props) ? 'pre-data' : 'post-data',
   restricts: () => true,
   source: () => ({
     catalog: 'pg_constraint',
@@ -101,9 +105,8 @@ export const domainConstraint = defineKind<ConstraintRow, { definition: string }
   }),
   create: ({ props, facts }) => [`ALTER DOMAIN ${facts.domain} ADD CONSTRAINT ${facts.constraint} ${props.definition}`],
   replaces: (to, from, schemas) =>
-    to.props.definition.endsWith(' NOT VALID') || (from && sameDefinition(from, to))
-      ? undefined
-      : whileNested(to.parent ?? '', schemas),
-  order: ({ parent = '' }, verb, migration) => (verb === 'create' ? beforeNesting(parent, migration) : {}),
+    !isValid(to.props) || (from && sameDefinition(from, to)) ? undefined : whileNested(to.parent ?? '', schemas),
+  order: ({ parent = '', props }, verb, migration) =>
+    verb === 'create' && isValid(props) ? beforeNesting(parent, migration) : {},
   drop: ({ facts }) => [`ALTER DOMAIN ${facts.domain} DROP CONSTRAINT ${facts.constraint}`],
 });

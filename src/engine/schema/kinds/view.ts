@@ -98,6 +98,9 @@ function readBy(schema: Schema, key: string): Set<string> {
   });
 }
 
+/** What a session of this role would start with, and then PostgreSQL's default. */
+const USUAL_PATH = `PERFORM pg_catalog.set_config(name, pg_catalog.concat_ws(', ', nullif(reset_val, ''), boot_val), true) FROM pg_catalog.pg_settings WHERE name = 'search_path'`;
+
 /** Present where a materialized view is populated. */
 export const materializedViewData = defineKind<object, object>({
   name: 'materialized view data',
@@ -119,7 +122,7 @@ export const materializedViewData = defineKind<object, object>({
     const needsPath = version < 17 && [...readBy(target, object.key)].some(usesPath);
     return [
       {
-        sql: needsPath ? `DO ${dollarQuote(`BEGIN SET LOCAL search_path = "$user", public; ${sql}; END`)}` : sql,
+        sql: needsPath ? `DO ${dollarQuote(`BEGIN ${USUAL_PATH}; ${sql}; END`)}` : sql,
         mode: 'later',
       },
     ];

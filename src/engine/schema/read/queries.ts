@@ -1,3 +1,4 @@
+import { IS_NO_BLOCK } from '../../catalog/writeBlocks';
 import { isUserObject } from '../fragments';
 import type { Source } from '../kind';
 import type { Grant } from '../model';
@@ -27,7 +28,7 @@ export function relationsQuery(withNotable: boolean): string {
     AND refobjid IN (SELECT oid FROM pg_proc WHERE prolang NOT IN (12, 13))`;
   const notable = `relforcerowsecurity OR relreplident <> 'd' OR relkind = 'f'
     OR c.oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate)
-    OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R'))
+    OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgenabled IN ('A', 'R') AND ${IS_NO_BLOCK})
     OR c.oid IN (SELECT attrelid FROM pg_attribute WHERE attgenerated <> '' OR atttypid IN (SELECT contypid FROM pg_constraint WHERE contypid <> 0 AND oid IN (SELECT objid FROM ${calling})))
     OR c.oid IN (SELECT ${OWNING_RELATION} FROM ${calling} AND classid IN (${classId('pg_constraint')}, ${classId('pg_class')}))`;
   const usedAsType = `SELECT refobjid FROM pg_depend WHERE refclassid = ${classId('pg_type')} AND refobjid >= 16384

@@ -1,11 +1,14 @@
 import { qualify, quoteIdent, withSuffix } from '../../../core/names';
-import { foreseePublication } from '../../catalog/publications';
-import { subscribedTables } from '../../catalog/snapshot';
+import type { CopiesEntry } from '../../catalog/journal';
+import { foreseePublication, type TableRow } from '../../catalog/publications';
+import { type Publication, subscribedTables } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
+import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import { replicationOf } from '../../model/route';
 import { publisherStep, type Step, subscriberStep } from '../../plan/plan';
 import { diffInScope } from '../../schema/diff';
+import { writeJournal } from '../../subscription/record';
 import {
   addressOf,
   createSlot,
@@ -22,20 +25,75 @@ export type ReverseWork = { kind: 'probe'; source: Conninfo } | ({ kind: 'subscr
 
 export const reverseName = (subscription: string): string => withSuffix(subscription, '_reverse');
 
-async function requireReversible(sessions: Sessions, view: LinkView, name: string): Promise<void> {
+export const reverseSlot = (subscription: string): string => slotNameFor(reverseName(subscription));
+
+/** What follows the name in CREATE PUBLICATION, and what that would publish. */
+async function choosePublication(
+  subscriber: Session,
+  view: LinkView,
+  name: string,
+): Promise<{ clause: string; publication: Publication; oids: number[] }> {
+  const { publisher, subscription } = view;
+  const own = subscribedTables(subscription);
+  const tables = await publishableTables(subscriber);
+  const forward = publisher.publications.filter((each) => subscription.publications.includes(each.name));
+  const mayUseRoot = subscriber.version >= 13;
+  const describe = (
+    what: string,
+    viaPartitionRoot: boolean,
+    chosen?: TableRow[],
+  ): { clause: string; publication: Publication } => ({
+    clause: `${what}${viaPartitionRoot ? ' WITH (publish_via_partition_root = true)' : ''}`,
+    publication: foreseePublication(name, tables, chosen, { viaPartitionRoot }),
+  });
+  const oids = own.map(({ oid }) => oid);
+  const all = describe('FOR ALL TABLES', mayUseRoot && forward.some(({ viaPartitionRoot }) => viaPartitionRoot));
+  const subscribed = new Set(oids);
+  // A table that only the subscriber has would stop the way back.
+  if (
+    forward.some(({ allTables }) => allTables) &&
+    view.subscriber.server.superuser &&
+    all.publication.tables.every(({ oid }) => subscribed.has(oid))
+  )
+    return { ...all, oids };
+  const listed = describe(
+    `FOR TABLE ${own.map((table) => `ONLY ${qualify(table)}`).join(', ')}`,
+    mayUseRoot,
+    tables.filter(({ oid }) => subscribed.has(oid)),
+  );
+  return { ...listed, oids };
+}
+
+/** The way back's worker runs as our role, and from 15 that need not be a superuser. */
+async function applyingProblems(publisher: Session, oids: readonly number[]): Promise<string[]> {
+  const role = quoteIdent(publisher.address.user);
+  const rows = await publisher.read<{ owner: string }>(
+    `SELECT DISTINCT relowner::regrole::text AS owner FROM pg_class WHERE oid = ANY ('{${oids.join()}}') AND NOT pg_has_role(relowner, '${publisher.version >= 16 ? 'SET' : 'USAGE'}')`,
+  );
+  return rows.map(
+    ({ owner }) => `Role ${role} could not apply changes on the publisher; run GRANT ${owner} TO ${role} there.`,
+  );
+}
+
+async function requireReversible(
+  sessions: Sessions,
+  view: LinkView,
+  publication: Publication,
+  oids: number[],
+): Promise<void> {
   const { publisher, subscriber, subscription } = view;
-  const own = new Set(subscribedTables(subscription).map(({ oid }) => oid));
-  const tables = await publishableTables(sessions.subscriber);
-  const chosen = tables.filter(({ oid }) => own.has(oid));
-  const published = foreseePublication(name, tables, chosen, { viaPartitionRoot: subscriber.server.version >= 13 });
+  const [name, slot] = [reverseName(subscription.name), publication.name];
+  const others = subscriber.publications.filter((each) => each.name !== slot);
   const { differences, risks } = await diffInScope(
     { publisher: sessions.subscriber, subscriber: sessions.publisher },
-    { scope: 'the way back', replication: replicationOf([...subscriber.publications, published], [name], false) },
+    { scope: 'the way back', replication: replicationOf([...others, publication], [slot], false) },
     {},
   );
-  const partial = tablesReceived(subscription, publisher).find((table) => table.columns ?? table.rowFilter);
-  const taken = [subscriber.publications, subscriber.slots, publisher.subscriptions].some((list) =>
-    list.some((each) => [name, slotNameFor(name)].includes(each.name)),
+  const received = tablesReceived(subscription, publisher);
+  const partial = received.find((table) => table.columns ?? table.rowFilter);
+  const isOurs = subscription.journal.switching?.made.slots.includes(slot);
+  const taken = [...(isOurs ? [] : [subscriber.publications, subscriber.slots]), publisher.subscriptions].some((list) =>
+    list.some((each) => [name, slot].includes(each.name)),
   );
   refuseProblems('The way back cannot be set up', [
     walLevelProblem(subscriber)?.replace('publisher', 'subscriber'),
@@ -49,51 +107,63 @@ async function requireReversible(sessions: Sessions, view: LinkView, name: strin
       describeShortage({ ...shortage, side: shortage.side === 'publisher' ? 'subscriber' : 'publisher' }),
     ),
     await slotPrivilegeProblem(sessions.subscriber),
-    ...(await publishingProblems(sessions.subscriber, [...own])),
+    ...(await publishingProblems(sessions.subscriber, oids)),
     ...(await subscribingProblems(sessions.publisher, true, [])),
+    ...(await applyingProblems(
+      sessions.publisher,
+      received.map(({ oid }) => oid),
+    )),
   ]);
 }
 
 export interface Reverse extends Record<'checks' | 'steps', Step<ReverseWork>[]> {
-  /** Commits with the switch, so that only the slot is left to make before the application comes. */
+  /** To be run before the slot is made. */
   publish: string[];
+  notes: string[];
+  /** The switch was made without its slot, as the first release did, so the application may have written before there was one. */
+  hasGap?: boolean;
 }
 
-export const NO_REVERSE: Reverse = { checks: [], publish: [], steps: [] };
-
-/** Takes back what a way back has made on the subscriber. */
-export function undoReverse(subscription: string): string[] {
-  const slot = slotNameFor(reverseName(subscription));
-  return [
-    `SELECT pg_catalog.pg_drop_replication_slot(slot_name) FROM pg_catalog.pg_replication_slots WHERE slot_name = '${slot}' AND database = current_database()`,
-    `DROP PUBLICATION IF EXISTS ${quoteIdent(slot)}`,
-  ];
-}
+export const NO_REVERSE: Reverse = { checks: [], publish: [], steps: [], notes: [] };
 
 /** Makes the old publisher a subscriber of the new one, without a copy. What an interrupted run made is kept. */
-export async function planReverse(sessions: Sessions, view: LinkView, given: Conninfo | undefined): Promise<Reverse> {
+export async function planReverse(
+  sessions: Sessions,
+  view: LinkView,
+  given: Conninfo | undefined,
+  copies: CopiesEntry | undefined,
+): Promise<Reverse> {
   const { publisher, subscriber, subscription } = view;
-  const name = reverseName(subscription.name);
-  const slot = slotNameFor(name);
-  if (!subscription.journal.cutover?.reverse) await requireReversible(sessions, view, name);
-  if (publisher.subscriptions.some((each) => each.name === name)) return NO_REVERSE;
+  const { cutover } = subscription.journal;
+  // The publication takes the slot's plain name, since a worker cannot pass on every name that a subscription can have.
+  const [name, slot] = [reverseName(subscription.name), reverseSlot(subscription.name)];
+  const { clause, publication, oids } = await choosePublication(sessions.subscriber, view, slot);
+  if (!cutover) await requireReversible(sessions, view, publication, oids);
+  const lacksSlot = cutover !== undefined && !subscriber.slots.some((each) => each.name === slot);
+  const hasGap = lacksSlot || (cutover && !cutover.made);
+  if (publisher.subscriptions.some((each) => each.name === name)) return { ...NO_REVERSE, hasGap };
+
   const source = given ?? addressOf(sessions.subscriber);
   const statements = (connection: string): string[] => [
     `CREATE SUBSCRIPTION ${quoteIdent(name)} CONNECTION ${connection} PUBLICATION ${quoteIdent(slot)} WITH (copy_data = false, create_slot = false, slot_name = '${slot}')`,
+    ...(copies ? [writeJournal(name, { comment: '', copies })] : []),
   ];
-  const tables = subscribedTables(subscription).map((table) => `ONLY ${qualify(table)}`);
-  const viaRoot = subscriber.server.version >= 13 ? ' WITH (publish_via_partition_root = true)' : '';
-  const steps: Step<ReverseWork>[] = [];
-  // The publication takes the slot's plain name, since a worker cannot pass on every name that a subscription can have.
-  const publish = [`CREATE PUBLICATION ${quoteIdent(slot)} FOR TABLE ${tables.join(', ')}${viaRoot}`];
-  if (!subscriber.slots.some((each) => each.name === slot))
-    steps.push(subscriberStep('Create the slot for the way back', createSlot(slot), { transactional: false }));
   const work = { kind: 'subscribe', source, statements } as const;
-  steps.push(publisherStep('Subscribe to them, without a copy', [], { work, shows: shown(work) }));
-  const probe = { kind: 'probe', source } as const;
   return {
-    checks: [publisherStep('Check that the publisher can log in to the subscriber', [], { work: probe })],
-    publish,
-    steps,
+    checks: [
+      publisherStep('Check that the publisher can log in to the subscriber', [], { work: { kind: 'probe', source } }),
+    ],
+    publish: [`CREATE PUBLICATION ${quoteIdent(slot)} ${clause}`],
+    steps: [
+      ...(lacksSlot
+        ? [subscriberStep('Create the slot for the way back', createSlot(slot), { transactional: false })]
+        : []),
+      publisherStep('Subscribe to the new primary, without a copy', [], { work, shows: shown(work) }),
+    ],
+    notes:
+      publication.allTables || cutover
+        ? []
+        : [`The way back publishes today's tables by name; add a later one to publication ${slot}.`],
+    hasGap,
   };
 }

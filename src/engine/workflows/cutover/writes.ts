@@ -1,20 +1,19 @@
 import { unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import type { Lsn } from '../../../core/lsn';
-import { qualify } from '../../../core/names';
+import { listSome, qualify } from '../../../core/names';
 import { poll } from '../../../core/task';
 import type { Session } from '../../connection/session';
 import { holdCopy, peek } from '../../stepping/peek';
 import { flushedLsn } from '../../subscription/barrier';
 import { type LinkView, tablesReceived } from '../../topology/link';
+import { WHO } from './block';
 export interface Writes {
   /** Tables that a committed transaction changed. */
   tables: string[];
   /** Sessions that were seen writing, or whose transaction has written and is still open. */
   writers: string[];
 }
-
-const WHO = `concat_ws(', ', 'process ' || a.pid, 'role ' || usename, nullif(application_name, ''), host(client_addr))`;
 
 /**
  * Sees every write to the published tables from its start on. Statistics come seconds late and locks are brief, so it
@@ -55,7 +54,8 @@ export class WriteWatch {
     return rows.map(({ who }) => who);
   }
 
-  private async committed(): Promise<string[]> {
+  /** The tables that were changed since it was last asked. */
+  async committed(): Promise<string[]> {
     const names = new Map<number, string>();
     const tables = new Set<string>();
     const to = await flushedLsn(this.publisher);
@@ -89,4 +89,37 @@ export class WriteWatch {
   }
 }
 
+/** Keeps a watch on a session of its own. */
+export class Watcher {
+  private session?: Session;
+  private watch?: WriteWatch;
+
+  constructor(
+    private readonly publisher: Session,
+    private readonly view: LinkView,
+  ) {}
+
+  /** Earlier writes no longer count. */
+  async restart(from?: Lsn): Promise<WriteWatch> {
+    await this.close();
+    this.session = await this.publisher.another();
+    return (this.watch = await WriteWatch.start(this.session, this.view, from));
+  }
+
+  async current(from?: Lsn): Promise<WriteWatch> {
+    return this.watch ?? this.restart(from);
+  }
+
+  async close(): Promise<void> {
+    await this.session?.close();
+  }
+}
+
 export const hasWrites = ({ tables, writers }: Writes): boolean => tables.length + writers.length > 0;
+
+export function describeWrites({ tables, writers }: Writes): string {
+  const what = tables.length
+    ? `The publisher still takes writes to ${listSome(tables)}`
+    : 'A write is under way on the publisher';
+  return `${what}${writers.length ? `, from ${listSome(writers.map((who) => `(${who})`))}` : ''}; stop the writers first.`;
+}

@@ -19,7 +19,9 @@ import {
   type WithSource,
 } from '../../subscription/subscribe';
 import { refreshDelta } from '../../topology/link';
+import { emptyExtensionTables } from './extensionTables';
 import { preflight } from './preflight';
+import { rehearse } from './rehearsal';
 import { type IndexBuild, readSchemaWork, type SchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest, type Subject } from './subject';
 
@@ -106,7 +108,8 @@ function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: 
   return steps;
 }
 
-export async function planSetup(sessions: Sessions, request: SetupRequest): Promise<SetupPlan> {
+/** With `rehearses`, the servers try the DDL first. That takes locks, and so is no part of a preview. */
+export async function planSetup(sessions: Sessions, request: SetupRequest, rehearses = false): Promise<SetupPlan> {
   const subject = await readSubject(sessions, request);
   const { name, subscription, entry, own, publisher, subscriber } = subject;
   const title = entry.tables ? `Add new tables to subscription ${name}` : `Set up replica ${name}`;
@@ -127,12 +130,20 @@ export async function planSetup(sessions: Sessions, request: SetupRequest): Prom
   const role =
     source?.user ?? (subscription && (await replicationRole(sessions, { publisher, subscriber, subscription })));
   const work = await readSchemaWork(sessions, subject, request);
-  const notes = await preflight(sessions, subject, work, { role, needsSlot, ignored: request.ignored });
+  const emptying = await emptyExtensionTables(sessions, subject);
+  // Once a table has its rows, building its indexes for a trial would hold up apply.
+  const isFresh = subject.unsubscribed.length === own.length;
+  const more = async (): Promise<string[]> => [
+    ...emptying.problems,
+    ...(rehearses && isFresh ? await rehearse(sessions, subject, work) : []),
+  ];
+  const notes = await preflight(sessions, subject, work, { role, needsSlot, ignored: request.ignored, more });
   const steps: Step<SetupWork>[] = [
     ...(source
       ? [step('Check that the subscriber can log in to the publisher', [], { work: { kind: 'probe', source } })]
       : []),
     ...under('Pre-data: what the copy and apply need', work.beforeCopy),
+    ...emptying.steps,
     ...subscribing(subject, source, needsSlot),
     step("Wait for the copy, and build each table's indexes once it is ready", [], {
       work: { kind: 'copy', indexes: work.indexes },

@@ -16,7 +16,7 @@ import type { SchemaWork } from './schemaWork';
 import type { Subject } from './subject';
 type Problems = (string | false | undefined)[];
 
-const MOST_PROBLEMS = 6;
+const MOST_PROBLEMS = 40;
 
 export function refuseProblems(what: string, problems: Problems): void {
   const found = problems.flatMap((problem) => problem || []);
@@ -99,7 +99,12 @@ export async function preflight(
   sessions: Sessions,
   subject: Subject,
   work: SchemaWork,
-  { role, needsSlot, ignored }: { role?: string; needsSlot: boolean; ignored?: readonly Ignored[] },
+  {
+    role,
+    needsSlot,
+    ignored,
+    more,
+  }: { role?: string; needsSlot: boolean; ignored?: readonly Ignored[]; more: () => Promise<string[]> },
 ): Promise<string[]> {
   const { publisher, subscriber, subscription, unsubscribed, publish } = subject;
   const refusal = 'The replica cannot be set up';
@@ -133,6 +138,7 @@ export async function preflight(
     needsSlot && (await slotPrivilegeProblem(sessions.publisher)),
     ...(await copyObstacles(sessions.publisher, role, unsubscribed)).map(({ message }) => message),
     (copies || needsSlot) && (await longTransaction(sessions.publisher)),
+    ...(await more()),
   ]);
   return [
     `The preflight passed for ${count(subject.own.length, 'table')}.`,

@@ -15,6 +15,7 @@ import { repairTable } from '../../verify/repair';
 import { summariseVerification, type TableVerification, verifyOnSessions } from '../../verify/verify';
 import { IndexBuilder } from './indexBuilder';
 import { ddlOf, planSetup, type SetupPlan, type SetupWork } from './plan';
+import { searchPathAdvice } from './rehearsal';
 import { type IndexBuild, ownDifferences, readSchemaWork } from './schemaWork';
 import { readFingerprints, readSubject, type SetupRequest } from './subject';
 
@@ -158,6 +159,8 @@ async function runSetup(first: SetupPlan, run: Run, given: SetupRequest, consent
         (error: Error) => error,
       );
     if (!failure) return setup.result;
+    const advice = hasCode(failure, 'server') && searchPathAdvice(failure);
+    if (advice) failure.message += ` ${advice}.`;
     const retries = isLockFailure(failure) && ++lockFailures < MOST_LOCK_FAILURES;
     if (!retries && !(failure instanceof Reshaped) && !hasCode(failure, 'refused', 'server')) throw failure;
     const next = await planSetup(sessions, plan.subject.publish && retries ? given : later).catch((error: unknown) =>
@@ -179,9 +182,11 @@ export function settingUp(pair: Pair, request: SetupRequest, consent: SetupConse
     kind: 'setup',
     servers: serversOf(pair),
     async plan(run) {
-      const { name, subscription } = await readSubject(run.sessions, request);
+      const { name, subscription, publish } = await readSubject(run.sessions, request);
       await (subscription ? run.link(name) : run.claim([name]));
-      return planSetup(run.sessions, request);
+      if (run.task.isPreview) return planSetup(run.sessions, request);
+      for (const side of ['subscriber', ...(publish ? ['publisher'] : [])]) run.refuseReadOnly(side);
+      return planSetup(run.sessions, request, true);
     },
     run: (plan, run) => runSetup(plan, run, request, consent),
   };

@@ -1,0 +1,66 @@
+import { unique } from '../../../../core/collections';
+import { hasCode } from '../../../../core/error';
+import { listSome } from '../../../../core/names';
+import { diffOfLink } from '../../../schema/diff';
+import type { Outcome } from '../items';
+import { materializedViews, objects, statistics } from './derived';
+import { largeObjects } from './largeObjects';
+import { privileges } from './privileges';
+import { roles } from './roles';
+import { unpublishedRows } from './rows';
+import { locale, settings } from './settings';
+import type { Findings, Survey } from './topic';
+
+// What a whole database has besides its published rows, in the order in which it can be brought.
+const TOPICS = {
+  locale,
+  objects,
+  roles,
+  privileges,
+  settings,
+  'unpublished-rows': unpublishedRows,
+  'large-objects': largeObjects,
+  'materialized-views': materializedViews,
+  statistics,
+};
+
+export type TopicId = keyof typeof TOPICS;
+export type Rest = Map<TopicId, Findings>;
+
+export async function surveyRest(given: Omit<Survey, 'diff'>): Promise<Rest> {
+  const { sessions, view, ignored } = given;
+  const survey = { ...given, diff: await diffOfLink(sessions, view, { all: true, privileges: true, ignored }) };
+  const isIgnored = (id: string | undefined): boolean => ignored.some((each) => each.id === id);
+  const rest: Rest = new Map();
+  for (const id of Object.keys(TOPICS) as TopicId[]) {
+    try {
+      const found = isIgnored(id) ? { gaps: [], fine: 'Ignored.' } : await TOPICS[id](survey);
+      rest.set(id, { ...found, gaps: found.gaps.filter((gap) => !isIgnored(gap.id)) });
+    } catch (error) {
+      if (!hasCode(error, 'privilege', 'locked', 'server')) throw error;
+      rest.set(id, {
+        gaps: [{ what: 'what could not be looked at', manual: error.message.replace(/\.$/, '') }],
+        fine: '',
+      });
+    }
+  }
+  return rest;
+}
+
+export function judgeTopic(id: TopicId, { gaps, fine }: Findings, brings: boolean): Outcome {
+  const open = gaps.filter(({ manual }) => !brings || manual);
+  const names = (some: typeof gaps): string =>
+    listSome(
+      some.map(({ what }) => what),
+      10,
+    );
+  if (!open.length) return { state: 'ok', detail: gaps.length ? `The cutover brings ${names(gaps)}.` : fine };
+  const manual = unique(open.map((gap) => gap.manual)).map(
+    (advice) => `${names(open.filter((gap) => gap.manual === advice))}${advice ? `: ${advice}` : ''}`,
+  );
+  return {
+    state: brings ? 'failed' : 'left behind',
+    detail: `The subscriber lacks ${manual.join('. It lacks ')}.${brings ? ` To go on without, ignore "${(open.length === 1 && open[0]?.id) || id}".` : ''}`,
+    mend: open.flatMap(({ sql = [], command }) => command ?? sql.map((statement) => `${statement};`)),
+  };
+}

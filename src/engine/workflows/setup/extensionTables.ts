@@ -1,0 +1,44 @@
+import { listSome, qualify, quoteLiteral } from '../../../core/names';
+import type { Sessions } from '../../connection/sessions';
+import { type Step, subscriberStep } from '../../plan/plan';
+import type { Subject } from './subject';
+
+// FOR ALL TABLES publishes an extension's tables too, such as PostGIS's spatial_ref_sys. CREATE EXTENSION fills those, and
+// the copy brings the same rows again together with the user's own.
+
+/** `own` selects the rows that the extension's script has not put there. */
+const EXTENSION_TABLES = `
+  SELECT objid::regclass::text AS name, extcondition[array_position(extconfig, objid)] AS own
+  FROM pg_depend JOIN pg_extension e ON e.oid = refobjid JOIN pg_class c ON c.oid = objid
+  WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass AND deptype = 'e' AND relkind = 'r' ORDER BY 1`;
+
+export async function emptyExtensionTables(
+  { publisher, subscriber }: Sessions,
+  subject: Subject,
+): Promise<{ steps: Step[]; problems: string[] }> {
+  const copied = new Set(subject.unsubscribed.map(qualify));
+  const fed = new Set(subject.subscriber.subscriptions.flatMap(({ relations }) => relations.map(qualify)));
+  const [theirs = [], ours = []] = await Promise.all(
+    [publisher, subscriber].map(async (session) =>
+      (await session.read<{ name: string; own: string | null }>(EXTENSION_TABLES)).filter(({ name }) =>
+        copied.has(name),
+      ),
+    ),
+  );
+  const tests = ours.flatMap(({ name, own }) =>
+    own === null ? [] : `SELECT ${quoteLiteral(name)} AS name WHERE EXISTS (SELECT FROM ONLY ${name} ${own}\n)`,
+  );
+  const used = tests.length ? await subscriber.read<{ name: string }>(tests.join(' UNION ALL ')) : [];
+  const taken = [...used, ...ours.filter(({ name }) => fed.has(name))].map(({ name }) => name);
+  const statements = theirs.map(({ name }) => `DELETE FROM ONLY ${name}`);
+  return {
+    steps: statements.length
+      ? [subscriberStep("Make room for the publisher's rows in the tables that extensions fill", statements)]
+      : [],
+    problems: taken.length
+      ? [
+          `On the subscriber, ${listSome(taken)} holds more than its extension put there, and the copy would collide with that; empty it first.`,
+        ]
+      : [],
+  };
+}
