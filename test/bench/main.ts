@@ -1,6 +1,7 @@
 // Usage: npm run bench -- [NAME[=SIZE]...]
 import { startPair, startPlainCluster } from '../support/servers';
 import { activation } from './activation';
+import { block, cutover } from './cutover';
 import { data } from './data';
 import { diff } from './diff';
 import { sequences } from './sequences';
@@ -9,7 +10,20 @@ import { scanning, stepping } from './stepping';
 import { timeline } from './timeline';
 import { memory, tree } from './tree';
 
-const BENCHMARKS = { diff, stepping, scanning, data, timeline, setup, sequences, tree, memory, activation };
+const BENCHMARKS = {
+  diff,
+  stepping,
+  scanning,
+  data,
+  timeline,
+  setup,
+  sequences,
+  cutover,
+  block,
+  tree,
+  memory,
+  activation,
+};
 
 const ROOM = ['max_replication_slots', 'max_wal_senders', 'max_worker_processes', 'max_logical_replication_workers'];
 

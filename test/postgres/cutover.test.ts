@@ -3,7 +3,7 @@ import { execute } from '../../src/engine/plan/runner';
 import { Checklist } from '../../src/engine/workflows/cutover/checklist';
 import { checkCutover, cuttingOver } from '../../src/engine/workflows/cutover/run';
 import { killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
-import { Database, PASSWORD, startCluster } from '../support/servers';
+import { Database, PASSWORD, startCluster, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
 const servers = useServers();
@@ -58,7 +58,7 @@ test('the way back carries new writes to the old publisher, however often the sw
   const replica = await servers.replica({ schema, rows });
   const request = { reverse: true, quietSeconds: 0.1 };
   let kills = 0;
-  for (const step of [3, 3, 4, 4]) if (await killAfterStep('cutover', replica.link, request, step)) kills++;
+  for (const step of [3, 5, 3, 4]) if (await killAfterStep('cutover', replica.link, request, step)) kills++;
   expect([kills, (await replica.cli('status')).stdout]).toEqual([4, expect.stringContaining('Cutover not finished')]);
   expect((await replica.cli('resume', '--yes')).stderr).toContain('round again');
   await replica.succeeds('cutover', '--yes');
@@ -82,10 +82,9 @@ test('a write that comes after the switch is not dropped with the slot', async (
   expect(await replica.differing('a')).toEqual([]);
 });
 
-test('a cutover that was interrupted before its way back says what that has missed, and can be taken back', async () => {
+test('an interrupted cutover can be taken back; one of the first release, which had no slot yet, says what its way back has missed', async () => {
   const replica = await servers.replica({ schema, rows });
-  const interrupt = () => killAfterStep('cutover', replica.link, { reverse: true, quietSeconds: 0.1 }, 3);
-  await interrupt();
+  await killAfterStep('cutover', replica.link, { reverse: true, quietSeconds: 0.1 }, 5);
   await replica.pub.sql('INSERT INTO a DEFAULT VALUES');
   expect((await replica.cli('cutover', '--yes')).stderr).toContain('resume the subscription');
   await replica.succeeds('resume', '--yes');
@@ -93,7 +92,10 @@ test('a cutover that was interrupted before its way back says what that has miss
     [],
     '0',
   ]);
-  await interrupt();
+  const cutover = JSON.stringify({ version: 1, cutover: { lsn: await replica.mark(), drop: true, reverse: true } });
+  await replica.sub
+    .sql(`ALTER SUBSCRIPTION ${replica.name} DISABLE; CREATE PUBLICATION ${replica.name}_reverse FOR TABLE a, b;
+    COMMENT ON SUBSCRIPTION ${replica.name} IS 'replica-lens:${cutover}'`);
   await replica.sub.sql('INSERT INTO a DEFAULT VALUES');
   const back = servers.adopt(new Replica(replica.sub, replica.pub, `${replica.name}_reverse`));
   expect((await replica.cli('cutover', '--yes')).stderr).toContain('the old publisher differs in public.a');
@@ -162,6 +164,21 @@ test('rows that were verified are read again after a rewrite, which sends nothin
   expect(checklist.isReady).toBe(true);
   await replica.pub.sql('ALTER TABLE t ALTER n TYPE int USING n + 1');
   await expect(execute(cuttingOver(replica.link, request, checklist))).rejects.toThrow('Not yet "Data is verified"');
+});
+
+test('rows that someone changes on the subscriber while the cutover waits are seen', async () => {
+  const replica = await servers.replica({ schema, rows });
+  const stop = startWriter(replica.pub, 'INSERT INTO a DEFAULT VALUES', 150);
+  let verified;
+  const checklist = new Checklist(
+    (items) => (verified ??= items.find(({ id, state }) => id === 'rows' && state === 'ok')),
+  );
+  const cutting = execute(cuttingOver(replica.link, { quietSeconds: 1, waitSeconds: 120 }, checklist)).catch(
+    (error) => error.message,
+  );
+  await until('the rows are verified', () => verified);
+  await replica.sub.sql('DELETE FROM b');
+  expect(await cutting.finally(stop)).toMatch(/Data is verified.*public.b/);
 });
 
 test('after a cutover nothing overwrites the new primary, and a drop names the writes that came late', async () => {

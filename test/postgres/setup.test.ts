@@ -3,7 +3,7 @@ import { execute, prepare } from '../../src/engine/plan/runner';
 import { settingUp } from '../../src/engine/workflows/setup/run';
 import { dumpDifferences } from '../support/dump';
 import { exhaustive, killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
-import { clientTool, Database, PASSWORD, until } from '../support/servers';
+import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
 const previewSetup = async (link, request) => (await prepare(settingUp(link, request, undefined))).plan;
@@ -324,4 +324,79 @@ test.for([
     stderr: expect.stringMatching(message),
   });
   expect(await replica.pub.sql('SELECT count(*) FROM pg_publication')).toBe('0');
+});
+
+test('every obstacle is named at once, and nothing is changed', async () => {
+  const replica =
+    await servers.blank(`CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY); CREATE VIEW v AS TABLE u;
+    CREATE FUNCTION refused() RETURNS int LANGUAGE sql AS 'SELECT 1'; `);
+  await replica.sub.sql(`CREATE FUNCTION veto() RETURNS event_trigger LANGUAGE plpgsql AS $$BEGIN
+      IF EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE object_identity IN ('public.u', 'public.refused()')) THEN RAISE 'vetoed %', tg_tag; END IF; END$$;
+    CREATE EVENT TRIGGER veto ON ddl_command_end EXECUTE FUNCTION veto()`);
+  await replica.pub.sql(
+    `CREATE ROLE unfit LOGIN REPLICATION PASSWORD '${PASSWORD}'; GRANT CREATE ON DATABASE ${replica.pub.name} TO unfit`,
+  );
+  const before = await replica.sub.dump();
+  const { code, stderr } = await replica.cli(
+    'setup',
+    '--publication',
+    'p',
+    '--all-tables',
+    '--yes',
+    '--publisher',
+    servers.publisher.uri(replica.pub.name, 'unfit'),
+  );
+  expect([code, await replica.sub.dump()]).toEqual([2, before]);
+  for (const obstacle of [
+    /relation public.u: vetoed CREATE TABLE/,
+    /function public.refused\(\): vetoed/,
+    /publication p: must be superuser/,
+    /GRANT SELECT ON public.t/,
+    /that depend on those/,
+  ])
+    expect(stderr).toMatch(obstacle);
+});
+
+test('checks that are NOT VALID come after the rows that they spare', async () => {
+  const replica = await servers.blank(`CREATE DOMAIN amount AS int; CREATE TYPE pair AS (n amount);
+    CREATE TABLE t (id int PRIMARY KEY, n amount, p pair) PARTITION BY RANGE (id); CREATE TABLE t1 PARTITION OF t DEFAULT;
+    CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (PRIMARY KEY (id)) INHERITS (parent);
+    INSERT INTO t VALUES (-1, -1, ROW(-1)); INSERT INTO child VALUES (-1);
+    ALTER TABLE t ADD CHECK (id > 0) NOT VALID; ALTER TABLE parent ADD CHECK (id > 0) NOT VALID; ALTER DOMAIN amount ADD CHECK (VALUE > 0) NOT VALID`);
+  await replica.succeeds('setup', '--publication', 'p', '--all-tables', '--yes');
+  const unchecked =
+    'SELECT conname, conrelid::regclass::text, conislocal FROM pg_constraint WHERE NOT convalidated ORDER BY 1, 2';
+  expect([await replica.differing('t', 'parent'), await replica.sub.sql(unchecked)]).toEqual([
+    [],
+    await replica.pub.sql(unchecked),
+  ]);
+});
+
+test("a table that an extension has filled gets the publisher's rows", async () => {
+  const filled =
+    "CREATE EXTENSION citext; CREATE TABLE units (id int PRIMARY KEY); INSERT INTO units VALUES (1); ALTER EXTENSION citext ADD TABLE units; UPDATE pg_extension SET extconfig = ARRAY['units'::regclass::oid], extcondition = '{WHERE id > 100}' WHERE extname = 'citext'";
+  const replica = await servers.blank(
+    `${filled}; INSERT INTO units VALUES (101); CREATE TABLE t (id int PRIMARY KEY)`,
+    `${filled}; INSERT INTO units VALUES (102)`,
+  );
+  const setup = ['setup', '--publication', 'p', '--all-tables', '--yes'];
+  expect((await replica.cli(...setup)).stderr).toContain('public.units holds more than its extension put there');
+  await replica.sub.sql('DELETE FROM units WHERE id = 102');
+  await replica.succeeds(...setup);
+  expect(await replica.differing('units')).toEqual([]);
+  await replica.succeeds('cutover', '--block-writes', '--reverse', '--yes');
+  await new Replica(replica.sub, replica.pub).remove();
+});
+
+test('a materialized view whose function the new version cannot run says why', async () => {
+  const [old, fresh] = await Promise.all([14, 18].map((version) => servers.further(startCluster(version))));
+  const schema = `CREATE TABLE t (id int PRIMARY KEY); CREATE FUNCTION total() RETURNS int8 STABLE LANGUAGE sql AS 'SELECT count(*) FROM t';
+    CREATE MATERIALIZED VIEW m AS SELECT total()`;
+  const replica = new Replica(await Database.create(old, schema), await Database.create(fresh));
+  const setup = ['setup', '--publication', 'p', '--all-tables', '--yes'];
+  expect((await replica.cli(...setup)).stderr).toMatch(
+    /nothing was changed.*public.m: relation "t" does not exist.*SET search_path/,
+  );
+  await replica.pub.sql('ALTER FUNCTION total SET search_path = public');
+  await replica.succeeds(...setup);
 });

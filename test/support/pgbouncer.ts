@@ -18,8 +18,10 @@ export async function startPgBouncer(...databases) {
     'auth_type = scram-sha-256',
     `auth_file = ${cluster.writeFile('users.txt', `"postgres" "${PASSWORD}"\n`)}`,
     'pool_mode = transaction',
+    'admin_users = postgres',
   ];
-  const child = spawn(findPgBouncer(), [cluster.writeFile('pgbouncer.ini', `${lines.join('\n')}\n`)], {
+  const file = cluster.writeFile('pgbouncer.ini', `${lines.join('\n')}\n`);
+  const child = spawn(findPgBouncer(), [file], {
     ...cluster.user,
     stdio: 'ignore',
   });
@@ -29,5 +31,5 @@ export async function startPgBouncer(...databases) {
     'PgBouncer answers',
     async () => !(await run(clientTool(cluster, 'psql'), ['-Xc', 'SELECT', uris[0]])).code,
   );
-  return { port, uris, stop: () => child.kill('SIGKILL') && exited };
+  return { port, uris, file, stop: () => child.kill('SIGKILL') && exited };
 }

@@ -48,7 +48,7 @@ async function rolledBack(session: Session, work: () => Promise<void>): Promise<
 }
 
 const isObstacle = (error: LensError): boolean =>
-  !isLockFailure(error) && error.code !== 'timeout' && !OWN_MAKING.includes(error.sqlstate ?? '');
+  error.code !== 'timeout' && !OWN_MAKING.includes(error.sqlstate ?? '') && !isLockFailure(error);
 
 async function rehearseSchema(session: Session, units: Unit[]): Promise<string[]> {
   const failed = new Map<Unit, LensError | undefined>();
