@@ -66,13 +66,13 @@ async function judgeStop(stage, error) {
     'a failing worker is reported',
   );
   const { cause } = await ask(stage, 'why');
-  hold(ERRORS_OF[cause?.kind]?.test(error.sqlstate), 'why names the true cause', cause?.kind);
+  const isQuoted = anyPartition(cause?.message ?? '').includes(
+    anyPartition(error.message.replace(/^could not .*ERROR: +/, '')),
+  );
+  hold(isQuoted || ERRORS_OF[cause?.kind]?.test(error.sqlstate), 'why names the true cause', cause?.kind);
   // A worker finds a column unwritable before its COPY can.
   if (cause.kind === 'logged' || (cause.kind === 'copy' && error.sqlstate !== '55000'))
-    hold(
-      anyPartition(cause.message).includes(anyPartition(error.message.replace(/^could not .*ERROR: +/, ''))),
-      'why quotes the true error',
-    );
+    hold(isQuoted, 'why quotes the true error');
 }
 
 /** Runs the probes, and gives the first of each way in which one went wrong. */

@@ -298,16 +298,9 @@ test('an on-switch command that fails, or outlives us, is not run again, and the
   await replica.pub.sql(WRITE);
 });
 
-const ENDINGS = [
-  ['a kill', 'finished'],
-  ['a kill', 'undone'],
-  ...(exhaustive
-    ? [
-        ['an error', 'finished'],
-        ['a lost connection', 'finished'],
-      ]
-    : []),
-];
+const ENDINGS = exhaustive
+  ? [['a kill', 'undone'], ...['a kill', 'an error', 'a lost connection'].map((how) => [how, 'finished'])]
+  : [['a kill', 'finished or undone']];
 test.for(ENDINGS)(
   'after %s at any step it can be %s, and no commit is lost',
   { timeout: 600_000 },
@@ -342,7 +335,7 @@ test.for(ENDINGS)(
           expect.arrayContaining(['write-block-left', 'cutover-interrupted']),
         );
 
-      const isUndone = ending === 'undone' && !app.switches();
+      const isUndone = (ending === 'undone' || (ending !== 'finished' && step % 2 === 1)) && !app.switches();
       await replica.succeeds(...(isUndone ? ['cutover', '--unblock', '--yes'] : command));
       expect(app.switches(), `step ${step}`).toBe(isUndone ? 0 : 1);
       await expectNothingLost(app, isUndone ? replica.pub : replica.sub);

@@ -158,15 +158,13 @@ function judgeEffect(
   const type = object.kind === 'domain constraint' ? (object.parent ?? '') : object.key;
   if (type.startsWith('type ')) return from && setting.carriesValues(type) ? judgeType(from, to) : undefined;
   const arrival = setting.receives(object.relation);
-  if (!arrival) return undefined;
+  if (!arrival?.operations.length) return undefined;
   if (to?.kind === 'table' && from?.kind !== 'table') {
     if (arrival.under !== to.name)
       return (to as Table).props.partitionKey || !setting.wanted.on(to.name, 'inheritance').length
         ? undefined
         : someRows('The subscriber lacks this partition, so a row that belongs in it fails.');
-    return arrival.operations.length
-      ? judge('stops-apply', 'The subscriber lacks this table, so the next change to it fails.')
-      : undefined;
+    return judge('stops-apply', 'The subscriber lacks this table, so the next change to it fails.');
   }
   if (from?.kind === 'table' && (from as Table).props.unlogged && !(to as Table | undefined)?.props.unlogged) {
     return silent('The table is unlogged on the subscriber, so a crash there empties it without an error.');

@@ -164,12 +164,15 @@ export const LOOKUP_RULES = {
   }),
 
   'no equality': lookupRule((lookup) => {
-    const { route, target, logged, about } = lookup;
+    const { route, target, logged, sent, about } = lookup;
+    const columns = columnsOf(route.subscriber, target);
+    // The comparison ends at the first column that differs.
+    const differs = ownColumns(route, target, sent).find((own) => fillsItself(route.subscriber, own));
     const column =
       comparesRows(lookup) &&
-      columnsOf(route.subscriber, target).find(
-        ({ facts, props }) => facts.lacksEquality && !props.generated && logged.includes(facts.column),
-      );
+      columns
+        .slice(0, differs ? columns.indexOf(differs) : undefined)
+        .find(({ facts, props }) => facts.lacksEquality && !props.generated && logged.includes(facts.column));
     return (
       column &&
       fault(

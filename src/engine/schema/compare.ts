@@ -12,7 +12,7 @@ import { whyUnsupported } from './read/abilities';
 import type { Reading } from './read/reading';
 import { isSame, sameDefinition } from './sameness';
 import { publishedPart, type Scoped, wholeDatabase } from './scope';
-import { type Column, columnsOf, keysOf, parentLinks } from './tables';
+import { type Column, columnsOf, keysOf, parentLinks, tableOf } from './tables';
 export interface CompareRequest {
   wholeDatabase: boolean;
   /** Without it, every table that the publisher has is judged as if it were published. */
@@ -41,7 +41,8 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
     const own = received.get(relation);
     if (own) return { operations: own.operations, under: relation };
     const link = parentLinks(reading.publisher, relation).find(({ props }) => props.bound);
-    return link && receives(link.facts.parent);
+    // An unlogged partition sends nothing.
+    return link && !tableOf(reading.publisher, relation)?.props.unlogged ? receives(link.facts.parent) : undefined;
   };
   const columns = [...wanted].filter(({ kind, relation }) => kind === 'column' && receives(relation));
   const types = closure([...keysOf(columns), ...reading.sharedNeeds], (key) => wanted.get(key)?.needs ?? []);
