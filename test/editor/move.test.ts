@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { startCodeServer } from '../../scripts/tools/editor';
+import { startApplication } from '../support/application';
 import { dumpDifferences } from '../support/dump';
 import { startPgBouncer } from '../support/pgbouncer';
 import { startWriter } from '../support/replica';
@@ -16,7 +17,7 @@ const SCHEMA = `CREATE TABLE customers (id serial PRIMARY KEY, name text NOT NUL
   CREATE TABLE orders (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers); CREATE INDEX ON orders (customer);
   ${Array.from({ length: 29 }, (_, i) => `CREATE TABLE archive_${i + 1} (id int PRIMARY KEY)`).join(';')};
   CREATE TABLE ${HOSTILE} (id int PRIMARY KEY)`;
-let clusters, editor, browser, page, ui: Workbench, old, fresh, stopWrites, pooler;
+let clusters, editor, browser, page, ui: Workbench, old, fresh, app, stopWrites, pooler;
 
 beforeAll(async () => {
   clusters = await Promise.all(
@@ -30,7 +31,14 @@ beforeAll(async () => {
       `[${name}]\nhost=127.0.0.1\nport=${database.cluster.port}\ndbname=${database.name}\nuser=postgres\npassword=${PASSWORD}\n`,
   );
   writeFileSync(join(directory, 'services'), services.join(''));
-  const settings = { 'replicaLens.refreshSeconds': 1, 'files.simpleDialog.enable': true };
+  const write = (pool) => pool.query('INSERT INTO orders (customer) VALUES (1)');
+  app = startApplication([old.uri, fresh.uri], write, { clients: 1, pause: 100, within: directory });
+  stopWrites = app.stop;
+  const settings = {
+    'replicaLens.refreshSeconds': 1,
+    'replicaLens.cutover.onSwitch': app.onSwitch[1],
+    'files.simpleDialog.enable': true,
+  };
   editor = await startCodeServer(directory, {
     settings,
     trust: true,
@@ -43,7 +51,6 @@ beforeAll(async () => {
   ({ browser, page } = await openBrowser({ width: 1400, height: 1100 }));
   ui = new Workbench(page);
   await ui.open(editor.url);
-  stopWrites = startWriter(old, 'INSERT INTO orders (customer) VALUES (1)', 100);
 });
 
 afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\W+/g, ' ')}`));
@@ -200,24 +207,66 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.showView();
   });
 
-  test('cuts over once the writes stop, with a way back', async () => {
+  test('cuts over while the application writes, with a way back, and shows the old primary as blocked', async () => {
     await ui.tidy();
+    await old.sql(
+      "CREATE FUNCTION forgotten() RETURNS int LANGUAGE sql AS 'SELECT 1'; SELECT lo_from_bytea(50001, 'scan')",
+    );
     await ui.menu(subscription('streaming'), 'Cut Over...');
+    await ui.pick('how the writes stop', 'Block them');
     await ui.pick('what becomes of the subscription', 'Reverse it');
     await ui.accept('as old reaches it');
     await ui.type("That role's password", PASSWORD);
-    await ui.editorText('still takes writes to public.orders');
-    await ui.screenshot('checklist');
-    await stopWrites();
+    await page.locator('.monaco-dialog-box', { hasText: 'function public.forgotten()' }).waitFor();
+    await ui.screenshot('left behind');
+    await ui.confirm('Leave It Behind');
+    await page.locator('.monaco-dialog-box', { hasText: 'expected to stop for about' }).waitFor();
+    await ui.screenshot('cutover confirmation');
     await ui.confirm('Cut Over');
     await ui.toast('point the application at the subscriber').waitFor();
     await ui.row('all_tables_to_new_reverse', 'streaming, from new').waitFor();
+    await ui.row('old', 'writes blocked').waitFor();
+    await app.writes();
+    expect([(await app.stop()).errors, app.switches(), await fresh.sql('SELECT length(lo_get(50001))')]).toEqual([
+      [],
+      1,
+      '4',
+    ]);
     await fresh.sql(
       "INSERT INTO customers (name) VALUES ('second'); INSERT INTO orders (customer, note) VALUES (501, 'new')",
     );
     expect(await new Replica(fresh, old, 'all_tables_to_new_reverse').differing('customers', 'orders')).toEqual([]);
+  });
+
+  test('unblocks the old primary, which leaves nothing of ours there', async () => {
+    await ui.tidy();
+    await ui.inline(ui.row('Moved: writes are blocked'), 'Unblock Writes...');
+    await ui.confirm('Unblock');
+    await ui.toast('takes writes').waitFor();
+    await old.sql('DROP FUNCTION forgotten');
     const tool = clientTool(clusters[1], 'pg_dump');
     expect(dumpDifferences(await fresh.dump(undefined, tool), await old.dump(undefined, tool))).toEqual([]);
+  });
+
+  test('cuts back once the writes stop, and drops nothing when it is run again', async () => {
+    await ui.tidy();
+    stopWrites = startWriter(fresh, 'INSERT INTO orders (customer) VALUES (1)', 100);
+    await ui.menu(ui.row('all_tables_to_new_reverse', 'streaming'), 'Cut Over...');
+    await ui.pick('how the writes stop', 'I stop the application');
+    await ui.pick('what becomes of the subscription', 'Disable it');
+    await ui.editorText('still takes writes to public.orders');
+    await ui.screenshot('checklist');
+    await stopWrites();
+    await ui.confirm('Cut Over');
+    await ui.row('Cut over', 'No change arrives').waitFor();
+    expect(await old.checksum('orders')).toBe(await fresh.checksum('orders'));
+
+    await ui.tidy();
+    await ui.command('Cut Over...');
+    await ui.pick('what becomes of the subscription', 'Keep it disabled');
+    await ui.confirm('Cut Over');
+    await ui.toast('The subscription is disabled').waitFor();
+    await old.sql('ALTER SUBSCRIPTION all_tables_to_new_reverse ENABLE');
   });
 
   test('once trust is withdrawn, a command that is called all the same changes no server', async () => {

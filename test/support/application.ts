@@ -11,8 +11,8 @@ const MOVED = '25006';
  * Clients that write without end, to whichever of the databases a file names. `write` gives what a commit acknowledges.
  * They retry when told that the database has moved; any other error is kept.
  */
-export function startApplication(uris, write, { clients = 2, pause = 0 } = {}) {
-  const directory = mkdtempSync(join(tmpdir(), 'replica-lens-route-'));
+export function startApplication(uris, write, { clients = 2, pause = 0, within = undefined } = {}) {
+  const directory = within ?? mkdtempSync(join(tmpdir(), 'replica-lens-route-'));
   const route = join(directory, 'route');
   writeFileSync(route, '');
   const current = () => uris.find((uri) => readFileSync(route, 'utf8').endsWith(`${new URL(uri).port}\n`)) ?? uris[0];
@@ -46,7 +46,7 @@ export function startApplication(uris, write, { clients = 2, pause = 0 } = {}) {
     async stop() {
       running = false;
       await Promise.all(loops);
-      rmSync(directory, { recursive: true, force: true });
+      if (!within) rmSync(directory, { recursive: true, force: true });
       return seen;
     },
   };
