@@ -161,8 +161,7 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.inline(ui.row('public.archive_3 has no replica identity'), 'Fix Finding...');
     await ui.confirm('Apply');
     await statusBar('streaming');
-    expect(await old.sql("SELECT relreplident FROM pg_class WHERE relname = 'archive_3'")).toBe('f');
-    await old.sql('ALTER TABLE archive_3 REPLICA IDENTITY DEFAULT');
+    expect(await old.sql("SELECT relreplident FROM pg_class WHERE relname = 'archive_3'")).toBe('d');
   });
 
   test('rolls a new column out in stages', async () => {
