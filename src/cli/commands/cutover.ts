@@ -26,7 +26,7 @@ function checklistJson({ items, predictedMs }: Checklist, { move }: CutoverPlan)
   const isAdvice = (id: string): boolean =>
     id === 'consumers' ? !move.request.moveSlots : !move.brings && move.rest.has(id as never);
   return {
-    checklist: items.filter(({ id }) => !isAdvice(id)),
+    checklist: items.filter(({ id, state }) => state !== 'left behind' && !isAdvice(id)),
     leftBehind: items.filter(({ state }) => state === 'left behind'),
     predictedOutageMs: predictedMs,
   };
@@ -94,7 +94,7 @@ export const cutover: CliCommand<Options> = {
     const checklist = new Checklist();
     const advice = (): string[] => {
       const left = checklist.items
-        .filter(({ state }) => state === 'left behind')
+        .filter(({ state, mend }) => state === 'left behind' && mend)
         .map(({ id }) => (id === 'consumers' ? '--move-slots' : '--bring-rest'));
       return left.length
         ? [`Before the switch, ${[...new Set(left)].join(' and ')} can bring what is left behind.`]

@@ -189,7 +189,7 @@ export async function planCutover(sessions: Sessions, view: LinkView, move: Move
       hazards: [
         {
           kind: 'unavailable',
-          message: `The publisher refuses writes from here on.${switched ? '' : ` If the switch is not made within ${outageLimit(request) / 1000} s, it takes them again.`}`,
+          message: `Blocks the publisher's writes.${switched ? '' : ` If the switch is not made within ${outageLimit(request) / 1000} s, they go on there.`}`,
         },
       ],
       undo: undos.block,
@@ -272,7 +272,11 @@ export async function planCutover(sessions: Sessions, view: LinkView, move: Move
       ? ''
       : `This moves a part of the database${move.staying.length ? `, without ${listSome(move.staying)}` : ''}; roles, grants, settings and large objects are not looked at.`,
   ].filter(Boolean);
+  const brought = [...move.rest].flatMap(([id, { gaps }]) =>
+    when(move.brings && gaps.length, CHECKS[id].toLowerCase()),
+  );
   const notes = [
+    ...when(brought.length, `First it brings ${brought.join('; ')}.`),
     ...when(!isGuarded, 'Nothing stops writers from coming back to the publisher; keep them off it.'),
     ...after,
     ...back.notes,

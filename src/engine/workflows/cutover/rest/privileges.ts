@@ -38,7 +38,9 @@ function objectGaps({ diff: { current, wanted, shunned, reading } }: Survey, unr
   return migrationUnits(current, new Schema([...current].map(asWanted)), reading.versions.subscriber).flatMap(
     ({ objects, steps }) => {
       const sql = steps.flatMap(({ statements }) => statements);
-      return sql.length ? { what: listSome(unique(objects.map(({ kind, name }) => `${kind} ${name}`))), sql } : [];
+      return sql.length
+        ? { what: `those of ${listSome(unique(objects.map(({ kind, name }) => `${kind} ${name}`)))}`, sql }
+        : [];
     },
   );
 }
@@ -87,7 +89,7 @@ async function databaseGaps({ sessions, view }: Survey, unreachable: string[]): 
       ? [`ALTER ${database} OWNER TO ${quoteIdent(wanted.owner)}`]
       : [];
   return [
-    { what: 'the database itself', sql: [...owner, ...missing.filter(({ prefix }) => !prefix).map(statement)] },
+    { what: 'those of the database', sql: [...owner, ...missing.filter(({ prefix }) => !prefix).map(statement)] },
     { what: 'default privileges', sql: missing.filter(({ prefix }) => prefix).map(statement) },
   ].filter(({ sql }) => sql.length);
 }

@@ -34,7 +34,7 @@ export async function surveyRest(given: Omit<Survey, 'diff'>): Promise<Rest> {
   const rest: Rest = new Map();
   for (const id of Object.keys(TOPICS) as TopicId[]) {
     try {
-      const found = isIgnored(id) ? { gaps: [], fine: 'Ignored.' } : await TOPICS[id](survey);
+      const found = isIgnored(id) ? { gaps: [] } : await TOPICS[id](survey);
       rest.set(id, { ...found, gaps: found.gaps.filter((gap) => !isIgnored(gap.id)) });
     } catch (error) {
       if (!hasCode(error, 'privilege', 'locked', 'server')) throw error;
@@ -54,7 +54,9 @@ export function judgeTopic(id: TopicId, { gaps, fine }: Findings, brings: boolea
       some.map(({ what }) => what),
       10,
     );
-  if (!open.length) return { state: 'ok', detail: gaps.length ? `The cutover brings ${names(gaps)}.` : fine };
+  if (!gaps.length)
+    return fine === undefined ? { state: 'left behind', detail: 'It is ignored.' } : { state: 'ok', detail: fine };
+  if (!open.length) return { state: 'ok', detail: `The cutover brings ${names(gaps)}.` };
   const manual = unique(open.map((gap) => gap.manual)).map(
     (advice) => `${names(open.filter((gap) => gap.manual === advice))}${advice ? `: ${advice}` : ''}`,
   );

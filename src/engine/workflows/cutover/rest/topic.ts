@@ -27,8 +27,8 @@ export interface Cargo {
 
 export interface Findings {
   gaps: Gap[];
-  /** What was looked at, for when there is no gap. */
-  fine: string;
+  /** What was looked at, for when there is no gap. Absent if nothing was. */
+  fine?: string;
   cargo?: Cargo;
   copies?: Partial<CopiesEntry>;
   /** What the cargo takes the place of on the subscriber. */
