@@ -74,7 +74,7 @@ export async function block(cluster) {
   const [plain, guarded] = [[], []];
   for (let round = 0; round < 5; round++) {
     plain.push(await rate());
-    await session.batch(guard.create({ subscription: 's', to: 'nowhere', moved: false }, true));
+    await session.batch(guard.create({ subscription: 's', to: 'nowhere', successor: '', moved: false }, true));
     await guard.attach(session, "SELECT oid FROM pg_class WHERE relkind = 'r' AND relname ~ '^pgbench'");
     guarded.push(await rate());
     await guard.remove(session);

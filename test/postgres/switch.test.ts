@@ -225,9 +225,16 @@ test('a transaction under way is waited for and arrives; one that never ends is 
 test.for([
   ['CREATE TABLE late (id int PRIMARY KEY)', 'schema has changed'],
   ['ALTER TABLE total ALTER n TYPE int USING n + 1', 'schema has changed'],
+  ['CREATE UNIQUE INDEX ON orders (note)', 'schema has changed'],
+  ['REVOKE SELECT ON orders FROM shop', 'schema has changed'],
+  ['TRUNCATE total', 'TRUNCATE is not published'],
   ['ALTER TABLE orders DISABLE TRIGGER USER', 'was disabled or dropped'],
 ])('%s at the last moment stops the switch', async ([ddl, message]) => {
-  const replica = await servers.replica({ schema, rows });
+  const replica = await servers.replica({
+    schema,
+    rows,
+    publication: "FOR ALL TABLES WITH (publish = 'insert, update, delete')",
+  });
   const { code, stderr } = await replica.cli(...BLOCKING, '--on-block', psql(replica.pub, ddl));
   expect([code, stderr, await replica.property('subenabled'), await ours(replica.pub)]).toEqual([
     2,
@@ -296,6 +303,68 @@ test('an on-switch command that fails, or outlives us, is not run again, and the
     '',
   ]);
   await replica.pub.sql(WRITE);
+});
+
+async function killBefore(replica, title, args) {
+  const step =
+    (await replica.json(...args.filter((arg) => arg !== '--yes'))).plan.steps.findIndex((each) =>
+      each.title.startsWith(title),
+    ) + 1;
+  expect(
+    (await run(process.execPath, ['out/killAt.js', JSON.stringify([[...args, ...replica.flags], step])])).code,
+  ).toBe('SIGKILL');
+}
+
+test('a crash of the publisher neither sets nor lifts the block', async () => {
+  const old = await servers.further();
+  const replica = await Replica.create(old, servers.subscriber, { schema: 'CREATE TABLE orders (id int PRIMARY KEY)' });
+  const crash = () => old.stop('immediate').then(() => old.start());
+  await killBefore(replica, 'Block the writes', BLOCKING);
+  await replica.pub.sql('INSERT INTO orders VALUES (1)');
+  await crash();
+  await replica.pub.sql(WRITE);
+  await replica.succeeds(...BLOCKING, '--drop');
+  await crash();
+  await expect(replica.pub.sql(WRITE)).rejects.toThrow('has moved');
+});
+
+test('a cutover that was killed in its outage lets the writes go on while it checks again', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await killBefore(replica, 'Switch', BLOCKING);
+  await replica.sub.sql('DELETE FROM total');
+  const { stderr } = await replica.cli(
+    ...BLOCKING,
+    '--on-abort',
+    psql(replica.pub, "INSERT INTO orders (note) VALUES ('resumed')"),
+  );
+  expect([stderr, await replica.pub.sql('SELECT note FROM orders')]).toEqual([
+    expect.stringMatching(/takes writes again.*Data is verified/),
+    'resumed',
+  ]);
+});
+
+test('tidying up after an earlier move leaves the block of a later one alone', async () => {
+  const first = await servers.replica({ schema, rows });
+  await first.succeeds(...BLOCKING);
+  await first.sub.sql('CREATE PUBLICATION p FOR ALL TABLES');
+  const second = servers.adopt(new Replica(first.sub, await Database.create(servers.publisher, schema)));
+  await second.subscribe();
+  await second.succeeds(...BLOCKING, '--drop');
+  await first.succeeds('cutover', '--drop', '--yes');
+  for (let i = 0; i < 2; i++)
+    await cli('cutover', '--unblock', '--yes', '--publisher', first.pub.uri, '--subscriber', first.sub.uri);
+  await expect(first.sub.sql(WRITE)).rejects.toThrow('has moved');
+});
+
+test('undoing an interrupted way back leaves only one side that takes writes', async () => {
+  const replica = await servers.replica({ schema, rows });
+  await replica.succeeds(...BLOCKING, '--reverse');
+  const back = wayBack(replica);
+  await killBefore(back, 'Record that the subscriber may take writes', BLOCKING);
+  await back.succeeds('cutover', '--unblock', '--yes');
+  await replica.sub.sql(ORDER);
+  await expect(replica.pub.sql(WRITE)).rejects.toThrow('has moved');
+  expect(await back.differing('orders')).toEqual([]);
 });
 
 const ENDINGS = exhaustive

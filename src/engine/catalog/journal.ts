@@ -64,6 +64,8 @@ const Cutover = v.object({
   untold: v.optional(v.boolean()),
   /** What was made on the subscriber for the way back and for other consumers. */
   made: v.optional(Made),
+  /** The subscriber's own blocks, from when it was the old primary. */
+  lifts: v.optional(v.array(v.string())),
 });
 
 /** A cutover that has begun to prepare, until its switch. */

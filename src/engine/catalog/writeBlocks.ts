@@ -14,6 +14,8 @@ const Record = v.object({
   subscription: v.string(),
   /** The new primary, as the machine that ran the cutover reaches it. */
   to: v.string(),
+  /** Its system identifier and database. */
+  successor: v.string(),
   /** The switch has been made. */
   moved: v.boolean(),
 });
@@ -41,13 +43,14 @@ export function toWriteBlocks(rows: unknown[]): WriteBlock[] {
   return (rows as Row[]).map(({ name, record, claims, blockedFor }) => {
     const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), Record), record);
     // One whose comment was lost still blocks, so it must still be shown and lifted.
-    const { subscription, to, moved } = parsed.success
+    const { subscription, to, successor, moved } = parsed.success
       ? parsed.output
-      : { subscription: name, to: 'another database', moved: false };
+      : { subscription: name, to: 'another database', successor: '', moved: false };
     return {
       name,
       subscription,
       to,
+      successor,
       moved,
       blockedFor: blockedFor ?? undefined,
       claimed: claims.includes(claimKey(subscription)),

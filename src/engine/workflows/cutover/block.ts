@@ -4,7 +4,7 @@ import { type Lsn, parseLsn } from '../../../core/lsn';
 import { dollarQuote, listSome, quoteLiteral } from '../../../core/names';
 import { LOCK_CLASS } from '../../catalog/claims';
 import { COMMIT_LOCALLY } from '../../catalog/read';
-import type { Subscription } from '../../catalog/snapshot';
+import type { Snapshot, Subscription } from '../../catalog/snapshot';
 import { BLOCK_PREFIX, type BlockRecord, NOW_MS, type WriteBlock } from '../../catalog/writeBlocks';
 import type { Session } from '../../connection/session';
 import { LOCK_TIMEOUT } from '../../plan/plan';
@@ -75,7 +75,8 @@ END`;
     return [
       CREATE_OWN_SCHEMA,
       `CREATE SEQUENCE IF NOT EXISTS ${this.object} MINVALUE 0`,
-      `SELECT pg_catalog.nextval('${this.object}') FROM ${this.object} WHERE NOT is_called`,
+      // Not nextval, which logs values ahead: after a crash the sequence would stand at one of those.
+      `SELECT pg_catalog.setval('${this.object}', 0) FROM ${this.object} WHERE NOT is_called`,
       `GRANT SELECT ON SEQUENCE ${this.object} TO PUBLIC`,
       this.record(record),
       `CREATE OR REPLACE FUNCTION ${this.object}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS ${dollarQuote(body)}`,
@@ -198,3 +199,5 @@ async function forEachTable(session: Session, left: string, action: string): Pro
       .catch(() => undefined);
   }
 }
+
+export const asSuccessor = ({ server }: Snapshot): string => `${server.systemIdentifier} ${server.database}`;

@@ -18,7 +18,7 @@ import { FanInError } from '../../verify/tablePair';
 import { WHO } from './block';
 import { judgeConsumers } from './consumers';
 import { CHECKS, isOpen, type Item, type Outcome, outcome } from './items';
-import { type Move, SCHEMA_STAMP } from './move';
+import type { Move } from './move';
 import { forecastOutage } from './forecast';
 import { finalSync, outageLimit } from './request';
 import { judgeTopic } from './rest/survey';
@@ -153,8 +153,7 @@ async function judgeWayBack(subscriber: Session): Promise<Outcome> {
 /** What must hold before the switch. It can be evaluated over and over. */
 export class Checklist {
   items: Item[] = [];
-  /** The publisher's schema as the last evaluation found it. */
-  stamp?: string;
+
   predictedMs?: number;
   readonly verification = new Verification();
 
@@ -181,7 +180,6 @@ export class Checklist {
     const hasFailed = (...ids: Item['id'][]): boolean =>
       this.items.some(({ id, state }) => ids.includes(id) && state === 'failed');
     let drifts: Drifts | undefined;
-    this.stamp = (await sessions.publisher.read<{ stamp: string }>(SCHEMA_STAMP))[0]?.stamp;
 
     const checks: Partial<Record<Item['id'], false | (() => Outcome | Promise<Outcome>)>> = {
       schemas: () => judgeSchemas(sessions, view, ignored),

@@ -76,11 +76,18 @@ export async function judgeConsumers(
     slots.map(({ name }) => name),
     10,
   );
-  if (!slots.length) return { state: 'ok', detail: 'There are none.' };
+  const physical = view.publisher.slots
+    .filter(({ type, temporary }) => type === 'physical' && !temporary)
+    .map(({ name }) => name);
+  const standbys = physical.length
+    ? ` What reads physical slot ${listSome(physical)} stays with the old server; make the new one's standbys and WAL archive from a base backup of it.`
+    : '';
+  if (!slots.length)
+    return standbys ? { state: 'left behind', detail: standbys.trim() } : { state: 'ok', detail: 'There are none.' };
   if (!moveSlots)
     return {
       state: 'left behind',
-      detail: `The consumers of ${names} ${reverse ? 'go on only for as long as the way back runs' : 'get no more changes'}. Have the cutover move the slots, or run this before the application writes to the subscriber:`,
+      detail: `The consumers of ${names} ${reverse ? 'go on only for as long as the way back runs' : 'get no more changes'}.${standbys} Have the cutover move the slots, or run this before the application writes to the subscriber:`,
       mend: [
         ...publications.map(({ create }) => `${create};`),
         ...slots.map(({ name, plugin }) => `SELECT pg_create_logical_replication_slot('${name}', '${plugin}');`),
@@ -98,6 +105,6 @@ export async function judgeConsumers(
   return outcome(
     problems.flatMap((each) => each?.replace(/\.$/, '') ?? []),
     'see to that first',
-    `The switch makes ${names} on the subscriber, with ${count(publications.length, 'publication')}.`,
+    `The switch makes ${names} on the subscriber, with ${count(publications.length, 'publication')}.${standbys}`,
   );
 }

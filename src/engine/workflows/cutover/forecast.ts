@@ -5,7 +5,7 @@ import type { Drifts } from '../../sequences/drift';
 import { Handover } from '../../sequences/handover';
 import { barrier } from '../../subscription/barrier';
 import type { LinkView } from '../../topology/link';
-import { type Move, SCHEMA_STAMP } from './move';
+import type { Move } from './move';
 import type { Verification } from './verification';
 
 const LAG_PATIENCE = 60_000;
@@ -43,7 +43,8 @@ export async function forecastOutage(
   const trip = await timed(() => Promise.all([publisher.query(''), subscriber.query('')]));
   const parts = Object.entries({
     "the subscriber's lag": await closeIn(sessions, view),
-    'round trips and commits': ROUND_TRIPS * trip + FLUSHES_MS + (await timed(() => publisher.read(SCHEMA_STAMP))),
+    'round trips and commits': ROUND_TRIPS * trip + FLUSHES_MS,
+    'a last look at the schema': await timed(() => publisher.read(move.stampQuery)),
     // Writing them takes about as long.
     sequences: 2 * (await timed(() => new Handover(drifts, {}).read(publisher))),
     'rows that never held still': await timed(() => verification.restlessDiffering(sessions, view)),

@@ -1,15 +1,18 @@
+import { LensError } from '../../../core/error';
 import { qualify, textArray } from '../../../core/names';
 import { slotOf } from '../../catalog/snapshot';
+import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import { isUserObject } from '../../schema/fragments';
 import { relationKey } from '../../schema/model';
-import { OWN_SCHEMA } from '../../schema/ownSchema';
+
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { blockOf } from './block';
 import { type Consumers, readConsumers } from './consumers';
 import type { CutoverRequest } from './request';
 import { type Rest, surveyRest } from './rest/survey';
 import { readBoth } from './rest/topic';
+import { schemaStamp } from './stamp';
 
 /** What a cutover is about. */
 export interface Move {
@@ -22,26 +25,18 @@ export interface Move {
   staying: string[];
   /** A query for the OIDs of the tables that a block must guard, as they are when it runs. */
   guarded: string;
+  /** The publisher's schema before it was surveyed. No trigger stops DDL. */
+  stamp?: string;
+  stampQuery: string;
   rest: Rest;
   consumers?: Consumers;
 }
 
 const OWN_TABLES = `FROM pg_class c WHERE relkind IN ('r', 'p') AND ${isUserObject('pg_class', 'c.oid', 'relnamespace')}`;
 
-const stampOf = (from: string): string =>
-  `(SELECT count(*) || ' ' || coalesce(sum(o.xmin::text::int8), 0) FROM ${from})`;
-const LASTING = `NOT IN (SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(temp|toast)' OR nspname = '${OWN_SCHEMA}')`;
-const RELATIONS = `FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S', 'v', 'm') AND relnamespace ${LASTING}`;
-
-/** Changes with any DDL on tables, columns, sequences, enums, functions or publications. A trigger does not stop DDL. */
-export const SCHEMA_STAMP = `SELECT concat_ws(' ', (SELECT sum(hashtext(relname) # relnamespace::int # ascii(relpersistence::text)) ${RELATIONS}),
-  ${[
-    `pg_attribute o WHERE attnum > 0 AND attrelid >= 16384 AND attrelid IN (SELECT oid ${RELATIONS})`,
-    `pg_proc o WHERE oid >= 16384 AND pronamespace ${LASTING}`,
-    ...['pg_enum o', 'pg_publication o', 'pg_publication_rel o'],
-  ]
-    .map(stampOf)
-    .join(', ')}) AS stamp`;
+/** An extension's configuration is copied, so it must not change afterwards. */
+const CONFIGURATION =
+  "SELECT c.oid FROM pg_extension, pg_class c WHERE c.oid = ANY (extconfig) AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')";
 
 /** A statement fires the triggers of the table that it names only, be that a partition or a parent. */
 function guardedTables(received: readonly { oid: number }[], others: string | false): string {
@@ -92,14 +87,32 @@ export async function surveyMove(sessions: Sessions, view: LinkView, given: Cuto
   const guarded = guardedTables(
     received,
     isWhole &&
-      `SELECT oid ${OWN_TABLES}${spared.length ? ` AND oid::regclass::text <> ALL (${textArray(spared)})` : ''}`,
+      `${CONFIGURATION} UNION SELECT oid ${OWN_TABLES}${spared.length ? ` AND oid::regclass::text <> ALL (${textArray(spared)})` : ''}`,
   );
   const brings = isWhole && (blockWrites || Boolean(request.bringRest));
   const isDue = !journal.cutover;
+  const stampQuery = schemaStamp(isWhole ? undefined : guarded);
   return {
-    ...{ request, isWhole, brings, staying, guarded },
+    ...{ request, isWhole, brings, staying, guarded, stampQuery },
+    stamp: await readStamp(sessions.publisher, stampQuery),
     rest:
       isWhole && isDue ? await surveyRest({ sessions, view, brings, blocksWrites: blockWrites, ignored }) : new Map(),
     consumers: isDue && (isWhole || request.moveSlots) ? await readConsumers(sessions, view) : undefined,
   };
+}
+
+async function readStamp(publisher: Session, query: string): Promise<string | undefined> {
+  return (await publisher.read<{ stamp: string }>(query))[0]?.stamp;
+}
+
+export function refuseChanged(move: Move, stamp: string | undefined): void {
+  if (stamp !== move.stamp)
+    throw new LensError(
+      'stale',
+      "The publisher's schema has changed since it was checked; bring that change across, then cut over again.",
+    );
+}
+
+export async function requireSameSchema(publisher: Session, move: Move): Promise<void> {
+  refuseChanged(move, await readStamp(publisher, move.stampQuery));
 }

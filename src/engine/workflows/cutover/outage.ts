@@ -23,7 +23,9 @@ export class Outage {
   private lifting?: Promise<unknown>;
   private readonly limit: number;
   /** When an interrupted cutover blocked the writes. */
-  private readonly earlier?: number;
+  private earlier?: number;
+  /** It may have paused a pooler, and nothing has resumed that. */
+  private isPaused = false;
 
   constructor(
     private readonly run: Run,
@@ -98,8 +100,7 @@ export class Outage {
   async begin(sessions: readonly Session[]): Promise<Lsn> {
     const gate = required(this.gate, 'a session');
     const { hooks, waitSeconds = 0 } = this.request;
-    // A pooler that an interrupted cutover has paused is paused still.
-    if (sessions.length && hooks?.block && this.earlier === undefined) {
+    if (sessions.length && hooks?.block && !this.isPaused) {
       this.startClock(performance.now(), sessions);
       await runHook(hooks, 'block', detailsOf(this.run.sessions, this.view.subscription.name), sessions[0]?.signal);
     }
@@ -146,6 +147,19 @@ export class Outage {
     this.stopClock();
     if (this.startedAt !== undefined) await this.lift();
     await this.gate?.close();
+  }
+
+  /** Ends the outage that an interrupted cutover has left. */
+  async reopen(): Promise<void> {
+    await this.abort(
+      () => Promise.resolve(this.run.sessions.publisher),
+      'The cutover was interrupted, and starts again.',
+    ).catch((error: unknown) => {
+      // Whatever it is to resume may have been resumed by hand.
+      if (!hasCode(error, 'refused')) throw error;
+      this.run.task.progress?.(error.message);
+    });
+    [this.earlier, this.isPaused] = [undefined, !this.request.hooks?.abort];
   }
 
   /** Once it is known that there was no switch. */

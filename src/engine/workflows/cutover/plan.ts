@@ -3,6 +3,7 @@ import { listSome, qualify } from '../../../core/names';
 import type { CopiesEntry, MadeEntry } from '../../catalog/journal';
 import type { BlockRecord } from '../../catalog/writeBlocks';
 import { locationOf } from '../../connection/endpoint';
+import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
 import {
   type Hazard,
@@ -21,7 +22,7 @@ import { standstillHazards } from '../../subscription/standstill';
 import { describeShortage } from '../../topology/capacity';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { refuseProblems } from '../setup/preflight';
-import { Block, blockOf, WRITABLE } from './block';
+import { asSuccessor, Block, blockOf, WRITABLE } from './block';
 import { REPOINTING, type SlotToMake } from './consumers';
 import { CHECKS } from './items';
 import type { Move } from './move';
@@ -41,6 +42,7 @@ export type CutoverWork =
   | { kind: 'guard'; sql: string[] }
   | { kind: 'stage'; slots: SlotToMake[] }
   | { kind: 'remove block'; block: Block }
+  | { kind: 'switch'; lifts: string[] }
   | {
       kind:
         | 'copy'
@@ -50,7 +52,7 @@ export type CutoverWork =
         | 'block'
         | 'drain'
         | 'hand over'
-        | 'switch'
+        | 'reopen'
         | 'tell'
         | 'late writes'
         | 'verify back';
@@ -160,9 +162,27 @@ function guardStep(view: LinkView, move: Move, record: Omit<BlockRecord, 'versio
   });
 }
 
+/** On the way back the subscriber is the old primary, and blocked. One that has moved elsewhere stays so. */
+async function blocksToLift(subscriber: Session, view: LinkView): Promise<Block[]> {
+  const { journal, relations } = view.subscription;
+  const blocks: Block[] = [];
+  for (const { name, successor, to, blockedFor } of view.subscriber.writeBlocks) {
+    const block = new Block(name);
+    if (journal.cutover ? !journal.cutover.lifts?.includes(name) : !(await block.guardsAny(subscriber, relations)))
+      continue;
+    if (successor === asSuccessor(view.publisher)) blocks.push(block);
+    else if (blockedFor !== undefined)
+      throw new LensError(
+        'refused',
+        `The subscriber takes no writes, since it has moved to ${to}; if that is over, unblock it first.`,
+      );
+  }
+  return blocks;
+}
+
 export async function planCutover(sessions: Sessions, view: LinkView, move: Move, undos: Undos): Promise<CutoverPlan> {
   const { request } = move;
-  const { name, journal, relations } = view.subscription;
+  const { name, journal } = view.subscription;
   const switched = journal.cutover;
   const reverse = Boolean(request.reverse || switched?.reverse);
   const drop = Boolean(reverse || request.drop || switched?.drop);
@@ -173,10 +193,16 @@ export async function planCutover(sessions: Sessions, view: LinkView, move: Move
   const copies = switched ? journal.copies : move.brings ? { ...copiesOf(move), largeObjects: true } : undefined;
   const back = reverse ? await planReverse(sessions, view, request.source, copies) : NO_REVERSE;
 
+  const lifted = await blocksToLift(sessions.subscriber, view);
   const standing = blockOf(view);
   const isBlocked = standing?.blockedFor !== undefined;
   const blocks = Boolean(request.blockWrites) && !(switched && isBlocked);
-  const record = { subscription: name, to: locationOf(sessions.subscriber.endpoint), moved: false };
+  const record = {
+    subscription: name,
+    to: locationOf(sessions.subscriber.endpoint),
+    successor: asSuccessor(view.subscriber),
+    moved: false,
+  };
   const guard = when(blocks, guardStep(view, move, record, undos.guard));
   const hook = (event: 'block' | 'switch'): string => (request.hooks?.[event] ? `Run the on-${event} command` : '');
   const blocking = when(
@@ -213,34 +239,36 @@ export async function planCutover(sessions: Sessions, view: LinkView, move: Move
       step('Bring what has changed since it was prepared', [], { work: { kind: 'hand over' } }),
     ),
     step(blocks ? 'Switch' : 'Switch, if there has still been no write', [], {
-      work: { kind: 'switch' },
+      work: { kind: 'switch', lifts: lifted.map((block) => block.name) },
       shows: [alterSubscription(name, 'DISABLE')],
       hazards: standstillHazards(view).filter(({ kind }) => kind === 'unavailable'),
       undo: 'Once the switch is made, the application may be writing to the subscriber; run the cutover again to finish it.',
     }),
   ];
 
-  // After a cutover with a way back, the subscriber is the old primary.
-  const lifted: Block[] = [];
-  for (const block of view.subscriber.writeBlocks.filter(({ claimed }) => !claimed).map((each) => new Block(each.name)))
-    if (await block.guardsAny(sessions.subscriber, relations)) lifted.push(block);
   const isGuarded = blocks || isBlocked;
   const lateWrites = step('Check that no write came after the switch', [], {
     precondition: workersStopped(view.subscription),
     work: { kind: 'late writes' },
   });
-  const telling = [
-    ...lifted.map((block) => step('Let the subscriber take writes again', [block.lift])),
-    ...when(
-      switched ? switched.untold : isGuarded || hook('switch'),
-      step(hook('switch') || 'Record that the subscriber may take writes', [], { work: { kind: 'tell' } }),
-    ),
-  ];
+  const telling = when(
+    switched ? switched.untold : isGuarded || lifted.length || hook('switch'),
+    step(hook('switch') || 'Record that the subscriber may take writes', [], {
+      work: { kind: 'tell' },
+      shows: lifted.map((block) => block.lift),
+    }),
+  );
   const moved = when(
     !standing?.moved || blocks,
     onPublisher('Record that the database has moved', [Block.of(view.subscription).record({ ...record, moved: true })]),
   );
+  // The checklist can take hours.
+  const reopening = when(
+    isBlocked && !switched,
+    onPublisher('Let the writes go on while it is checked again', [], { work: { kind: 'reopen' } }),
+  );
   const steps = [
+    ...reopening,
     ...back.checks,
     ...(switched ? [...guard, ...blocking, sequences] : switching),
     ...(isGuarded ? [...telling, ...moved, lateWrites] : [lateWrites, ...telling]),

@@ -9,8 +9,8 @@ import { examineLink } from '../../topology/observe';
 import { blockOf } from './block';
 import type { Checklist } from './checklist';
 import { CHECKS, isOpen } from './items';
-import { type Move, surveyMove } from './move';
-import { type CutoverPlan, planCutover } from './plan';
+import { type Move, requireSameSchema, surveyMove } from './move';
+import { type CutoverPlan, type CutoverWork, planCutover } from './plan';
 import type { CutoverRequest } from './request';
 import { Switchover } from './switchover';
 import { Watcher } from './writes';
@@ -81,14 +81,22 @@ export function cuttingOver(
       const { view, move } = plan;
       const { switchover, watcher } = required(doers.get(plan), 'the plan of this run');
       if (blockOf(view)) await run.claim([view.subscription.name], 'publisher');
+      const perform = (work: CutoverWork): Promise<void> => switchover.perform(work);
+      const first = plan.steps.filter(({ work }) => work?.kind === 'reopen');
+      await run.steps({ ...plan, steps: first }, perform);
       if (!view.subscription.journal.cutover) {
         await check(run.sessions, view, move, checklist, watcher, run.task);
         const reasons = checklist.items
           .filter(isOpen)
           .map(({ id, detail, mend = [] }) => [`Not yet "${CHECKS[id]}": ${detail}`, ...mend.slice(0, 5)].join(' '));
-        if (reasons.length) throw new LensError('refused', `Nothing was changed. ${reasons.join(' ')}`);
+        if (reasons.length)
+          throw new LensError(
+            'refused',
+            `${first.length ? 'The publisher takes writes again' : 'Nothing was changed'}. ${reasons.join(' ')}`,
+          );
+        if (move.brings || move.request.blockWrites) await requireSameSchema(run.sessions.publisher, move);
       }
-      await run.steps(plan, (work) => switchover.perform(work));
+      await run.steps({ ...plan, steps: plan.steps.slice(first.length) }, perform);
       if (switchover.troubles.length)
         throw new LensError('refused', `The switch is made. ${switchover.troubles.join(' ')}`);
       return { outageMs: switchover.outageMs };

@@ -19,11 +19,11 @@ import { writeJournal } from '../../subscription/record';
 import { probeSource, runWithSource } from '../../subscription/subscribe';
 import { type LinkView, readLink } from '../../topology/link';
 import { verifyOnSessions } from '../../verify/verify';
-import { WRITABLE } from './block';
+import { Block, WRITABLE } from './block';
 import type { Checklist } from './checklist';
 import { closeIn } from './forecast';
 import { detailsOf, runHook } from './hooks';
-import { type Move, SCHEMA_STAMP } from './move';
+import { type Move, refuseChanged, requireSameSchema } from './move';
 import { NewSlots, unmake } from './newSlots';
 import { Outage } from './outage';
 import { copiesOf, type CutoverWork, type Undos } from './plan';
@@ -49,6 +49,7 @@ export class Switchover {
   private readonly outage: Outage;
   private readonly cargo: Cargo[];
   private handover?: Handover;
+  private unchanged?: Promise<void>;
   private slots?: NewSlots;
   /** Where the publisher's writes end. */
   private lsn?: Lsn;
@@ -132,6 +133,8 @@ export class Switchover {
         return probeSource(publisher, work.source);
       case 'subscribe':
         return runWithSource(publisher, work, 'COMMIT');
+      case 'reopen':
+        return outage.reopen();
       case 'bring':
         return this.bring(work);
       case 'copy': {
@@ -165,12 +168,13 @@ export class Switchover {
           this.state === 'made' ? [] : [publisher, subscriber, ...(this.slots ? [this.slots.session] : [])],
         ));
       case 'drain':
-        await Promise.all([barrier(sessions, view, Infinity, this.lsn), this.requireUnchanged()]);
-        return this.checklist.verification.finish(sessions, view);
+        // It runs beside the rest, and is awaited before the switch.
+        (this.unchanged = this.requireUnchanged()).catch(() => undefined);
+        return barrier(sessions, view, Infinity, this.lsn);
       case 'hand over':
         return this.handOver();
       case 'switch':
-        return this.switch();
+        return this.switch(work.lifts);
       case 'tell':
         return this.tell();
       case 'late writes':
@@ -226,8 +230,16 @@ export class Switchover {
     await this.outage.outlastWriters();
     if (this.state === 'made') return;
     await this.requireUnchanged();
+    const startedAt = Date.now();
+    for (const each of this.cargo) await each.copy(this.sessions);
+    const copying = Date.now() - startedAt;
     await this.slots?.advance();
     const lag = await closeIn(this.sessions, this.view);
+    if (copying > outageLimit(this.move.request))
+      throw new LensError(
+        'refused',
+        `Bringing the large objects and unpublished rows up to date takes ${copying} ms, which is more than the longest outage allowed; allow more, or ignore some of them.`,
+      );
     if (lag > outageLimit(this.move.request))
       throw new LensError(
         'refused',
@@ -236,14 +248,11 @@ export class Switchover {
   }
 
   private async requireUnchanged(): Promise<void> {
+    const { stampQuery, guarded } = this.move;
     const [now] = await this.outage.aside<{ stamp: string; unguarded: string | null }>(
-      `${SCHEMA_STAMP}, (SELECT min(oid)::regclass::text FROM (${this.outage.block.unguarded(this.move.guarded)}) open) AS unguarded`,
+      `${stampQuery}, (SELECT min(oid)::regclass::text FROM (${this.outage.block.unguarded(guarded)}) open) AS unguarded`,
     );
-    if (now?.stamp !== this.checklist.stamp)
-      throw new LensError(
-        'stale',
-        "The publisher's schema has changed since it was checked; bring that change across, then cut over again.",
-      );
+    refuseChanged(this.move, now?.stamp);
     if (now?.unguarded)
       throw new LensError(
         'stale',
@@ -255,30 +264,34 @@ export class Switchover {
   private async handOver(): Promise<void> {
     const { sessions } = this;
     const handover = required(this.handover, 'the sequences');
+
     await handover.write(sessions.subscriber, await handover.read(sessions.publisher));
     for (const each of this.cargo) await each.copy(sessions);
-    if (!this.slots) return;
-    await this.record({}, [DURABLY]);
-    await this.slots.make();
+    if (this.slots) await this.record({}, [DURABLY]);
+    await this.slots?.make();
+    await this.unchanged;
+    await this.checklist.verification.finish(sessions, this.view);
   }
 
-  private async switch(): Promise<void> {
+  private async switch(lifts: string[]): Promise<void> {
     const { blockWrites, hooks, reverse = false, drop = false } = this.move.request;
     if (!blockWrites) {
       const watch = await this.watcher.current();
       await barrier(this.sessions, this.view);
       await this.handOver();
+      if (this.move.brings) await requireSameSchema(this.sessions.publisher, this.move);
       const writes = await watch.writes();
       if (hasWrites(writes)) throw new LensError('refused', describeWrites(writes));
       this.lsn = watch.position;
     }
-    const untold = Boolean(blockWrites) || Boolean(hooks?.switch) || undefined;
+    const untold = Boolean(blockWrites) || Boolean(hooks?.switch) || lifts.length > 0 || undefined;
     const cutover = {
       lsn: formatLsn(required(this.lsn, 'a position')),
       drop: reverse || drop,
       reverse,
       untold,
       made: this.journal.switching?.made,
+      lifts: lifts.length ? lifts : undefined,
     };
     const limit = blockWrites ? [`SET LOCAL statement_timeout = ${Math.ceil(this.outage.remaining)}`] : [];
     this.outage.commit();
@@ -290,7 +303,8 @@ export class Switchover {
   /** It is recorded first, so that the command never runs twice. */
   private async tell(): Promise<void> {
     const cutover = required(this.journal.cutover, 'the switch');
-    await this.record({ cutover: { ...cutover, untold: undefined } }, ['SET LOCAL synchronous_commit = off']);
+    const lifts = cutover.lifts?.map((name) => new Block(name).lift) ?? [];
+    await this.record({ cutover: { ...cutover, untold: undefined } }, ['SET LOCAL synchronous_commit = off', ...lifts]);
     this.outageMs = this.outage.elapsed;
     const details = {
       ...detailsOf(this.sessions, this.name),

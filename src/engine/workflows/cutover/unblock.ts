@@ -9,15 +9,19 @@ import type { Run } from '../../plan/run';
 import { type Operation, serversOf } from '../../plan/runner';
 import { alterSubscription } from '../../subscription/control';
 import { writeJournal } from '../../subscription/record';
-import { Block, WRITABLE } from './block';
+import { asSuccessor, Block, WRITABLE } from './block';
 import { detailsOf, type Hooks, runHook } from './hooks';
 import { unmake } from './newSlots';
 import { reverseName } from './reverse';
 
 type UnblockWork = { kind: 'remove'; side: Side; block: Block } | { kind: 'abort'; subscription: string };
 
-function chooseBlock(snapshot: Snapshot | undefined, name: string | undefined): WriteBlock | undefined {
-  const all = snapshot?.writeBlocks ?? [];
+function chooseBlock(
+  snapshot: Snapshot | undefined,
+  name: string | undefined,
+  movedTo?: Snapshot,
+): WriteBlock | undefined {
+  const all = snapshot?.writeBlocks.filter(({ successor }) => !movedTo || successor === asSuccessor(movedTo)) ?? [];
   const names = all.flatMap((block) =>
     [block.subscription, reverseName(block.subscription)].map((each) => ({ name: each, block })),
   );
@@ -61,7 +65,7 @@ async function planUnblock(run: Run, name: string | undefined, hooks: Hooks | un
       : findNamed(name, begun);
   // With a way back, the old primary is that subscription's subscriber.
   const [side, block]: [Side, WriteBlock | undefined] =
-    (own ?? found) ? ['publisher', own] : ['subscriber', chooseBlock(subscriber, name)];
+    (own ?? found) ? ['publisher', own] : ['subscriber', chooseBlock(subscriber, name, publisher)];
   const subscription = found && publisher && (await run.link(found.name)).subscription;
   if (block) await run.claim([block.subscription], side);
 

@@ -5,6 +5,7 @@ import { count } from '../../../core/units';
 import { applyWorker } from '../../catalog/snapshot';
 import type { Session } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
+import { omittedOperations } from '../../model/sent';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { rowsAgree } from '../../verify/rows';
 import { Scanner } from '../../verify/scanner';
@@ -12,20 +13,36 @@ import type { TablePair } from '../../verify/tablePair';
 import { summariseVerification, verifyOnSessions } from '../../verify/verify';
 import { hashesAgree } from '../../verify/hashing';
 import { type Outcome, outcome } from './items';
-import { SCHEMA_STAMP } from './move';
+
 import type { CutoverRequest } from './request';
+import { schemaStamp } from './stamp';
 
 /** Nothing shows a write that someone makes on the subscriber, so a result lasts for only so many times as long as it took. */
 const LIFETIME = 10;
 
+const oidsOf = (tables: readonly { oid: number }[]): string =>
+  `SELECT unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[])`;
+
 /** A rewrite, or a TRUNCATE that is not published, changes rows without a word to the other side, but in a new file. */
-function readFiles(session: Session, tables: readonly { oid: number }[]): Promise<unknown[][]> {
+const filesOf = (
+  tables: readonly { oid: number }[],
+): string => `SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) AS files FROM pg_class WHERE relkind = 'r'
+  AND (oid IN (${oidsOf(tables)}) OR relispartition AND EXISTS (SELECT FROM pg_partition_ancestors(oid) WHERE relid::oid IN (${oidsOf(tables)})))`;
+
+function readEvents(session: Session, tables: readonly { oid: number }[]): Promise<unknown[][]> {
   return session.readBatch([
-    SCHEMA_STAMP,
-    `SELECT md5(string_agg(relfilenode::text, ',' ORDER BY oid)) FROM pg_class WHERE relkind = 'r' AND oid IN (SELECT relid FROM unnest('{${tables.map(({ oid }) => oid).join()}}'::oid[]) t,
-       LATERAL (SELECT t UNION SELECT inhrelid FROM pg_inherits WHERE t IN (SELECT partrelid FROM pg_partitioned_table) AND t IN (SELECT pg_partition_ancestors(inhrelid))) f(relid))`,
+    schemaStamp(oidsOf(tables)),
+    filesOf(tables),
     'SELECT sum(xmin::text::int8) FROM pg_subscription_rel',
   ]);
+}
+
+/** Those tables' files whose TRUNCATE would not be sent. */
+async function readSilentFiles(publisher: Session, view: LinkView): Promise<string | undefined> {
+  const tables = tablesReceived(view.subscription, view.publisher).filter((table) =>
+    omittedOperations(table).includes('truncate'),
+  );
+  return tables.length ? (await publisher.read<{ files: string }>(filesOf(tables)))[0]?.files : undefined;
 }
 
 /** The comparison of all rows. It can take hours, so it is kept for as long as nothing has overtaken it. */
@@ -34,14 +51,15 @@ export class Verification {
   /** Rows that were written too often to be compared. */
   private restless: { pair: TablePair; keys: string[] }[] = [];
   private nativeHashes = false;
+  private silentFiles?: string;
 
   async judge(sessions: Sessions, view: LinkView, request: CutoverRequest, task: Task): Promise<Outcome> {
     const { subscription, publisher } = view;
     // A skip, a pause or an error each end the worker.
     const events = JSON.stringify([
       await Promise.all([
-        readFiles(sessions.publisher, tablesReceived(subscription, publisher)),
-        readFiles(sessions.subscriber, subscription.relations),
+        readEvents(sessions.publisher, tablesReceived(subscription, publisher)),
+        readEvents(sessions.subscriber, subscription.relations),
       ]),
       applyWorker(subscription)?.pid,
       subscription.conflicts,
@@ -49,6 +67,7 @@ export class Verification {
     if (this.kept?.events === events && Date.now() < this.kept.until) return this.kept.outcome;
 
     const startedAt = Date.now();
+    this.silentFiles = await readSilentFiles(sessions.publisher, view);
     [this.kept, this.restless, this.nativeHashes] = [undefined, [], await hashesAgree(sessions)];
     const { predicates, ignored, blockWrites } = request;
     const results = await verifyOnSessions(
@@ -80,8 +99,13 @@ export class Verification {
     return tables;
   }
 
-  /** For when the writes are blocked and have all arrived. */
+  /** For when the writes have stopped, and have all arrived. */
   async finish(sessions: Sessions, view: LinkView): Promise<void> {
+    if (this.silentFiles !== undefined && this.silentFiles !== (await readSilentFiles(sessions.publisher, view)))
+      throw new LensError(
+        'stale',
+        'A table was emptied or rewritten on the publisher since its rows were verified, and TRUNCATE is not published; cut over again.',
+      );
     const tables = await this.restlessDiffering(sessions, view);
     if (tables.length)
       throw new LensError(

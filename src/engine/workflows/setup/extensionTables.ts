@@ -30,10 +30,17 @@ export async function emptyExtensionTables(
   );
   const used = tests.length ? await subscriber.read<{ name: string }>(tests.join(' UNION ALL ')) : [];
   const taken = [...used, ...ours.filter(({ name }) => fed.has(name))].map(({ name }) => name);
+  const unknown = ours.filter(({ own }) => own === null).map(({ name }) => name);
+  const message = `Deletes the rows of ${listSome(unknown)}, which are taken to be the extension's own.`;
+  const hazards = unknown.length ? [{ kind: 'data-loss', message } as const] : [];
   const statements = theirs.map(({ name }) => `DELETE FROM ONLY ${name}`);
   return {
     steps: statements.length
-      ? [subscriberStep("Make room for the publisher's rows in the tables that extensions fill", statements)]
+      ? [
+          subscriberStep("Make room for the publisher's rows in the tables that extensions fill", statements, {
+            hazards,
+          }),
+        ]
       : [],
     problems: taken.length
       ? [

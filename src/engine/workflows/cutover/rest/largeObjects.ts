@@ -1,8 +1,9 @@
 import { chunked } from '../../../../core/collections';
+import { LensError } from '../../../../core/error';
 import { count } from '../../../../core/units';
 import { beginRead, type Session } from '../../../connection/session';
 import type { Sessions } from '../../../connection/sessions';
-import type { Cargo, Topic } from './topic';
+import { type Cargo, readBoth, type Topic } from './topic';
 
 // Logical replication sends no large objects, and no trigger sees them written.
 
@@ -81,6 +82,9 @@ class LargeObjects implements Cargo {
   private copied: Marks = new Map();
   private latest: Marks = new Map();
 
+  /** `foreign` are those that only the subscriber has. */
+  constructor(private readonly foreign: ReadonlySet<number>) {}
+
   /** Gives those that were written or removed since the last copy. */
   async look({ publisher }: Sessions): Promise<number[]> {
     const { copied } = this;
@@ -93,20 +97,27 @@ class LargeObjects implements Cargo {
   }
 
   async copy(sessions: Sessions): Promise<void> {
-    for (const part of chunked(await differing(sessions, await this.look(sessions)), PER_TRANSACTION))
-      await transfer(sessions, part);
+    const changed = await this.look(sessions);
+    const taken = changed.find((oid) => this.foreign.has(oid));
+    if (taken !== undefined)
+      throw new LensError(
+        'refused',
+        `The publisher has made large object ${taken}, and the subscriber has one of its own under that OID; remove either with lo_unlink.`,
+      );
+    for (const part of chunked(await differing(sessions, changed), PER_TRANSACTION)) await transfer(sessions, part);
     this.copied = this.latest;
   }
 }
 
 export const largeObjects: Topic = async ({ sessions, view, brings }) => {
-  const rows = await sessions.publisher.read<{ oid: number; readable: boolean }>(
+  const [rows, all] = await readBoth<{ oid: number; readable: boolean }>(
+    sessions,
     "SELECT oid, pg_has_role(lomowner, 'USAGE') AS readable FROM pg_largeobject_metadata",
   );
   const oids = rows.map(({ oid }) => oid);
-  const own = await sessions.subscriber.read<{ oid: number; readable: boolean }>(
-    `SELECT oid, pg_has_role(lomowner, 'USAGE') AS readable FROM ${among(oids)}`,
-  );
+  const foreign = new Set(all.map(({ oid }) => oid));
+  for (const oid of oids) foreign.delete(oid);
+  const own = all.filter(({ oid }) => !foreign.has(oid));
   const isCopy = view.subscription.journal.copies?.largeObjects ?? false;
   const isPermitted = [...rows, ...own].every(({ readable }) => readable);
   const unequal = isPermitted ? new Set(await differing(sessions, oids)) : new Set(oids);
@@ -120,8 +131,11 @@ export const largeObjects: Topic = async ({ sessions, view, brings }) => {
   const carries = brings && !manual;
   return {
     gaps: unequal.size ? [{ what: count(unequal.size, 'large object'), manual, command }] : [],
-    fine: oids.length ? `Equal in ${count(oids.length, 'large object')}.` : 'There are none.',
-    cargo: carries ? new LargeObjects() : undefined,
+    fine: oids.length ? `Equal in ${count(oids.length, 'large object')}.` : 'The publisher has none.',
+    remark: foreign.size
+      ? `The subscriber keeps ${count(foreign.size, 'large object')} that the publisher does not have.`
+      : undefined,
+    cargo: carries ? new LargeObjects(foreign) : undefined,
     copies: { largeObjects: carries && oids.length > 0 },
     replaces: carries && isCopy ? ['large objects that the publisher has changed'] : [],
   };

@@ -28,6 +28,7 @@ interface Role {
   builtIn: boolean;
   isUsed: boolean;
   isConnected: boolean;
+  ownsTables: boolean;
   memberships: { role: string; admin: boolean; inherit: boolean | null; set: boolean }[];
 }
 
@@ -52,7 +53,7 @@ async function readRoles(session: Session, isSuperuser: boolean): Promise<Role[]
   return session.read<Role>(`
     SELECT rolname AS name, array_remove(ARRAY[${attributes.join()}], NULL) AS attributes, rolconnlimit AS limit, rolvaliduntil::text AS "validUntil",
       ${isSuperuser ? '(SELECT a.rolpassword IS NOT NULL FROM pg_authid a WHERE a.oid = r.oid)' : 'NULL'} AS "hasPassword", r.oid < 16384 AS "builtIn",
-      r.oid IN (${usedRoles(version)}) AS "isUsed",
+      r.oid IN (${usedRoles(version)}) AS "isUsed", r.oid IN (SELECT relowner FROM pg_class WHERE relkind = 'r') AS "ownsTables",
       r.oid IN (SELECT usesysid FROM pg_stat_activity WHERE datid = ${DATABASE} AND application_name <> 'replica-lens' AND pid NOT IN (SELECT pid FROM pg_stat_replication)) AS "isConnected",
       (SELECT coalesce(json_agg(json_build_object('role', pg_get_userbyid(roleid), 'admin', admin_option,
           'inherit', ${version >= 16 ? 'inherit_option' : 'NULL'}, 'set', ${version >= 16 ? 'set_option' : 'true'}) ORDER BY roleid), '[]')
@@ -78,13 +79,16 @@ export const roles: Topic = async ({ sessions, view }) => {
   const mayCreate = ({ attributes }: Role): boolean =>
     mine.includes('SUPERUSER') ||
     (mine.includes('CREATEROLE') && !attributes.some((each) => FOR_SUPERUSERS.includes(each)));
-  // These log in for the move, and the application does not depend on their passwords.
+  // The application does not depend on the password of a role that only logs in for the move.
   const movers = [view.publisher.server.user, await replicationRole(sessions, view)];
   const wanted = theirs.filter(({ builtIn, isUsed, isConnected }) => !builtIn && (isUsed || isConnected));
 
   const gaps = wanted.flatMap((role): Gap[] => {
     const [name, id, there] = [quoteIdent(role.name), `role ${quoteIdent(role.name)}`, own.get(role.name)];
-    const needsPassword = role.attributes.includes('LOGIN') && !movers.includes(role.name);
+    const needsPassword =
+      role.attributes.includes('LOGIN') &&
+      (role.ownsTables || role.isConnected || !movers.includes(role.name)) &&
+      role.name !== view.subscriber.server.user;
     const password = `set its password there with \\password ${name} in psql`;
     if (!there) {
       const manual =

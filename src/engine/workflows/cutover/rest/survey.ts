@@ -40,14 +40,18 @@ export async function surveyRest(given: Omit<Survey, 'diff'>): Promise<Rest> {
       if (!hasCode(error, 'privilege', 'locked', 'server')) throw error;
       rest.set(id, {
         gaps: [{ what: 'what could not be looked at', manual: error.message.replace(/\.$/, '') }],
-        fine: '',
       });
     }
   }
   return rest;
 }
 
-export function judgeTopic(id: TopicId, { gaps, fine }: Findings, brings: boolean): Outcome {
+export function judgeTopic(id: TopicId, findings: Findings, brings: boolean): Outcome {
+  const outcome = judgeGaps(id, findings, brings);
+  return { ...outcome, detail: [outcome.detail, findings.remark].filter(Boolean).join(' ') };
+}
+
+function judgeGaps(id: TopicId, { gaps, fine }: Findings, brings: boolean): Outcome {
   const open = gaps.filter(({ manual }) => !brings || manual);
   const names = (some: typeof gaps): string =>
     listSome(

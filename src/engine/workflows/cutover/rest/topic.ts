@@ -29,6 +29,7 @@ export interface Findings {
   gaps: Gap[];
   /** What was looked at, for when there is no gap. Absent if nothing was. */
   fine?: string;
+  remark?: string;
   cargo?: Cargo;
   copies?: Partial<CopiesEntry>;
   /** What the cargo takes the place of on the subscriber. */
