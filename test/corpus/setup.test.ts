@@ -76,7 +76,8 @@ async function cutOverAndBack(replica) {
       expect(code, error?.message).toBe(0);
       outages.push(outageMs);
       await app.writes(updates.length);
-      expect(await workingQueries(link.sub)).toEqual(queries);
+      // More may work there, since its sequences have passed the made-up rows.
+      expect(await workingQueries(link.sub)).toEqual(expect.arrayContaining(queries));
     }
   } finally {
     await app.stop();

@@ -205,6 +205,9 @@ async function explore(stage, situation, spelled) {
   const altering = findings.filter(({ code }) => code === 'schema-silently-changes-data').map(({ object }) => object);
   // An operation promises the rows as apply would store them, so what check has said that apply alters is left out.
   const altered = altering.flatMap((object) => /^column .*\.(\w+)$/.exec(object)?.[1] ?? []);
+  // A catch-up leaves the rows to apply, and so to the setting that check has warned of.
+  if (situation.after === 'catch-up' && findings.some(({ code }) => code === 'setting-garbles-values'))
+    altered.push('v');
   const isWhole =
     !findings.some(({ code }) => LEFT_OUT.includes(code)) &&
     !altering.some((object) => /^(trigger|table) /.test(object));
