@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { describeFailure, playSeed } from '../explore/round';
+import { describeFailure, play, playSeed } from '../explore/round';
+import { draw, plainChoice } from '../explore/situation';
 import { startServers } from '../explore/stage';
 
 let clusters;
@@ -8,6 +9,20 @@ beforeAll(
     void (clusters = await startServers([process.env.REPLICA_LENS_PUBLISHER, process.env.REPLICA_LENS_SUBSCRIBER])),
 );
 afterAll(() => Promise.all(clusters?.map((cluster) => cluster.remove()) ?? []));
+
+// Each of these once made check foretell a stop that never came.
+test.for([
+  { publish: 'nothing', drift: 'subscriber drops a column' },
+  { publish: 'nothing', drift: 'an unqualified check' },
+  { publish: 'nothing', layout: 'by k', drift: 'publisher renames a partition' },
+  { layout: 'with an unlogged partition', viaRoot: 'yes', drift: 'an unqualified trigger' },
+  { type: 'json', key: 'full on the leaves', subscriberColumn: 'identity' },
+])('there is no false alarm with %j', async (choices, { skip }) => {
+  skip(clusters.some(({ version }) => version < 13));
+  const plain = Object.keys(draw('', [])).map((dimension) => [dimension, plainChoice(dimension)]);
+  const result = await play(clusters, { ...Object.fromEntries(plain), ...choices });
+  expect(result.invariant ? describeFailure(result) : result.outcome).toMatch(/^(rows differ|all arrives)$/);
+});
 
 test.for(Array.from({ length: 36 }, (_, seed) => seed))('the explorer finds nothing with seed %i', async (seed) => {
   const result = await playSeed(clusters, seed);

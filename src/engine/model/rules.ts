@@ -25,7 +25,8 @@ export const RULES: Record<string, Rule> = {
 function faultsOf(route: Route): (Fault & { rule: string })[] {
   if (!tableOf(route.publisher, route.name)) return [];
   const found = Object.entries(RULES).flatMap(([rule, test]) => {
-    const result = test(route);
+    // Where nothing is sent, apply has nothing to fail on.
+    const result = (route.table.operations.length > 0 || !(rule in TARGET_RULES)) && test(route);
     return result ? { ...result, rule } : [];
   });
   // The server stops at the first of each kind, and the rest may be gone once that is mended.
