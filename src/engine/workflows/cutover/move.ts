@@ -96,7 +96,9 @@ export async function surveyMove(sessions: Sessions, view: LinkView, given: Cuto
     ...{ request, isWhole, brings, staying, guarded, stampQuery },
     stamp: await readStamp(sessions.publisher, stampQuery),
     rest:
-      isWhole && isDue ? await surveyRest({ sessions, view, brings, blocksWrites: blockWrites, ignored }) : new Map(),
+      isWhole && isDue
+        ? await surveyRest({ sessions, view, brings, blocksWrites: blockWrites, ignored })
+        : (new Map() as Rest),
     consumers: isDue && (isWhole || request.moveSlots) ? await readConsumers(sessions, view) : undefined,
   };
 }
