@@ -11,17 +11,7 @@ import { runByApply } from '../../model/target';
 import { bareNames, routinesBehind } from '../bodies';
 import { Schema } from '../model';
 import { type Column, identityOf } from '../tables';
-import { Reading } from './reading';
-
-/** What the model needs and the catalogs' definitions do not show. Few schemas give cause to ask. */
-export interface Probed {
-  /** Tables without a key that have a dropped or generated column, on a release that still compares those. */
-  miscompared: ReadonlySet<string>;
-  /** Columns that only the subscriber fills, in tables without a key, and that are not seen to be all NULL. */
-  filled: ReadonlySet<string>;
-  /** Those of the `bareNames` in functions that only a search_path would find. */
-  unqualified: ReadonlySet<string>;
-}
+import type { Probed, Reading } from './reading';
 
 type Schemas = Pick<Reading, Side | 'versions'>;
 

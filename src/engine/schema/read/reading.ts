@@ -8,7 +8,7 @@ import { isSame } from '../sameness';
 import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
-import type { Probed } from './probes';
+
 import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
 // Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
 // differ, or that a change could reach, cross the network. That is four round trips a side at any size.
@@ -21,6 +21,16 @@ export interface ReadRequest {
   /** Tables to read in full if they could break replication while equal. */
   published: readonly string[];
   privileges: boolean;
+}
+
+/** What the model needs and the catalogs' definitions do not show. Few schemas give cause to ask. */
+export interface Probed {
+  /** Tables without a key that have a dropped or generated column, on a release that still compares those. */
+  miscompared: ReadonlySet<string>;
+  /** Columns that only the subscriber fills, in tables without a key, and that are not seen to be all NULL. */
+  filled: ReadonlySet<string>;
+  /** Those of the `bareNames` in functions that only a search_path would find. */
+  unqualified: ReadonlySet<string>;
 }
 
 export interface Reading extends Record<Side, Schema> {
