@@ -79,6 +79,16 @@ const OPERATIONS = {
     left: ['setup-unfinished'],
   },
   cutover: { args: ['cutover', '--drop', '--quiet', '1'], ends: '', left: ['cutover-unfinished'] },
+  // switch.test.ts does the same to the cutover that blocks the writes, whose promise is another.
+  unblock: {
+    args: ['cutover', '--unblock'],
+    async before(replica) {
+      const { steps } = (await replica.json('cutover', '--block-writes')).plan;
+      const step = steps.findIndex(({ title }) => title.startsWith('Block the writes')) + 1;
+      await fail(replica, ['cutover', '--block-writes', '--yes', ...replica.flags], step, 'a kill');
+    },
+    left: ['write-block-left'],
+  },
   drop: { args: ['drop'], ends: '' },
 };
 
