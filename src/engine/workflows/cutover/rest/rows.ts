@@ -35,39 +35,41 @@ const TABLES = `
   FROM pg_class c LEFT JOIN (SELECT unnest(extconfig) AS oid, unnest(extcondition) AS condition FROM pg_extension) config USING (oid)
   WHERE relkind = 'r' AND (condition IS NOT NULL OR ${isUserObject('pg_class', 'c.oid', 'relnamespace')}) ORDER BY 2`;
 
-const EMPTY = '0 0';
-
-async function readDigests(session: Session, tables: readonly Rows[], encoding: string): Promise<string[]> {
-  const queries = chunked(tables, 100).map(
-    (part) =>
-      part
-        .map(
-          ({ name, columns, where }, i) =>
-            `(SELECT ${i} AS i, count(*) || ' ' || coalesce(sum(('x' || left(md5(convert_to(ROW(${columns})::text, '${encoding}')), 16))::bit(64)::int8), 0) AS digest FROM ONLY ${name} ${where}\n)`,
-        )
-        .join(' UNION ALL ') + ' ORDER BY i',
-  );
-  const digests: string[] = [];
-  for (const query of queries) {
-    const [rows] = await namingLockHolders(session, () =>
-      session.readBatch(['SET LOCAL row_security = off', query], { statementTimeout: '6h' }),
+/** Gives a value for each table, a hundred tables at a time. */
+async function readEach<T>(session: Session, tables: readonly Rows[], query: (table: Rows) => string): Promise<T[]> {
+  const values: T[] = [];
+  for (const part of chunked(tables, 100)) {
+    const statements = [
+      'SET LOCAL row_security = off',
+      `SELECT ${part.map((table, i) => `(${query(table)}\n) AS t${i}`).join(', ')}`,
+    ];
+    const [[row] = []] = await namingLockHolders(session, () =>
+      session.readBatch(statements, { statementTimeout: '6h' }),
     );
-    digests.push(...(rows as { digest: string }[]).map(({ digest }) => digest));
+    values.push(...Object.values(row as Record<string, T>));
   }
-  return digests;
+  return values;
 }
+
+const readDigests = (session: Session, tables: readonly Rows[], encoding: string): Promise<string[]> =>
+  readEach(
+    session,
+    tables,
+    ({ name, columns, where }) =>
+      `SELECT count(*) || ' ' || coalesce(sum(('x' || left(md5(convert_to(ROW(${columns})::text, '${encoding}')), 16))::bit(64)::int8), 0) FROM ONLY ${name} ${where}`,
+  );
 
 /** Those whose rows are not the same on both sides. */
 export async function differing<T extends Rows>(
   { publisher, subscriber }: Sessions,
   tables: readonly T[],
   encoding: string,
-): Promise<(T & { isEmpty: boolean })[]> {
+): Promise<T[]> {
   const [theirs, ours] = await Promise.all([
     readDigests(publisher, tables, encoding),
     readDigests(subscriber, tables, encoding),
   ]);
-  return tables.flatMap((table, i) => (theirs[i] === ours[i] ? [] : { ...table, isEmpty: ours[i] === EMPTY }));
+  return tables.filter((_table, i) => theirs[i] !== ours[i]);
 }
 
 function cargoOf(tables: readonly Rows[], encoding: string, asReplica: boolean): Cargo {
@@ -119,14 +121,25 @@ export const unpublishedRows: Topic = async ({ sessions, view, brings, ignored }
   const encoding = sharedEncoding(view);
   const asReplica = await sessions.subscriber.canActAsReplica();
   const copied = view.subscription.journal.copies?.tables ?? [];
-  const unequal = new Map((await differing(sessions, tables, encoding)).map((table) => [table.name, table]));
+  // Against an empty table, one row tells as much as all of them.
+  const [there, here] = await Promise.all(
+    [sessions.publisher, sessions.subscriber].map((session) =>
+      readEach<boolean>(session, tables, ({ name, where }) => `SELECT EXISTS (SELECT FROM ONLY ${name} ${where}\n)`),
+    ),
+  );
+  const unfilled = tables.filter((_table, i) => there?.[i] && !here?.[i]);
+  const other = await differing(
+    sessions,
+    tables.filter((_table, i) => here?.[i]),
+    encoding,
+  );
   const obstacle = ({ name }: Table): string | undefined =>
-    unequal.get(name)?.isEmpty === false && !copied.includes(name)
+    other.some((table) => table.name === name) && !copied.includes(name)
       ? 'the subscriber has other rows in it; empty it there'
       : own.get(name)?.reacts && !asReplica
         ? 'it has triggers or foreign keys, and this role may not set session_replication_role; copy it by hand'
         : undefined;
-  const gaps = [...unequal.values()].map((table): Gap => ({
+  const gaps = [...unfilled, ...other].map((table): Gap => ({
     id: relationKey(table.name),
     what: `${table.unlogged ? 'unlogged' : 'unpublished'} table ${table.name}`,
     manual: obstacle(table),

@@ -27,21 +27,22 @@ const TOPICS = {
 export type TopicId = keyof typeof TOPICS;
 export type Rest = Map<TopicId, Findings>;
 
+function unseen(error: unknown): Findings {
+  if (!hasCode(error, 'privilege', 'locked', 'server')) throw error;
+  return { gaps: [{ what: 'what could not be looked at', manual: error.message.replace(/\.$/, '') }] };
+}
+
 export async function surveyRest(given: Omit<Survey, 'diff'>): Promise<Rest> {
   const { sessions, view, ignored } = given;
-  const survey = { ...given, diff: await diffOfLink(sessions, view, { all: true, privileges: true, ignored }) };
+  const diffing = diffOfLink(sessions, view, { all: true, privileges: true, ignored });
+  await diffing.catch(unseen);
   const isIgnored = (id: string | undefined): boolean => ignored.some((each) => each.id === id);
   const rest: Rest = new Map();
   for (const id of Object.keys(TOPICS) as TopicId[]) {
-    try {
-      const found = isIgnored(id) ? { gaps: [] } : await TOPICS[id](survey);
-      rest.set(id, { ...found, gaps: found.gaps.filter((gap) => !isIgnored(gap.id)) });
-    } catch (error) {
-      if (!hasCode(error, 'privilege', 'locked', 'server')) throw error;
-      rest.set(id, {
-        gaps: [{ what: 'what could not be looked at', manual: error.message.replace(/\.$/, '') }],
-      });
-    }
+    const found = isIgnored(id)
+      ? { gaps: [] }
+      : await diffing.then((diff) => TOPICS[id]({ ...given, diff })).catch(unseen);
+    rest.set(id, { ...found, gaps: found.gaps.filter((gap) => !isIgnored(gap.id)) });
   }
   return rest;
 }
