@@ -66,8 +66,9 @@ export const UNANALYSED = `
   SELECT c.oid::regclass::text AS name FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind IN ('r', 'm', 'p') AND ${isUserObject('pg_class', 'c.oid', 'relnamespace')} AND relnatts > 0 AND pg_has_role(relowner, 'USAGE')
     AND (pg_stat_get_mod_since_analyze(c.oid) > 50 + 0.1 * reltuples OR (nspname, relname) NOT IN (SELECT schemaname, tablename FROM pg_stats)
-      AND CASE relkind WHEN 'p' THEN EXISTS (SELECT FROM pg_partition_tree(c.oid) WHERE pg_stat_get_live_tuples(relid) > 0 OR pg_relation_size(relid) > 8192)
-        ELSE pg_stat_get_live_tuples(c.oid) > 0 OR pg_relation_size(c.oid) > 8192 END) ORDER BY 1`;
+      AND CASE relkind WHEN 'p' THEN EXISTS (SELECT FROM pg_partition_tree(c.oid) WHERE pg_relation_size(relid) > 0)
+        ELSE pg_relation_size(c.oid) > 0 END
+      AND (pg_stat_get_analyze_count(c.oid) + pg_stat_get_autoanalyze_count(c.oid) = 0 OR pg_stat_get_live_tuples(c.oid) > 0)) ORDER BY 1`;
 
 export const statistics: Topic = async ({ sessions }) => ({
   gaps: (await sessions.subscriber.read<{ name: string }>(UNANALYSED)).map(({ name }) => ({
