@@ -44,8 +44,9 @@ const unqualifiedName: Rule = (route) => {
     for (const routine of routinesBehind(subscriber, caller)) {
       const word = bareNames(routine).find((each) => probed.unqualified.has(each));
       if (!word) continue;
-      // A branch may never be taken, and an event never come.
+      // A branch may never be taken, and an event never come. Only a copy brings an unlogged partition's rows.
       const isCertain =
+        !tableOf(route.publisher, caller.relation)?.props.unlogged &&
         caller.needs.includes(routine.key) &&
         !hasBranches(routine) &&
         !/\bWHEN \(| WHERE /.test(JSON.stringify(caller.props));
