@@ -1,4 +1,5 @@
 import { Option } from 'commander';
+import { unique } from '../../core/collections';
 import { LensError } from '../../core/error';
 import { renderPlan } from '../../engine/plan/render';
 import { Checklist } from '../../engine/workflows/cutover/checklist';
@@ -96,9 +97,7 @@ export const cutover: CliCommand<Options> = {
       const left = checklist.items
         .filter(({ state, mend }) => state === 'left behind' && mend)
         .map(({ id }) => (id === 'consumers' ? '--move-slots' : '--bring-rest'));
-      return left.length
-        ? [`Before the switch, ${[...new Set(left)].join(' and ')} can bring what is left behind.`]
-        : [];
+      return left.length ? [`Before the switch, ${unique(left).join(' and ')} can bring what is left behind.`] : [];
     };
     return change(cuttingOver(link, request, checklist), options, task, {
       async shown(plan) {

@@ -2,7 +2,7 @@ import { OWN_SCHEMA } from './ownSchema';
 
 // Pieces of catalog queries that several kinds share.
 
-const FOREIGN_SCHEMAS = `SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(temp|toast)' OR nspname = '${OWN_SCHEMA}'`;
+export const FOREIGN_SCHEMAS = `SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(temp|toast)' OR nspname = '${OWN_SCHEMA}'`;
 
 /** Neither built in, temporary, ours, nor an extension's. */
 export function isUserObject(catalog: string, oid: string, namespace?: string): string {

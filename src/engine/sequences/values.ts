@@ -47,7 +47,7 @@ export function inParts<T>(items: readonly T[], statement: (part: T[]) => string
   ]);
 }
 
-/** Ten times as quick as `readValues`, but it waits behind an open ALTER SEQUENCE. Each must be readable. */
+/** Unlike `readValues` it needs no query for each sequence, but it waits behind an open ALTER SEQUENCE. Each must be readable. */
 export async function readValuesQuickly(session: Session, sequences: readonly Sequence[]): Promise<Map<number, Value>> {
   const statements = inParts(
     sequences,

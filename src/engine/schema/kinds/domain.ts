@@ -5,6 +5,7 @@ import { collationName, isUserObject, qualified } from '../fragments';
 import { defineKind, type Migration, type Order } from '../kind';
 import type { Schema } from '../model';
 import { sameDefinition } from '../sameness';
+import { splitValidity } from './constraint';
 import { TYPE_TRAITS, typeNames, typeSource } from './type';
 
 export interface DomainProps {
@@ -81,7 +82,7 @@ interface ConstraintRow {
 }
 
 /** One that is not spares the old values, so it must come after the copy. */
-const isValid = ({ definition }: { definition: string }): boolean => !definition.endsWith(' NOT VALID');
+const isValid = ({ definition }: { definition: string }): boolean => splitValidity(definition).valid;
 
 export const domainConstraint = defineKind<ConstraintRow, { definition: string }, Omit<ConstraintRow, 'definition'>>({
   name: 'domain constraint',

@@ -1,8 +1,8 @@
 import { IS_NO_BLOCK } from '../../catalog/writeBlocks';
-import { OWN_SCHEMA } from '../../schema/ownSchema';
+import { FOREIGN_SCHEMAS } from '../../schema/fragments';
 import { DATABASE } from './rest/topic';
 
-const LASTING = `NOT IN (SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(temp|toast)' OR nspname = '${OWN_SCHEMA}')`;
+const LASTING = `NOT IN (${FOREIGN_SCHEMAS})`;
 const sumOf = (from: string, value = 'xmin::text::int8'): string =>
   `(SELECT count(*) || ' ' || coalesce(sum(${value}), 0) FROM ${from})`;
 

@@ -65,7 +65,7 @@ export class Switchover {
     this.sessions = run.sessions;
     this.journal = view.subscription.journal;
     this.state = this.journal.cutover ? 'made' : 'due';
-    this.lsn = optionalLsn(this.journal.cutover?.lsn);
+
     this.outage = new Outage(run, view, move.request);
     this.cargo = [...move.rest.values()].flatMap(({ cargo }) => cargo ?? []);
     run.defer(() => this.outage.close());

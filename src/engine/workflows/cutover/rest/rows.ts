@@ -21,7 +21,7 @@ export interface Rows {
 
 interface Table extends Rows {
   oid: number;
-  root: number | null;
+
   unlogged: boolean;
   reacts: boolean;
 }
@@ -30,7 +30,7 @@ export const COLUMNS = `(SELECT coalesce(string_agg(quote_ident(attname), ', ' O
 
 /** As for pg_dump, an extension's table counts as far as the extension calls it configuration. */
 const TABLES = `
-  SELECT c.oid, c.oid::regclass::text AS name, ${COLUMNS} AS columns, coalesce(condition, '') AS where, relpersistence = 'u' AS unlogged, pg_partition_root(c.oid)::oid AS root,
+  SELECT c.oid, c.oid::regclass::text AS name, ${COLUMNS} AS columns, coalesce(condition, '') AS where, relpersistence = 'u' AS unlogged,
     EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled <> 'D' AND ${IS_NO_BLOCK}) OR relhasrules AS reacts
   FROM pg_class c LEFT JOIN (SELECT unnest(extconfig) AS oid, unnest(extcondition) AS condition FROM pg_extension) config USING (oid)
   WHERE relkind = 'r' AND (condition IS NOT NULL OR ${isUserObject('pg_class', 'c.oid', 'relnamespace')}) ORDER BY 2`;
