@@ -238,6 +238,7 @@ export function spell(situation) {
       insert(15, 'NULL'),
       'DELETE FROM t WHERE id IN (5, 15)',
       insert(150, a),
+      `UPDATE t SET v = ${b} WHERE id = 150`,
       insert(40, a, 'late'),
       ...(type === 'enum' ? [insert(41, "'new'")] : []),
       insert(42, awkward),

@@ -10,6 +10,11 @@ beforeAll(
 );
 afterAll(() => Promise.all(clusters?.map((cluster) => cluster.remove()) ?? []));
 
+const plainBut = (choices) => ({
+  ...Object.fromEntries(Object.keys(draw('', [])).map((dimension) => [dimension, plainChoice(dimension)])),
+  ...choices,
+});
+
 // Each of these once made check foretell a stop that never came.
 test.for([
   { publish: 'nothing', drift: 'subscriber drops a column' },
@@ -19,9 +24,17 @@ test.for([
   { type: 'json', key: 'full on the leaves', subscriberColumn: 'identity' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {
   skip(clusters.some(({ version }) => version < 13));
-  const plain = Object.keys(draw('', [])).map((dimension) => [dimension, plainChoice(dimension)]);
-  const result = await play(clusters, { ...Object.fromEntries(plain), ...choices });
+  const result = await play(clusters, plainBut(choices));
   expect(result.invariant ? describeFailure(result) : result.outcome).toMatch(/^(rows differ|all arrives)$/);
+});
+
+test('of two faults, why names the one that the worker meets first', async ({ skip }) => {
+  skip(clusters[1].version < 16);
+  const result = await play(
+    clusters,
+    plainBut({ subscriberKey: 'full on the leaves', drift: 'an owner who may not update' }),
+  );
+  expect(result.invariant && describeFailure(result)).toBeUndefined();
 });
 
 test.for(Array.from({ length: 36 }, (_, seed) => seed))('the explorer finds nothing with seed %i', async (seed) => {

@@ -32,7 +32,7 @@ export interface Blocker {
 const MOST_TRANSACTIONS = 200;
 
 /** A fault of a table as a whole, and the kinds of change that meet it. */
-type TableCause = Cause & { meets: readonly Change['type'][] };
+type TableCause = Cause & { meets: readonly Change['type'][]; isLookup?: boolean };
 
 /** What the model and the owner's rights say of the tables: keys, row security, triggers, binary formats. */
 async function readTableCauses(sessions: Sessions, view: LinkView): Promise<TableCause[]> {
@@ -59,6 +59,7 @@ async function readTableCauses(sessions: Sessions, view: LinkView): Promise<Tabl
         table: named(relation),
         message: reason,
         meets: sparesInserts ? ['update', 'delete'] : ['insert', 'update'],
+        isLookup: sparesInserts,
       })),
   ];
 }
@@ -119,16 +120,17 @@ export async function findCause(
     cause = earliest(found);
   });
   const changes = [...firsts.values()];
-  const whole = (changes.length ? await tableCauses(sessions, view) : []).flatMap(({ meets, ...each }) =>
+  const whole = (changes.length ? await tableCauses(sessions, view) : []).flatMap(({ meets, isLookup, ...each }) =>
     changes
       .filter(({ table, type }) => table === each.table && meets.includes(type))
-      .map((change) => ({ ...each, change })),
+      .map((change) => ({ isLookup, cause: { ...each, change } })),
   );
-  // A privilege is checked before the row is read. For the rest, the row's own fault says more.
+  // The key and the privileges are checked before the row is read, in that order. For the rest, the row's own fault says more.
   return earliest([
-    ...whole.filter(({ kind }) => kind === 'privilege'),
+    ...whole.flatMap((each) => (each.isLookup ? each.cause : [])),
+    ...whole.flatMap((each) => (each.cause.kind === 'privilege' ? each.cause : [])),
     cause,
-    ...whole,
+    ...whole.map((each) => each.cause),
     await truncateCause(
       subscriber,
       changes.filter(({ type }) => type === 'truncate'),
