@@ -30,6 +30,7 @@ const ERRORS_OF = {
   privilege: /^(42501|0A000)/,
   publisher: /^(08P01|XX000)/,
   schema: /^(?!42501)/,
+  timeout: /^55P03/,
   copy: /./,
   logged: /./,
 };

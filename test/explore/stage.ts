@@ -122,7 +122,12 @@ export class Stage {
     for (let pause = 2, waited = 0; waited < 45_000; waited += pause, pause = Math.min(50, pause * 1.5)) {
       if ((await this.value('sub', isDone)) === 't') return undefined;
       const error = await this.workerError();
-      if (error) return error;
+      // A worker that gave up on a passing lock starts again, unless that disabled it.
+      const passes =
+        error?.sqlstate === '55P03' &&
+        (await this.value('sub', "SELECT bool_and(subenabled) FROM pg_subscription WHERE subname = 's'")) === 't';
+      if (error && !passes) return error;
+      if (passes) await this.forgetErrors();
       // A copied table becomes ready only when apply hears from the publisher.
       if (waited > 50) await this.value('pub', 'SELECT txid_current()');
       await sleep(pause);

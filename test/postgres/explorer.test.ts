@@ -28,13 +28,13 @@ test.for([
   expect(result.invariant ? describeFailure(result) : result.outcome).toMatch(/^(rows differ|all arrives)$/);
 });
 
-test('of two faults, why names the one that the worker meets first', async ({ skip }) => {
-  skip(clusters[1].version < 16);
-  const result = await play(
-    clusters,
-    plainBut({ subscriberKey: 'full on the leaves', drift: 'an owner who may not update' }),
-  );
-  expect(result.invariant && describeFailure(result)).toBeUndefined();
+test.for([
+  { subscriberKey: 'full on the leaves', drift: 'an owner who may not update' },
+  { layout: 'by k', drift: 'a second publication lists', moreDrift: 'publisher renames a partition' },
+])('of two faults, why names the one that the worker meets first, with %j', async (choices, { skip }) => {
+  skip(clusters.some(({ version }) => version < 16));
+  const result = await play(clusters, plainBut(choices));
+  expect(result.invariant ? describeFailure(result) : result.outcome).toBe('apply stops');
 });
 
 test.for(Array.from({ length: 36 }, (_, seed) => seed))('the explorer finds nothing with seed %i', async (seed) => {

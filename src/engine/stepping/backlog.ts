@@ -108,12 +108,12 @@ export class Backlog {
   }
 
   /** Reads on towards `to`, and stops after a page once `enough` says so. Gives true if it got there. */
-  async extend(sessions: Sessions, to: Lsn, enough?: () => boolean): Promise<boolean> {
+  async extend(sessions: Sessions, to: Lsn, enough?: () => boolean, singly = false): Promise<boolean> {
     if (to <= this.scannedTo) return true;
     const reached = await peek(
       sessions.publisher,
       this.subscription,
-      { from: this.scannedTo, to, enough },
+      { from: this.scannedTo, to, enough, singly },
       async (messages) => {
         for (const message of messages) {
           if (message.type === 'relation') await this.learn(message.relation, sessions);

@@ -18,6 +18,8 @@ export interface PeekRange {
   to: Lsn;
   /** Asked after each page. Without it there is no reason for small pages. */
   enough?: () => boolean;
+  /** Decode a single transaction in each page. */
+  singly?: boolean;
   /** Read on in the copy that `holdCopy` made, and keep it. */
   held?: boolean;
 }
@@ -133,7 +135,7 @@ export function peek(
 async function readPages(
   publisher: Session,
   subscription: Subscription,
-  { from, to, enough, held }: PeekRange,
+  { from, to, enough, held, singly }: PeekRange,
   consume: Consume,
 ): Promise<boolean> {
   await startAt(publisher, subscription, from, held);
@@ -141,7 +143,7 @@ async function readPages(
   if (publisher.version >= 13) await publisher.query("SET logical_decoding_work_mem = '256MB'");
   let exhausted = false;
   for (let page = enough ? 0 : PAGES.length - 1; !exhausted && !(page && enough?.()); page++) {
-    const size = PAGES[Math.min(page, PAGES.length - 1)] ?? 0;
+    const size = singly ? 1 : (PAGES[Math.min(page, PAGES.length - 1)] ?? 0);
     exhausted = await publisher.copyOut(
       `COPY (SELECT data FROM ${changesUpTo(publisher, subscription, to, size)}) TO STDOUT (FORMAT binary)`,
       async (bytes) => {
@@ -159,3 +161,7 @@ async function readPages(
   if (!held) await dropCopy(publisher);
   return exhausted;
 }
+
+/** Decoding that fails like this for us fails for the walsender too. */
+export const isDecodingFailure = (error: unknown): error is LensError =>
+  hasCode(error, 'server') && error.side === 'publisher' && /^(0A|22|42)/.test(error.sqlstate ?? '');

@@ -2,16 +2,19 @@ import { groupBy } from '../../core/collections';
 import { LensError, required } from '../../core/error';
 import { qualify, quoteIdents, textArray } from '../../core/names';
 import { readLocalTable, unwritableColumns } from '../catalog/localTable';
-import { Session } from '../connection/session';
+import { closing, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { diffOfLink } from '../schema/diff';
 import { parentLinks } from '../schema/tables';
-import { PendingTransaction } from '../stepping/backlog';
+import { Backlog, PendingTransaction } from '../stepping/backlog';
 import { Change, forEachChange } from '../stepping/changes';
+import { isDecodingFailure } from '../stepping/peek';
 import { readPending } from '../stepping/pending';
+import { pendingFrom } from '../stepping/position';
 import { changesNothing } from '../stepping/rowLookup';
 import { applyObstacles } from '../subscription/owner';
 import { type LinkView, tablesReceived } from '../topology/link';
+import { examineLink } from '../topology/observe';
 import { Cause, earliest } from './cause';
 import { RowChecks } from './rowChecks';
 import { readTableRules } from './rules';
@@ -138,13 +141,35 @@ export async function findCause(
   ]);
 }
 
+/** One transaction that cannot be decoded fails a whole page, though the worker may be stuck on an earlier one. */
+async function readDecodable(
+  sessions: Sessions,
+  subscription: string | undefined,
+): Promise<{ view: LinkView; transactions: PendingTransaction[]; failure?: LensError }> {
+  // A failure ends the session that decodes.
+  const apart = <T>(read: (own: Sessions) => Promise<T>): Promise<T> =>
+    closing(sessions.publisher.another(), (publisher) => read({ ...sessions, publisher }));
+  try {
+    return await apart((own) => readPending(own, subscription, MOST_TRANSACTIONS));
+  } catch (failure) {
+    if (!isDecodingFailure(failure)) throw failure;
+    const view = await examineLink(sessions, subscription);
+    const backlog = new Backlog(view.subscription, pendingFrom(view));
+    await apart(async (own) => {
+      for (let tries = 0; tries < MOST_TRANSACTIONS; tries++)
+        if (await backlog.extend(own, view.publisher.server.lsn, () => true, true)) return;
+    }).catch((error: Error) => isDecodingFailure(error) || Promise.reject(error));
+    return { view, transactions: backlog.transactions, failure };
+  }
+}
+
 /** Finds what stops the worker, without the server's log and without writing anything. Undefined if nothing is pending. */
 export async function findBlocker(
   sessions: Sessions,
   subscription: string | undefined,
   { considers, isFailing }: { considers?: (table: string) => boolean; isFailing?: boolean } = {},
 ): Promise<Blocker | undefined> {
-  const { view, transactions } = await readPending(sessions, subscription, MOST_TRANSACTIONS);
+  const { view, transactions, failure } = await readDecodable(sessions, subscription);
   const prepared = 'SELECT gid FROM pg_prepared_xacts WHERE database = current_database()';
   const gid = view.subscription.twoPhase ? await sessions.publisher.value<string>(prepared) : undefined;
   if (gid !== undefined) {
@@ -164,6 +189,7 @@ export async function findBlocker(
     const cause = await findCause(sessions, view, transaction, considers);
     if (cause ?? !isVoid) return { view, transaction, isFirst: transaction === transactions[0], cause };
   }
+  if (failure) throw failure;
   if (transactions.length < MOST_TRANSACTIONS) return undefined;
   throw new LensError(
     'refused',

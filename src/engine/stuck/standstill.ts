@@ -5,6 +5,7 @@ import { SubscribedRelation, Subscription } from '../catalog/snapshot';
 import { LinkRequest } from '../connection/endpoint';
 import { closing } from '../connection/session';
 import { Sessions, withSessions } from '../connection/sessions';
+import { isDecodingFailure } from '../stepping/peek';
 import { pendingFrom } from '../stepping/position';
 import { Health } from '../topology/health';
 import { LinkView, readLink } from '../topology/link';
@@ -39,7 +40,6 @@ export function troubledCopy({ subscription }: LinkView, { stuckCopies }: Health
   );
 }
 
-/** Decoding that fails for us fails for the walsender too. */
 async function readBlocker(
   sessions: Sessions,
   { subscription }: LinkView,
@@ -52,7 +52,7 @@ async function readBlocker(
     );
     return { blocker, cause: blocker?.cause };
   } catch (error) {
-    if (hasCode(error, 'server') && error.side === 'publisher' && /^(0A|22|42)/.test(error.sqlstate ?? ''))
+    if (isDecodingFailure(error))
       return {
         cause: { kind: 'publisher', message: `The publisher cannot send the next change: ${serverSays(error)}` },
       };
