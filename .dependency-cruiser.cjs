@@ -1,9 +1,10 @@
 // A layer may import only those below it.
 const layers = [
-  'src/(editor/|cli/|extension)',
+  'src/(editor/|cli/|extension|embedded/)',
   'src/debug/',
   'src/engine/monitor/',
   'src/engine/workflows/',
+  'src/engine/migrations/',
   'src/engine/(diagnose|stuck|stepping|resync|sequences|verify)/',
   'src/engine/(schema|model|pgoutput)/',
   'src/engine/subscription/',

@@ -1,5 +1,6 @@
 import { chmodSync, copyFileSync } from 'node:fs';
 import { build, type BuildOptions, type Plugin } from 'esbuild';
+import { copyEmbeddedServer } from './embeddedServer';
 
 /** The SQL parser is large and seldom needed, so it is a file of its own that loads on first use. */
 const separateParser: Plugin = {
@@ -31,6 +32,16 @@ async function main(): Promise<void> {
       plugins: [separateParser],
     }),
     build({ ...node, entryPoints: ['node_modules/libpg-query/wasm/index.cjs'], outfile: 'dist/sql-parser.js' }),
+    build({
+      ...node,
+      entryPoints: ['src/embedded/main.ts'],
+      outfile: 'dist/pglite/server.js',
+      supported: {},
+      // PGlite finds its files beside its own module.
+      banner: { js: "const moduleUrl = require('node:url').pathToFileURL(__filename).href;" },
+      define: { ...node.define, 'import.meta.url': 'moduleUrl' },
+    }),
+    copyEmbeddedServer('dist/pglite'),
     build({
       bundle: true,
       minify: true,

@@ -12,6 +12,7 @@ export interface CommonOptions extends Partial<Record<Side, string[]>> {
   db?: string[];
   subscription?: string;
   json?: boolean;
+  format?: string;
   yes?: boolean;
 }
 
@@ -28,8 +29,8 @@ export interface CliCommand<Options = object> {
   summary: string;
   /** It changes a server, and so takes --yes. */
   changes?: boolean;
-  /** It takes several databases in any role, or is run for each of several subscribers. */
-  several?: 'databases' | 'subscribers';
+  /** It takes several databases in any role, is run for each of several subscribers, or takes those at once. */
+  several?: 'databases' | 'subscribers' | 'at once';
   configure?(command: Command): void;
   run(options: Options & CommonOptions, task: ExecuteTask, args: string[]): Promise<Outcome>;
 }
@@ -40,6 +41,10 @@ export function conninfoOf(option: string, text: string | undefined): Conninfo |
   } catch (error) {
     throw error instanceof LensError ? new LensError('input', `--${option}: ${error.message}`) : error;
   }
+}
+
+export function endpointsOf(option: string, texts: readonly string[] = []): Endpoint[] {
+  return texts.map((text) => ({ conninfo: required(conninfoOf(option, text), option) }));
 }
 
 export function sidesOf(options: CommonOptions): Partial<Pair> {

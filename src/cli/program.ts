@@ -13,6 +13,7 @@ import { ddl } from './commands/ddl';
 import { diff } from './commands/diff';
 import { drop } from './commands/drop';
 import { guard } from './commands/guard';
+import { lint } from './commands/lint';
 import { markers } from './commands/markers';
 import { pause, resume } from './commands/pause';
 import { pending } from './commands/pending';
@@ -47,6 +48,7 @@ const COMMANDS: CliCommand[] = [
   sequences,
   setup,
   rollout,
+  lint,
   cutover,
   drop,
   guard,
@@ -94,8 +96,14 @@ async function runCommand(command: CliCommand, parser: Command, terminal: Termin
   if (repeats('subscriber') && !command.several)
     throw new LensError('input', `${command.name} works on one subscriber at a time; give --subscriber once.`);
   if (repeats('publisher')) progress('Of several --publisher, only the last is used.');
-  const outcome = await (repeats('subscriber') ? forEachSubscriber(options, run) : run(options));
-  terminal.out(options.json ? json({ command: command.name, ...outcome.json }) : plain(outcome, terminal.isTty));
+  const outcome = await (repeats('subscriber') && command.several === 'subscribers'
+    ? forEachSubscriber(options, run)
+    : run(options));
+  terminal.out(
+    options.json || options.format === 'json'
+      ? json({ command: command.name, ...outcome.json })
+      : plain(outcome, terminal.isTty),
+  );
   return outcome.problems ? 1 : 0;
 }
 

@@ -13,11 +13,12 @@ import {
 
 const FIRST_USER_OID = 16384;
 
-interface PublicationRow extends Omit<Publication, 'tables' | 'operations'>, Record<PublishedOperation, boolean> {
+export interface PublicationRow
+  extends Omit<Publication, 'tables' | 'operations'>, Record<PublishedOperation, boolean> {
   oid: number;
 }
 
-interface MemberRow {
+export interface MemberRow {
   publication: number;
   relation: number;
   excluded: boolean;

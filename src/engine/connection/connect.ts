@@ -1,11 +1,11 @@
 import type { ConnectionOptions } from 'node:tls';
-import type pg from 'pg';
 import { hasCode, LensError, required, throwIfCancelled } from '../../core/error';
 import { type Address, isSocket, resolveAddresses } from './address';
 import type { Endpoint } from './endpoint';
 import { connectFailure, isServerError, lacksTls, subject } from './failures';
 import { readPasswordFile } from './libpqFiles';
 import { tlsAttempts } from './tls';
+import type pg from 'pg';
 
 export interface Connected {
   client: pg.Client;
@@ -19,6 +19,10 @@ const CONNECT_TIMEOUT_SECONDS = 10;
 
 // bool, int2, int4, oid, json, float8 and text[]. All else stays text, so that no value loses precision.
 const PARSED_TYPES = new Set([16, 21, 23, 26, 114, 701, 1009]);
+
+export const typesOf = (types: typeof pg.types): pg.CustomTypesConfig => ({
+  getTypeParser: (oid: number): unknown => (PARSED_TYPES.has(oid) ? types.getTypeParser(oid) : String),
+});
 
 async function passwordFor(endpoint: Endpoint, address: Address): Promise<string> {
   const { host, port, dbname, user, options } = address;
@@ -66,7 +70,7 @@ async function attempt(
     connectionTimeoutMillis: 1000 * (Number(options.connect_timeout) || CONNECT_TIMEOUT_SECONDS),
     keepAlive: true,
     keepAliveInitialDelayMillis: 30_000,
-    types: { getTypeParser: (oid: number): unknown => (PARSED_TYPES.has(oid) ? types.getTypeParser(oid) : String) },
+    types: typesOf(types),
   });
   // A dropped connection fails its next query; unheard, this event would end the process.
   client.on('error', () => undefined);

@@ -1,13 +1,14 @@
 import { connect as dial, type Socket } from 'node:net';
-
 import { pipeline } from 'node:stream/promises';
-import type pg from 'pg';
 import { required, throwIfCancelled } from '../../core/error';
 import { type Address, isSocket } from './address';
 import { connect, type Connected } from './connect';
+import { connectEmbedded } from './embedded';
 import type { Endpoint } from './endpoint';
 import { PoolerError, queryFailure } from './failures';
 import { SILENCE_SECONDS, Watchdog } from './watchdog';
+
+import type pg from 'pg';
 
 /** Makes values print, and names resolve, the same on every server, whatever the role or database has set. */
 export const CANONICAL_SETTINGS = [
@@ -32,15 +33,16 @@ export interface ReadLimits {
 }
 
 /** Opens a transaction that cannot write. SET LOCAL leaves nothing behind on a pooler's connection. */
-export function beginRead({ lockTimeout = '2s', statementTimeout = '5min' }: ReadLimits = {}): string {
+export function beginRead(
+  { lockTimeout = '2s', statementTimeout = '5min' }: ReadLimits = {},
+  begin = 'BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY',
+): string {
   const settings = [
     ...CANONICAL_SETTINGS,
     `lock_timeout = '${lockTimeout}'`,
     `statement_timeout = '${statementTimeout}'`,
   ];
-  return ['BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY', ...settings.map((setting) => `SET LOCAL ${setting}`)].join(
-    '; ',
-  );
+  return [begin, ...settings.map((setting) => `SET LOCAL ${setting}`)].join('; ');
 }
 
 const CANCEL_REQUEST_CODE = 80877102;
@@ -77,12 +79,18 @@ export class Session {
     /** May be replaced, so that clean-up can run after a cancellation. */
     public signal: AbortSignal | undefined,
     readonly isDirect = false,
+    private readonly isEmbedded = false,
   ) {
     ({ client: this.client, version: this.version, address: this.address } = connected);
   }
 
   static async open(endpoint: Endpoint, signal?: AbortSignal): Promise<Session> {
     return new Session(endpoint, await connect(endpoint, signal), signal);
+  }
+
+  /** The one connection to an embedded server of its own. */
+  static async openEmbedded(signal?: AbortSignal): Promise<Session> {
+    return new Session({ conninfo: {} }, await connectEmbedded(signal), signal, true, true);
   }
 
   /** Opens a connection whose state lasts: for locks, temporary slots and plans. */
@@ -250,7 +258,8 @@ export class Session {
     return this.run(async () => [await this.client.query(sql, values)].flat(), { repeatable });
   }
 
-  private watch(repeatable: boolean): Watchdog {
+  private watch(repeatable: boolean): Watchdog | undefined {
+    if (this.isEmbedded) return undefined;
     const socket = this.client.connection.stream as Socket;
     return new Watchdog({
       endpoint: this.isDirect ? withoutPooler(this.endpoint) : this.endpoint,
@@ -280,13 +289,13 @@ export class Session {
         return await send();
       } catch (error) {
         throwIfCancelled(signal);
-        const cause = watchdog.verdict === 'silent' ? new Error(`no sign of life for ${SILENCE_SECONDS} s`) : error;
-        const failure = queryFailure(cause, this.address, this.endpoint.side, watchdog.blockers);
-        throw watchdog.verdict === 'cancelled' && failure.code === 'timeout' ? new Questioned() : failure;
+        const cause = watchdog?.verdict === 'silent' ? new Error(`no sign of life for ${SILENCE_SECONDS} s`) : error;
+        const failure = queryFailure(cause, this.address, this.endpoint.side, watchdog?.blockers ?? []);
+        throw watchdog?.verdict === 'cancelled' && failure.code === 'timeout' ? new Questioned() : failure;
       } finally {
         this.running--;
         this.isOurTurn = false;
-        watchdog.stop();
+        watchdog?.stop();
         signal?.removeEventListener('abort', cancel);
         clearTimeout(giveUp);
       }
@@ -297,6 +306,7 @@ export class Session {
 
   /** The protocol's own cancel request needs no login, and a pooler passes it on. */
   cancel(): void {
+    if (this.isEmbedded) return this.destroy();
     const { dial: host, port } = this.address;
     const request = Buffer.alloc(16);
     [16, CANCEL_REQUEST_CODE, this.pid, this.backendKey.secretKey].forEach((word, i) =>

@@ -73,6 +73,6 @@ export function gather(object: string, found: readonly Found[]): Finding[] {
   return worstFirst(found.flatMap((each) => (each ? { ...each, object: each.object ?? object } : [])));
 }
 
-export function isProblem({ severity }: Finding): boolean {
+export function isProblem({ severity }: Pick<Finding, 'severity'>): boolean {
   return severity !== 'note';
 }

@@ -184,3 +184,10 @@ export function partitionRoot(schema: Schema, relation: string): string {
 export function familyOf(schema: Schema, relation: string): string[] {
   return [...closure([relation], (name) => childLinks(schema, name).map((link) => link.relation ?? ''))];
 }
+
+/** The value of a default that is the same on every server, whenever it is asked for. */
+export function constantOf({ props }: Default): string | undefined {
+  const [, quoted, bare] =
+    /^(?:'((?:[^']|'')*)'::[^'()]+(?:\([\d,]+\))?|([\d.]+|true|false))$/.exec(props.expression) ?? [];
+  return quoted?.replaceAll("''", "'") ?? bare;
+}

@@ -4,22 +4,6 @@ import type { Session } from '../connection/session';
 
 export const MARKER_PREFIX = 'replica-lens.ddl';
 
-/** Besides search_path, the settings that change what a statement of DDL means. */
-export const AUTHOR_SETTINGS = [
-  'TimeZone',
-  'DateStyle',
-  'IntervalStyle',
-  'timezone_abbreviations',
-  'extra_float_digits',
-  'bytea_output',
-  'standard_conforming_strings',
-  'array_nulls',
-  'transform_null_equals',
-  'xmloption',
-  'check_function_bodies',
-  'lc_monetary',
-];
-
 const Content = v.object({
   /** The whole string that the client sent. */
   query: v.string(),

@@ -1,6 +1,7 @@
-import type { AlterTableCmd, Node } from 'libpg-query';
+import type { AlterTableCmd } from 'libpg-query';
 import { qualify, quoteIdent } from '../../core/names';
 import { loadParser } from '../schema/parser';
+import { firesTrigger, isConversion, wordsOf } from '../schema/syntax';
 import type { MarkerContent } from './marker';
 
 export interface Retyping {
@@ -29,34 +30,6 @@ export type MarkerStatement =
       /** Lets rows without the dropped columns in, for as long as they must stay. */
       relax: string[];
     };
-
-/** Statements that never fire ddl_command_end: DML, utility commands, and DDL on objects that all databases share. */
-const SILENT =
-  /^(Select|Insert|Update|Delete|Merge|Copy|Truncate|Transaction|Variable\w+|Do|Call|Explain|Prepare|Execute|Deallocate|DeclareCursor|ClosePortal|Fetch|Listen|Unlisten|Notify|Lock|Vacuum|Cluster|CheckPoint|Discard|Load|ConstraintsSet|AlterSystem|ReassignOwned|GrantRole|\w*(Role|RoleSet|Createdb|Dropdb|Database\w*|TableSpace\w*|EventTrig))Stmt$/;
-const SHARED_OBJECT = /^OBJECT_(DATABASE|ROLE|TABLESPACE|EVENT_TRIGGER|PARAMETER_ACL)$/;
-
-function firesTrigger(node: Node, version: number): boolean {
-  if ('SelectStmt' in node) return node.SelectStmt.intoClause !== undefined;
-  if ('ReindexStmt' in node) return version >= 17;
-  const [[type = '', body = {}] = []] = Object.entries(node) as [string, Record<string, unknown>][];
-  const object = body.objtype ?? body.removeType ?? body.renameType ?? body.objectType;
-  return (
-    !SILENT.test(type) &&
-    !/^(Createdb|Dropdb)Stmt$/.test(type) &&
-    !(typeof object === 'string' && SHARED_OBJECT.test(object))
-  );
-}
-
-function isConversion(node: Node | undefined, column: string): boolean {
-  if (!node) return true;
-  if ('TypeCast' in node) return !node.TypeCast.typeName?.typmods?.length && isConversion(node.TypeCast.arg, column);
-  // AT TIME ZONE.
-  if ('FuncCall' in node)
-    return wordsOf(node.FuncCall.funcname).at(-1) === 'timezone' && isConversion(node.FuncCall.args?.at(-1), column);
-  return 'ColumnRef' in node && wordsOf(node.ColumnRef.fields).at(-1) === column;
-}
-
-const wordsOf = (nodes: Node[] = []): string[] => nodes.flatMap((node) => ('String' in node && node.String.sval) || []);
 
 function retyping(table: string, { name: column = '', def }: AlterTableCmd): Retyping[] {
   if (!def || !('ColumnDef' in def)) return [];

@@ -2,7 +2,8 @@ import { LensError } from '../../core/error';
 import { dollarQuote } from '../../core/names';
 import { makePlan, type Plan } from '../plan/plan';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
-import { AUTHOR_SETTINGS, MARKER_PREFIX } from './marker';
+import { AUTHOR_SETTINGS } from '../subscription/settings';
+import { MARKER_PREFIX } from './marker';
 
 const TRIGGER = `${OWN_SCHEMA}_ddl_marker`;
 const FUNCTION = `${OWN_SCHEMA}.mark_ddl`;

@@ -1,6 +1,6 @@
 import { type Lack, LensError } from '../../core/error';
 import { formatLsn, type Lsn } from '../../core/lsn';
-import { dollarQuote, quoteIdent, quoteLiteral } from '../../core/names';
+import { quoteLiteral } from '../../core/names';
 import type { Task } from '../../core/task';
 import type { LinkRequest } from '../connection/endpoint';
 import { CANONICAL_SETTINGS, type Session } from '../connection/session';
@@ -9,14 +9,13 @@ import { type Hazard, makePlan, type Plan, type Step, subscriberStep } from '../
 import { type Operation, serversOf } from '../plan/runner';
 import { convert } from '../schema/conversion';
 import type { Marker } from '../stepping/backlog';
-import { AUTHOR_SETTINGS } from '../stepping/marker';
 import { type MarkerStatement, markerStatement, type Retyping } from '../stepping/markerStatement';
 import { MARKERS_INSTALLED } from '../stepping/markerTrigger';
 import { readPending } from '../stepping/pending';
 import { Stepper } from '../stepping/stepper';
 import { pausedJournal, planPause } from '../subscription/control';
 import { writeJournal } from '../subscription/record';
-import { adopting, loginSettings } from '../subscription/settings';
+import { adopting, asAuthor, AUTHOR_SETTINGS, loginSettings, searchPathOf } from '../subscription/settings';
 import { refuseSynchronousPause } from '../subscription/standstill';
 import type { LinkView } from '../topology/link';
 
@@ -30,13 +29,6 @@ export interface PendingMarkers {
   view: LinkView;
   installed: boolean;
   markers: ListedMarker[];
-}
-
-/** On the subscriber, `$user` would be our role and not the author. */
-function searchPathOf({ searchPath, user }: Marker): string {
-  return searchPath.replace(/"(?:[^"]|"")*"|[^\s,]+/g, (name) =>
-    ['"$user"', '$user'].includes(name) ? quoteIdent(user) : name,
-  );
 }
 
 async function losesDetail(
@@ -123,17 +115,9 @@ function place(markers: readonly ListedMarker[], drop: boolean): Placed[] {
   return placed.sort((a, b) => Number(a.at - b.at));
 }
 
-/** Runs `statements` under the settings that their author had. Any role can write a marker, so only known ones are taken. */
-function asAuthor(marker: Marker, statements: string[], local: boolean): string[] {
-  const { lc_monetary: locale, ...known } = Object.fromEntries(
-    AUTHOR_SETTINGS.map((name) => [name, marker.settings?.[name]]),
-  );
-  const settings = { search_path: searchPathOf(marker), ...known };
-  // The subscriber may lack the locale, which matters only to money.
-  const tryLocale = `BEGIN PERFORM pg_catalog.set_config('lc_monetary', ${quoteLiteral(locale ?? 'C')}, ${local}); EXCEPTION WHEN invalid_parameter_value THEN NULL; END`;
+function underItsSettings(marker: Marker, statements: string[], local: boolean): string[] {
   return [
-    adopting(settings, local),
-    ...(/^(C|POSIX)\b/.test(locale ?? 'C') ? [] : [`DO ${dollarQuote(tryLocale)}`]),
+    ...asAuthor({ ...marker.settings, search_path: searchPathOf(marker) }, local),
     ...statements,
     ...(local ? [] : CANONICAL_SETTINGS.map((setting) => `SET ${setting}`)),
   ];
@@ -179,7 +163,7 @@ function planReplay({ view, markers: all }: PendingMarkers, { chosen, drop = fal
       });
     return subscriberStep<Lsn>(
       `Run to ${formatLsn(at)}, then ${statement ? 'replay' : 'prepare for'} ${marker.tag} by ${marker.user}`,
-      [...asAuthor(marker, statements, transactional), record],
+      [...underItsSettings(marker, statements, transactional), record],
       { work: at, transactional, hazards },
     );
   });

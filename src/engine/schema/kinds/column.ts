@@ -28,7 +28,7 @@ const storageName = (code: string): string =>
 const ATTRDEF = 'FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum';
 
 // A partitioned table stores nothing, so its partitions are asked.
-const MISSING_VALUE = `CASE WHEN atthasmissing THEN (attmissingval::text::text[])[1] WHEN c.relkind = 'p' THEN
+export const MISSING_VALUE = `CASE WHEN atthasmissing THEN (attmissingval::text::text[])[1] WHEN c.relkind = 'p' THEN
   (SELECT min((leaf.attmissingval::text::text[])[1]) FROM pg_partition_tree(c.oid) tree
    JOIN pg_attribute leaf ON leaf.attrelid = tree.relid AND leaf.attname = a.attname AND leaf.atthasmissing) END`;
 

@@ -12,6 +12,7 @@ import {
   EXTENSION_MEMBERS,
   objectQuery,
   type ObjectRow,
+  oidArray,
   presenceQuery,
   type RelationRow,
   relationsQuery,
@@ -37,6 +38,8 @@ interface Entry {
   kind: Kind;
   addresses: string[];
   references: string[];
+  /** The object with its dependencies. */
+  resolved?: SchemaObject;
 }
 
 function toEntry({ kind, source }: Reader, row: ObjectRow, relation: Relation | undefined): Entry {
@@ -65,6 +68,19 @@ function toEntry({ kind, source }: Reader, row: ObjectRow, relation: Relation | 
   return { object, kind, addresses: row.addresses ?? [], references: row.references ?? [] };
 }
 
+/** How a reading begins and ends, and how its queries are sent. */
+export interface Access {
+  begin: string;
+  end: string;
+  query: (sql: (relations: string) => string, relations?: readonly number[]) => string;
+}
+
+const READ_ONLY: Access = {
+  begin: beginRead(),
+  end: 'COMMIT',
+  query: (sql, relations = []) => sql(oidArray(relations)),
+};
+
 /** One side's catalogs, read in a few rounds within one snapshot. Tables are only read in full on request. */
 export class Catalog {
   readonly relations = new Map<string, Relation>();
@@ -78,6 +94,7 @@ export class Catalog {
     readonly session: Session,
     otherVersion: number,
     side: Side,
+    private readonly access = READ_ONLY,
   ) {
     const versions = { version: session.version, common: Math.min(session.version, otherVersion) };
     this.readers = KINDS.filter(({ uncompared }) => !uncompared || side === 'subscriber').map((kind) => ({
@@ -88,12 +105,12 @@ export class Catalog {
 
   async begin(withNotable: boolean): Promise<void> {
     const [relations = [], members = [], presence = []] = await this.session.batch([
-      beginRead(),
+      this.access.begin,
       'SET LOCAL quote_all_identifiers = on',
       "SET LOCAL work_mem = '64MB'",
-      relationsQuery(withNotable),
-      EXTENSION_MEMBERS,
-      presenceQuery(this.readers.map(({ source }) => source)),
+      ...[relationsQuery(withNotable), EXTENSION_MEMBERS, presenceQuery(this.readers.map(({ source }) => source))].map(
+        (sql) => this.access.query(() => sql),
+      ),
     ]);
     const [{ present }] = presence as [{ present: (boolean | null)[] }];
     this.readers = this.readers.filter((_reader, i) => present[i]);
@@ -154,7 +171,7 @@ export class Catalog {
 
   /** Reads `tables` in full, runs `queries`, and ends the transaction. */
   finish(tables: Relation[], queries: string[]): Promise<unknown[][]> {
-    return this.readObjects(tables.length ? this.tableReaders() : [], tables, [...queries, 'COMMIT']);
+    return this.readObjects(tables.length ? this.tableReaders() : [], tables, [...queries, this.access.end]);
   }
 
   private tableReaders(): Reader[] {
@@ -163,15 +180,24 @@ export class Catalog {
 
   private async readObjects(readers: Reader[], relations: Relation[], more: string[]): Promise<unknown[][]> {
     const oids = relations.map(({ oid }) => oid);
-    const results = await this.session.batch([...readers.map(({ source }) => objectQuery(source, oids)), ...more]);
+    const results = await this.session.batch([
+      ...readers.map(({ source }) => this.access.query((array) => objectQuery(source, array), oids)),
+      ...more,
+    ]);
     for (const [i, reader] of readers.entries()) {
-      for (const row of results[i] as ObjectRow[]) {
-        const entry = toEntry(reader, row, this.byOid.get(row.relationOid ?? 0));
-        this.entries.push(entry);
-        for (const address of entry.addresses) this.keys.set(address, entry.object.key);
-      }
+      for (const row of results[i] as ObjectRow[]) this.add(toEntry(reader, row, this.byOid.get(row.relationOid ?? 0)));
     }
     return results.slice(readers.length);
+  }
+
+  /** Takes over what an earlier reading found, and need not be read again. */
+  keep(earlier: Catalog, isCurrent: (object: SchemaObject) => boolean): void {
+    for (const entry of earlier.entries.filter(({ object }) => isCurrent(object))) this.add(entry);
+  }
+
+  private add(entry: Entry): void {
+    this.entries.push(entry);
+    for (const address of entry.addresses) this.keys.set(address, entry.object.key);
   }
 
   /** The objects read so far, without their dependencies, each with where it is in this server's catalogs. */
@@ -193,13 +219,26 @@ export class Catalog {
 
   schema(): Schema {
     return new Schema(
-      this.entries.map(({ object, kind, references }) => {
+      this.entries.map((entry) => {
+        if (entry.resolved) return entry.resolved;
+        const { object, kind, references } = entry;
         const listed = references
           .flatMap((reference) => this.resolve(reference))
           .filter((need) => kind.keepsNeed?.(need, object) ?? true);
         const needs = unique([...(object.parent ? [object.parent] : []), ...object.needs, ...listed]);
-        return { ...object, needs: needs.filter((need) => need !== object.key).sort() };
+        return (entry.resolved = { ...object, needs: needs.filter((need) => need !== object.key).sort() });
       }),
     );
   }
+}
+
+/** Every object of a database, with every table in full. */
+export function readWholeSchema(session: Session, otherVersion = session.version): Promise<Schema> {
+  return session.rollingBack(async () => {
+    const catalog = new Catalog(session, otherVersion, 'publisher');
+    await catalog.begin(false);
+    await catalog.readOutline([], false);
+    await catalog.finish(catalog.tables(), []);
+    return catalog.schema();
+  });
 }

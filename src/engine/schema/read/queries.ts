@@ -7,7 +7,8 @@ import type { Grant } from '../model';
 // to each other until their keys are known.
 
 const classId = (catalog: string): string => `'${catalog}'::regclass::oid`;
-const oneOf = (oids: readonly number[]): string => `(SELECT unnest('{${oids.join(',')}}'::oid[]))`;
+export const oidArray = (oids: readonly number[]): string => `'{${oids.join(',')}}'::oid[]`;
+const oneOf = (oids: readonly number[]): string => `(SELECT unnest(${oidArray(oids)}))`;
 
 export interface RelationRow {
   oid: number;
@@ -56,9 +57,12 @@ export function presenceQuery(sources: readonly Source[]): string {
   return `SELECT to_json(ARRAY[${tests.join(', ')}]) AS present`;
 }
 
-function fromAndWhere(source: Source, relations: readonly number[]): string {
+/** `relations` is an array of OIDs, in SQL. */
+function fromAndWhere(source: Source, relations: string): string {
   const { catalog, oid, subid = '0', relation, where, property } = source;
-  const conditions = [where && `(${where})`, relation && `${relation} IN ${oneOf(relations)}`].filter(Boolean);
+  const conditions = [where && `(${where})`, relation && `${relation} IN (SELECT unnest(${relations}))`].filter(
+    Boolean,
+  );
   const comments = `LEFT JOIN pg_description note
     ON note.objoid = ${oid} AND note.classoid = ${classId(catalog)} AND note.objsubid = ${subid}`;
   return `FROM ${source.from} ${property ? '' : comments} WHERE ${conditions.join(' AND ') || 'true'}`;
@@ -100,7 +104,7 @@ export function digestQuery(
   const parts = sources.map((source) => {
     const fields = Object.values(comparedFields(source, privileges)).join(', ');
     return `SELECT ${source.relation} AS relation, hashtextextended(ROW(${fields})::text COLLATE "C", ${source.seed}) AS hash
-      ${fromAndWhere(source, tables)}`;
+      ${fromAndWhere(source, oidArray(tables))}`;
   });
   return `SELECT relation, sum(hash) AS digest FROM (${parts.join('\nUNION ALL ')}) hashes GROUP BY 1`;
 }
@@ -117,7 +121,7 @@ export interface ObjectRow extends Record<string, unknown> {
   grants?: Grant[] | null;
 }
 
-export function objectQuery(source: Source, relations: readonly number[]): string {
+export function objectQuery(source: Source, relations: string): string {
   const entries = [[source.catalog, source.oid], ...(source.aliases ?? [])];
   const references = entries.map(
     (

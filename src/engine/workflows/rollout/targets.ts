@@ -10,6 +10,7 @@ import { memberKey, Schema, type SchemaObject } from '../../schema/model';
 import type { Rename } from '../../schema/rename';
 import {
   type Column,
+  constantOf,
   type Constraint,
   type Default,
   identityOf,
@@ -71,13 +72,6 @@ export function finalTarget(server: Server, wanted: Schema): Target {
 }
 
 const ADDITIVE = /^(schema|extension|collation|enum|domain|composite type|range type|sequence|table|column)$/;
-
-/** The value of a default that is the same on every server, whenever it is asked for. */
-function constantOf({ props }: Default): string | undefined {
-  const [, quoted, bare] =
-    /^(?:'((?:[^']|'')*)'::[^'()]+(?:\([\d,]+\))?|([\d.]+|true|false))$/.exec(props.expression) ?? [];
-  return quoted?.replaceAll("''", "'") ?? bare;
-}
 
 /** Without a key, apply compares every column, so the two sides must hold the same in each. */
 export const isMatchedWhole = (schema: Schema, table: string): boolean =>

@@ -1,0 +1,141 @@
+import { qualify, quoteLiteral } from '../../core/names';
+import type { ReceivedTable } from '../catalog/publications';
+import { compare } from '../schema/compare';
+import type { Difference, Judgement } from '../schema/difference';
+import { kindOf } from '../schema/kinds';
+import { memberKey, Schema, type SchemaObject } from '../schema/model';
+import type { Probed } from '../schema/read/reading';
+import { type Column, type Constraint, keysOf } from '../schema/tables';
+import { type Audience, type Change, type Delta, deltaOf, familiesOf, receivedIn } from './effect';
+import { sliceOf, type State } from './tracker';
+
+// When may a subscriber make a change? The model of apply is asked twice: about old rows in the new schema, and about
+// new rows in the old one.
+
+/** `early`: at any time before the publisher's rows need it. `late`: at any time after. `exact`: only at its own LSN. */
+export type Timing = 'any' | 'early' | 'late' | 'exact';
+
+export const mayBeEarly = (timing: Timing): boolean => timing === 'any' || timing === 'early';
+export const mayBeLate = (timing: Timing): boolean => timing === 'any' || timing === 'late';
+export const timingOf = (early: boolean, late: boolean): Timing =>
+  early ? (late ? 'any' : 'early') : late ? 'late' : 'exact';
+
+export type Harm = Judgement & Partial<Difference>;
+
+export interface Question {
+  before: State;
+  after: State;
+  change: Change;
+  audience: Audience;
+  version: number;
+}
+
+const NOTHING: ReadonlySet<string> = new Set();
+export const UNPROBED: Probed = { miscompared: NOTHING, filled: NOTHING, unqualified: NOTHING };
+
+/** What apply would meet. The publisher's own writes are another matter. */
+export function harmsOf(
+  sides: { publisher: Schema; subscriber: Schema; probed: Probed },
+  tables: readonly ReceivedTable[],
+  { audience, version }: Pick<Question, 'audience' | 'version'>,
+): Harm[] {
+  const abilities = { version: Infinity, roles: NOTHING, extensions: NOTHING, lacks: NOTHING };
+  const reading = {
+    ...sides,
+    versions: { publisher: version, subscriber: audience.version },
+    abilities,
+    equalTables: [],
+    sharedNeeds: [],
+    notCompared: [],
+  };
+  const { differences, risks } = compare(reading, {
+    wholeDatabase: false,
+    privileges: false,
+    replication: { tables, binary: audience.binary },
+  });
+  return [...differences, ...risks].filter(({ verdict }) => verdict !== 'harmless' && verdict !== 'rejects-writes');
+}
+
+export class Judge {
+  readonly old: Schema;
+  readonly new: Schema;
+  private readonly received: Record<'before' | 'after', ReceivedTable[]>;
+
+  constructor(private readonly question: Question) {
+    const { change, audience } = question;
+    const side = (when: 'before' | 'after'): [Schema, ReceivedTable[]] => {
+      const state = question[when];
+      const names = new Set(
+        familiesOf(
+          state.schema,
+          change.tables.flatMap((table) => table[when] ?? []),
+        ),
+      );
+      return [
+        sliceOf(state.schema, names),
+        names.size ? receivedIn(state, audience).filter((table) => names.has(qualify(table))) : [],
+      ];
+    };
+    const [[old, before], [next, after]] = [side('before'), side('after')];
+    [this.old, this.new, this.received] = [old, next, { before, after }];
+  }
+
+  /** Those that the change itself brings. */
+  private harms(publisher: Schema, subscriber: Schema, tables: ReceivedTable[], filled: ReadonlySet<string>): Harm[] {
+    if (!tables.length) return [];
+    const found = harmsOf({ publisher, subscriber, probed: { ...UNPROBED, filled } }, tables, this.question);
+    const anyway = found.length
+      ? harmsOf({ publisher, subscriber: publisher, probed: UNPROBED }, tables, this.question)
+      : [];
+    return found.filter(({ reason }) => !anyway.some((each) => each.reason === reason));
+  }
+
+  /** Of rows from before the change, on a subscriber that has this schema. */
+  ofOldRows(subscriber = this.new): Harm[] {
+    return this.harms(this.old, subscriber, this.received.before, NOTHING);
+  }
+
+  ofNewRows(subscriber = this.old): Harm[] {
+    return this.harms(this.new, subscriber, this.received.after, new Set(keysOf(this.question.change.droppedColumns)));
+  }
+
+  /**
+   * Two halves for a change that is neither early nor late: an early one that adds columns and lifts rules, and a late
+   * one with the rest. A new column that takes the publisher's value keeps it as its default in between.
+   */
+  split(): [Delta, Delta] | undefined {
+    const { change, before, after } = this.question;
+    const isKey = (object: SchemaObject): boolean =>
+      object.kind === 'replica identity' || (object as Constraint).props.type === 'p';
+    const lifted = change.removed.filter(
+      (object) =>
+        object.kind !== 'default' && object.kind !== 'identity' && !isKey(object) && kindOf(object).restricts?.(object),
+    );
+    const columns = change.newColumns.flatMap((column): SchemaObject[] => {
+      const value = after.schema.get(memberKey('default', column.relation ?? '', column.facts.column));
+      const fixed = value && change.evaluated.includes(column) ? withValue(value, column) : value;
+      return fixed ? [column, fixed] : [column];
+    });
+    const between = (schema: Schema): Schema =>
+      new Schema([...[...schema].filter(({ key }) => !lifted.some((each) => each.key === key)), ...columns]);
+    const middle = between(
+      new Schema([...this.old, ...[...this.new].filter(({ relation, key }) => !relation && !this.old.has(key))]),
+    );
+    if (
+      change.newColumns.some(({ key }) => this.old.has(key)) ||
+      this.ofOldRows(middle).length ||
+      this.ofNewRows(middle).length
+    )
+      return undefined;
+    return [{ removed: lifted, added: columns }, deltaOf(between(before.schema), after.schema)];
+  }
+}
+
+/** Stands in a subscriber's DDL for the value that a new column's old rows got on the publisher, until that is known. */
+export const placeholderFor = ({ facts }: Column): string => `<the publisher's value for ${facts.column}>`;
+
+const withValue = (value: SchemaObject, column: Column): SchemaObject => ({
+  ...value,
+  needs: [column.key],
+  props: { expression: quoteLiteral(placeholderFor(column)) },
+});

@@ -1,0 +1,168 @@
+import { closure, unique } from '../../core/collections';
+import { publicationQueries, type TableRow, TABLES, toPublications } from '../catalog/publications';
+import type { Publication } from '../catalog/snapshot';
+import { beginRead, type Session } from '../connection/session';
+import { Schema, type SchemaObject } from '../schema/model';
+import { type Access, Catalog } from '../schema/read/catalog';
+import { oidArray } from '../schema/read/queries';
+import { keysOf, tableOf } from '../schema/tables';
+
+/** The embedded database at one moment. */
+export interface State {
+  schema: Schema;
+  publications: Publication[];
+  tableRows: TableRow[];
+  /** The names of tables by OID, which a rename keeps. */
+  names: ReadonlyMap<number, string>;
+  oids: ReadonlyMap<string, number>;
+  /** A rewrite gives a table another file. */
+  files: ReadonlyMap<number, number>;
+}
+
+/** Each catalog with the column that says whose row it is, and a column of OIDs if that is another. */
+const OF_RELATIONS = {
+  pg_class: ['coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = oid), oid)', 'oid'],
+  pg_attribute: ['coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = attrelid), attrelid)', 'attrelid'],
+  pg_attrdef: ['adrelid'],
+  pg_constraint: ['conrelid', 'oid'],
+  pg_index: ['indrelid', 'indexrelid'],
+  pg_inherits: ['coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = inhrelid), inhrelid)', 'inhrelid'],
+  pg_trigger: ['tgrelid'],
+  pg_policy: ['polrelid'],
+  pg_rewrite: ['ev_class'],
+  pg_statistic_ext: ['stxrelid'],
+  pg_foreign_table: ['ftrelid'],
+  pg_sequence: ['seqrelid'],
+  pg_enum: ['0', 'enumtypid'],
+  pg_type: ['coalesce(nullif(typrelid, 0), (SELECT e.typrelid FROM pg_type e WHERE e.oid = c.typelem), 0)', 'oid'],
+};
+const OF_NONE =
+  `namespace proc extension collation operator cast ts_config ts_dict ts_parser ts_template foreign_data_wrapper
+  foreign_server user_mapping event_trigger`.split(/\s+/);
+/** Changes that no object of a schema shows. */
+const UNREAD =
+  'default_acl opclass opfamily amop amproc conversion am transform publication publication_rel publication_namespace'.split(
+    ' ',
+  );
+const [NO_RELATION, COMMENTS, OTHERS] = [0, 1, 2];
+
+const stampsOf = (catalog: string, owner: string | number, oid: string | number): string =>
+  `SELECT (${owner})::oid, xmin, ctid FROM ${catalog} c WHERE ${oid} >= 16384`;
+const STAMPS = `SELECT owner, sum(hashtext(x::text || t::text))::text AS stamp FROM (${[
+  ...Object.entries(OF_RELATIONS).map(([catalog, [owner = '', oid = owner]]) => stampsOf(catalog, owner, oid)),
+  ...OF_NONE.map((name) => stampsOf(`pg_${name}`, NO_RELATION, 'oid')),
+  ...UNREAD.map((name) => stampsOf(`pg_${name}`, OTHERS, 'oid')),
+  stampsOf('pg_description', COMMENTS, 'objoid'),
+  // OWNED BY shows nowhere else.
+  `SELECT objid, xmin, ctid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid IN (SELECT seqrelid FROM pg_sequence)`,
+].join('\nUNION ALL ')}) stamps (owner, x, t) GROUP BY owner`;
+const FILES = `SELECT oid, relfilenode AS file, relkind IN ('r', 'p', 'f', 't') OR relpersistence = 't' AS "isTable" FROM pg_class WHERE oid >= 16384`;
+
+/** Follows the embedded database's schema, and reads again only what has changed. A transaction must be open. */
+export class Tracker {
+  state: State = {
+    schema: new Schema([]),
+    publications: [],
+    tableRows: [],
+    names: new Map(),
+    oids: new Map(),
+    files: new Map(),
+  };
+  private catalog?: Catalog;
+  private stamps = new Map<number, string>();
+  private isTable = new Set<number>();
+  /** Planning these queries takes several times as long as running them. */
+  private readonly prepared = new Map<string, string>();
+  private readonly access: Access = {
+    begin: `${beginRead({}, 'SAVEPOINT reading')}; SET LOCAL plan_cache_mode = force_generic_plan`,
+    end: 'ROLLBACK TO reading; RELEASE reading',
+    query: (text, relations = []) => {
+      const sql = text('$1');
+      const known = this.prepared.get(sql);
+      const name = known ?? `replica_lens_${this.prepared.size}`;
+      this.prepared.set(sql, name);
+      return `${known ? '' : `PREPARE ${name} (oid[]) AS ${sql};\n`}EXECUTE ${name} (${oidArray(relations)})`;
+    },
+  };
+
+  constructor(private readonly session: Session) {}
+
+  /** The next reading is a whole one. */
+  forget(): void {
+    this.catalog = undefined;
+  }
+
+  /** Gives the same state if no catalog has changed. `version` is that of the server which the embedded one stands for. */
+  async read(version: number): Promise<State> {
+    const { begin, end, query } = this.access;
+    const [stampRows = [], fileRows = [], tableRows = [], publications = [], members = []] = await this.session.batch([
+      begin,
+      ...[STAMPS, FILES, TABLES, ...publicationQueries(this.session.version).slice(0, 2)].map((sql) =>
+        query(() => sql),
+      ),
+      end,
+    ]);
+    const stamps = new Map((stampRows as { owner: number; stamp: string }[]).map(({ owner, stamp }) => [owner, stamp]));
+    const changed = unique([...stamps.keys(), ...this.stamps.keys()]).filter(
+      (owner) => stamps.get(owner) !== this.stamps.get(owner),
+    );
+    if (this.catalog && !changed.length) return this.state;
+    const files = fileRows as { oid: number; file: number; isTable: boolean }[];
+    const isTable = new Set(files.flatMap(({ oid, isTable }) => (isTable ? oid : [])));
+    const outline = changed.some((owner) => owner !== OTHERS && !isTable.has(owner) && !this.isTable.has(owner));
+    [this.stamps, this.isTable] = [stamps, isTable];
+
+    const before = this.state.schema;
+    if (changed.includes(COMMENTS)) this.forget();
+    let schema = await this.reread(version, new Set(changed), outline);
+    // Whatever names an object is spelled otherwise once that has been renamed.
+    const gone = keysOf([...before]).filter((key) => !schema.has(key));
+    const spelling = gone.flatMap((key) => schema.dependents(key));
+    if (spelling.length) {
+      const oids = spelling.flatMap(({ relation = '' }) => this.catalog?.relations.get(relation)?.oid ?? []);
+      schema = await this.reread(
+        version,
+        new Set(oids),
+        spelling.some(({ relation }) => !tableOf(schema, relation)),
+      );
+    }
+    const tables = this.catalog?.tables() ?? [];
+    return (this.state = {
+      schema,
+      publications: toPublications([publications, members, tableRows]),
+      tableRows: tableRows as TableRow[],
+      names: new Map(tables.map(({ oid, name }) => [oid, name])),
+      oids: new Map(tables.map(({ oid, name }) => [name, oid])),
+      files: new Map(files.map(({ oid, file }) => [oid, file])),
+    });
+  }
+
+  private async reread(version: number, changed: ReadonlySet<number>, outline: boolean): Promise<Schema> {
+    const [earlier, catalog] = [this.catalog, new Catalog(this.session, version, 'publisher', this.access)];
+    await catalog.begin(false);
+    const isStale = ({ oid, name }: { oid: number; name: string }): boolean =>
+      changed.has(oid) || earlier?.nameOf(oid) !== name;
+    const stale = catalog.tables().filter(isStale);
+    const current = new Set(catalog.tables().flatMap((table) => (isStale(table) ? [] : table.name)));
+    if (earlier)
+      catalog.keep(earlier, ({ relation = '' }) =>
+        earlier.relations.get(relation)?.isTable ? current.has(relation) : !outline,
+      );
+    if (outline || !earlier) await catalog.readOutline([], false);
+    await catalog.finish(stale, []);
+    this.catalog = catalog;
+    return catalog.schema();
+  }
+}
+
+/** The objects of these tables and any `more`, with all that they need but for other tables. */
+export function sliceOf(schema: Schema, tables: Iterable<string>, more: readonly SchemaObject[] = []): Schema {
+  const own = [...[...tables].flatMap((table) => schema.on(table)), ...more];
+  const isOutside = (key: string): boolean => !tableOf(schema, schema.get(key)?.relation);
+  const keys = closure(keysOf(own), (key) =>
+    [...(schema.get(key)?.needs ?? []), ...(key.startsWith('type ') ? keysOf(schema.children(key)) : [])].filter(
+      isOutside,
+    ),
+  );
+  return new Schema([...keys].flatMap((key) => schema.get(key) ?? []));
+}
