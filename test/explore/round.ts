@@ -66,6 +66,8 @@ async function judgeStop(stage, error) {
     findings.some(({ code }) => codes.includes(code)),
     'a failing worker is reported',
   );
+  // A worker that starts while its subscription is altered can miss that. Apply's present error is the next worker's.
+  if (findings.some(({ code }) => code === 'apply-failing')) error = await stage.workerError(-1);
   const { cause } = await ask(stage, 'why');
   const isQuoted = anyPartition(cause?.message ?? '').includes(
     anyPartition(error.message.replace(/^could not .*ERROR: +/, '')),

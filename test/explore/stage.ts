@@ -104,13 +104,13 @@ export class Stage {
   }
 
   /** A worker's lines have no user in their prefix. One that finds its origin still held by the last worker starts again. */
-  private async workerError() {
+  async workerError(which = 0) {
     const file = await open(this.logFile);
     const { buffer, bytesRead } = await file
       .read({ position: this.logRead, buffer: this.buffer })
       .finally(() => file.close());
-    const [, sqlstate, message] =
-      /^\[\d+\] (?!55006)(\w{5}) ERROR: {2}(.*)\n/m.exec(buffer.toString('utf8', 0, bytesRead)) ?? [];
+    const errors = [...buffer.toString('utf8', 0, bytesRead).matchAll(/^\[\d+\] (?!55006)(\w{5}) ERROR: {2}(.*)\n/gm)];
+    const [, sqlstate, message] = errors.at(which) ?? [];
     return message && { sqlstate, message };
   }
 
