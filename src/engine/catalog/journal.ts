@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { MigrationEntry } from './migrationEntry';
 // The journal is the last line of the subscription's comment. There it commits together with the change that it
 // describes, needs no privilege beyond owning the subscription, and is found from any machine.
 
@@ -80,6 +81,7 @@ const Entries = v.object({
   switching: v.optional(Switching),
   copies: v.optional(Copies),
   catchUp: v.optional(CatchUp),
+  migration: v.optional(MigrationEntry),
   version: v.literal(FORMAT_VERSION),
   stepping: v.optional(Stepping),
   resync: v.optional(Resync),
@@ -108,8 +110,9 @@ function entriesOf({
   cutover,
   switching,
   copies,
+  migration,
 }: Partial<Journal>): Partial<Journal> {
-  return { stepping, resync, catchUp, setup, cutover, switching, copies };
+  return { stepping, resync, catchUp, setup, cutover, switching, copies, migration };
 }
 
 export function parseJournal(text: string | null): Journal {

@@ -5,7 +5,7 @@ import type { WriteBlock } from '../catalog/writeBlocks';
 import { finding, type Found } from './finding';
 /** What our own operations have left in the subscription's record. */
 export function operationFindings({ journal, claimed, relations }: Subscription): Found[] {
-  const { resync, catchUp, setup, cutover, switching, unreadable } = journal;
+  const { resync, catchUp, migration, setup, cutover, switching, unreadable } = journal;
   const resyncing = resync?.tables.map(qualify) ?? [];
   const progress = `${relations.filter(({ state }) => state === 'r').length} of ${relations.length} tables are ready`;
   return [
@@ -24,6 +24,16 @@ export function operationFindings({ journal, claimed, relations }: Subscription)
         'Catch-up not finished',
         `Old rows of ${listSome(catchUp.verify)} have not been checked since their columns changed; if the catch-up is not running, run it again.`,
         { tables: catchUp.verify, remedy: 'catch up' },
+      ),
+    migration?.following &&
+      !claimed &&
+      finding(
+        'migration-unfinished',
+        'error',
+        'Migration not finished',
+        migration.following.awaitsTool
+          ? `The subscriber is prepared for ${migration.file}; once your tool has run, finish with the second half of migrate.`
+          : `The subscriber may lack DDL or rows of ${migration.file}; run migrate again, which goes on from there.`,
       ),
     setup &&
       (claimed

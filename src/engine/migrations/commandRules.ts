@@ -6,13 +6,13 @@ import { convert } from '../schema/conversion';
 import { VERDICTS } from '../schema/difference';
 import { kindOf } from '../schema/kinds';
 import type { SchemaObject } from '../schema/model';
-import { typeOf } from '../schema/syntax';
+import { isAboutPublication, typeOf } from '../schema/syntax';
 import {
   type Column,
   columnsOf,
-  type Constraint,
   familyOf,
   type Inheritance,
+  isKey,
   keysOf,
   parentLinks,
   tableOf,
@@ -39,8 +39,6 @@ const AT_ITS_LSN =
 const BY_MIGRATE = 'migrate does that';
 const REFRESH = 'run ALTER SUBSCRIPTION ... REFRESH PUBLICATION';
 
-const isKey = (object: SchemaObject): boolean =>
-  object.kind === 'replica identity' || (object.kind === 'constraint' && (object as Constraint).props.type === 'p');
 const isOwn = ({ oid, sent }: TableChange, when: 'before' | 'after'): boolean => sent[when]?.oid === oid;
 const isSent = (column: Column, table: ReceivedTable | undefined): boolean =>
   table !== undefined && (table.columns?.includes(column.facts.column) ?? true);
@@ -156,9 +154,7 @@ function tableRemarks(table: TableChange, command: Command, context: Context): R
     );
   else if (sent.before && !sent.after && !created?.props.partitionKey) {
     // Leaving a publication by name is what was asked for. Anything else does it on the side.
-    const isMeant =
-      typeOf(command.node).includes('Publication') ||
-      ('DropStmt' in command.node && command.node.DropStmt.removeType === 'OBJECT_PUBLICATION');
+    const isMeant = isAboutPublication(command.node);
     const cause = created?.props.unlogged ? 'becomes unlogged' : 'leaves its publication';
     remarks.push(
       remark(

@@ -27,8 +27,8 @@ export interface LoggedDdl {
   text: string;
   isNested: boolean;
   settings: Settings;
-  /** The transaction had begun to change rows. */
-  hasWritten: boolean;
+  /** Its query is also the one that began its transaction. */
+  isFirst: boolean;
   missingValues: Record<string, string> | null;
 }
 
@@ -48,15 +48,13 @@ BEGIN
   GET DIAGNOSTICS context = PG_CONTEXT;
   is_nested := strpos(context, E'\\n') > 0;
   IF NOT EXISTS (SELECT FROM pg_event_trigger_ddl_commands() WHERE in_extension) THEN
-    INSERT INTO ${TABLE} (tag, xid, lsn, "startedAt", text, "isNested", settings, "hasWritten", "missingValues")
+    INSERT INTO ${TABLE} (tag, xid, lsn, "startedAt", text, "isNested", settings, "isFirst", "missingValues")
     SELECT tg_tag, txid_current(), pg_current_wal_insert_lsn(), pg_backend_pid() || ' ' || extract(epoch FROM statement_timestamp()),
       -- These may hold a password.
       CASE WHEN tg_tag ~ 'SUBSCRIPTION|USER MAPPING' THEN '' WHEN is_nested THEN context ELSE current_query() END, is_nested,
       (SELECT json_object_agg(name, CASE name WHEN 'search_path' THEN caller_path ELSE current_setting(name) END)
         FROM unnest('{search_path,${AUTHOR_SETTINGS.join()}}'::text[]) name),
-      EXISTS (SELECT FROM pg_locks JOIN pg_class c ON c.oid = relation WHERE pid = pg_backend_pid() AND c.oid >= 16384
-        AND relkind IN ('r', 'p') AND relpersistence = 'p' AND (mode = 'RowExclusiveLock' OR mode = 'AccessExclusiveLock'
-          AND c.oid NOT IN (SELECT objid FROM pg_event_trigger_ddl_commands() WHERE objid IS NOT NULL) AND tg_tag !~ '^DROP')),
+      transaction_timestamp() = statement_timestamp(),
       ${VALUES}(ARRAY(SELECT objid FROM pg_event_trigger_ddl_commands() WHERE command_tag = 'ALTER TABLE'));
   END IF;
   PERFORM set_config('search_path', caller_path, true);
@@ -77,7 +75,7 @@ export const INSTALL_DDL_LOG = [
   CREATE_OWN_SCHEMA,
   ...DROPPING,
   `CREATE UNLOGGED TABLE ${TABLE} (id bigint GENERATED ALWAYS AS IDENTITY, tag text, xid bigint, lsn pg_lsn, "startedAt" text, text text,
-    "isNested" boolean, settings json, "hasWritten" boolean, "missingValues" json)`,
+    "isNested" boolean, settings json, "isFirst" boolean, "missingValues" json)`,
   `INSERT INTO ${TABLE} DEFAULT VALUES`,
   `CREATE FUNCTION ${VALUES}(oid[]) RETURNS json LANGUAGE sql ${CANONICAL_SETTINGS.map((setting) => `SET ${setting}`).join(' ')}
     AS ${dollarQuote(missingValuesOf('$1'))}`,
@@ -86,19 +84,24 @@ export const INSTALL_DDL_LOG = [
   `ALTER EVENT TRIGGER ${TRIGGER} ENABLE ALWAYS`,
 ];
 
+interface Found {
+  sql: string;
+  node: Node;
+  /** The text holds no other statement. */
+  isAlone: boolean;
+}
+
 /** Finds the statement that each entry stands for, where one text holds several. */
-export function statementFinder(
-  parse: Parser,
-  version: number,
-): (entry: LoggedDdl, text: string) => { sql: string; node: Node } | undefined {
-  const texts = new Map<string, { firing: { sql: string; node: Node }[]; seen: number }>();
-  return ({ startedAt }, text) => {
+export function statementFinder(parse: Parser, version: number): (entry: LoggedDdl) => Found | undefined {
+  const texts = new Map<string, { firing: Found[]; seen: number }>();
+  return ({ startedAt, isNested, text: logged }) => {
+    const text = isNested ? (/\nSQL statement "([^]*?)"\nPL\/pgSQL function /.exec(logged)?.[1] ?? '') : logged;
     const key = `${startedAt} ${text}`;
     const known = texts.get(key) ?? {
       seen: 0,
-      firing: splitScript(text).statements.flatMap((statement) => {
+      firing: splitScript(text).statements.flatMap((statement, _, all) => {
         const node = toTransactions([statement], parse)[0]?.statements[0]?.node;
-        return node && firesTrigger(node, version) ? { sql: statement.sql, node } : [];
+        return node && firesTrigger(node, version) ? { sql: statement.sql, node, isAlone: all.length === 1 } : [];
       }),
     };
     texts.set(key, known);

@@ -4,7 +4,7 @@ import { hasCode } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
 import type { Publication } from '../catalog/snapshot';
 import type { Parser } from '../schema/parser';
-import { fieldsIn, firesTrigger, nodesIn, typeOf, wordsOf } from '../schema/syntax';
+import { fieldsIn, firesTrigger, isRename, nodesIn, typeOf, wordsOf } from '../schema/syntax';
 import type { Column } from '../schema/tables';
 import { adopting, AUTHOR_SETTINGS, type Settings } from '../subscription/settings';
 import { INSTALL_DDL_LOG, type LoggedDdl, READ_DDL_LOG, statementFinder } from './ddlLog';
@@ -70,7 +70,12 @@ export class Rehearsal {
     const { statements, silenced } = splitScript(file.text);
     const transactions = toTransactions(statements, this.parse, file.isTransaction).map((transaction) => ({
       ...transaction,
-      statements: transaction.statements.map((parsed): Rehearsed => ({ ...parsed, commands: [], targets: [] })),
+      statements: transaction.statements.map((parsed): Rehearsed => ({
+        ...parsed,
+        commands: [],
+        targets: [],
+        hasRun: parsed.index < from,
+      })),
     }));
     const result: RehearsedFile = { file, silenced, transactions, outages: [], risks: [], oldTables: new Set() };
     if (!this.isOver) {
@@ -82,7 +87,7 @@ export class Rehearsal {
     const watch = looks && !this.isOver ? new Watch(this.scratch, this.audience, result, this.state) : undefined;
     for (const { statements: all, begin } of transactions) {
       for (const statement of all.filter(
-        ({ isUndone, index, node }) => !isUndone && (index >= from || (node && 'VariableSetStmt' in node)),
+        ({ isUndone, hasRun, node }) => !isUndone && (!hasRun || (node && 'VariableSetStmt' in node)),
       )) {
         statement.obstacle ??= this.end;
         if (statement.obstacle !== undefined || !statement.node) continue;
@@ -149,7 +154,8 @@ export class Rehearsal {
     watch?: Watch,
   ): Promise<Failure | undefined> {
     let failure = await this.attempt(sql, node);
-    if (failure?.sqlstate === IN_TRANSACTION_BLOCK && isAlone) failure = await this.scratch.attemptAlone(sql);
+    statement.isBare = failure?.sqlstate === IN_TRANSACTION_BLOCK && isAlone;
+    if (statement.isBare) failure = await this.scratch.attemptAlone(sql);
     if (failure || !watch) return failure;
     const before = this.state;
     const after = (this.state = await this.scratch.read());
@@ -165,9 +171,7 @@ export class Rehearsal {
     const change = changeOf(before, after, node, audience);
     const judge = new Judge({ before, after, change, audience, version: this.scratch.version });
     const renamesOther =
-      /^(Rename|AlterObjectSchema)Stmt$/.test(typeOf(node)) &&
-      !change.renamedColumns.length &&
-      change.tables.every((table) => table.before === table.after);
+      isRename(node) && !change.renamedColumns.length && change.tables.every((table) => table.before === table.after);
     const harms = renamesOther ? { early: [], late: [] } : { early: judge.ofOldRows(), late: judge.ofNewRows() };
     const volatility = async (using: Node | undefined): Promise<string> => {
       const names = nodesIn(using, 'FuncCall').map(({ funcname }) => quoteLiteral(wordsOf(funcname).at(-1) ?? ''));
@@ -256,7 +260,7 @@ export class Rehearsal {
     const find = statementFinder(this.parse, scratch.session.version);
     const own = await this.settings();
     for (const entry of log) {
-      const command = find(entry, /\nSQL statement "([^]*?)"\nPL\/pgSQL function /.exec(entry.text)?.[1] ?? '');
+      const command = find(entry);
       if (!command)
         return { sqlstate: 'P0001', message: `its ${entry.tag} cannot be told apart from the code around it` };
       await scratch.attempt(adopting({ search_path: entry.settings.search_path }));

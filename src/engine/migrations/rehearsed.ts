@@ -9,6 +9,7 @@ import type { MigrationFile } from './files';
 import type { Reach } from './reach';
 import type { Failure } from './scratch';
 import type { Harm } from './timing';
+import type { State } from './tracker';
 import type { Parsed, Transaction } from './transactions';
 
 // What a rehearsal finds.
@@ -39,6 +40,10 @@ export interface Rehearsed extends Parsed {
   reach?: Omit<Reach, 'writes' | 'updates'> & { writes: number[] };
   /** The tables that it writes to by name, with what the subscribers get of them. */
   targets: { table: string; isSent: boolean; isNew: boolean; keys: string[] }[];
+  /** An earlier go has run it on the publisher. */
+  hasRun?: boolean;
+  /** No transaction block may hold it. */
+  isBare?: boolean;
   /** The publisher would refuse it. */
   rejection?: Rejection;
   /** The embedded server could not run it. `isBeyond` says that a real one may well be able to. */
@@ -66,6 +71,8 @@ export interface RehearsedFile {
   risks: (Harm & { statement: Rehearsed })[];
   /** The tables that were there before it. */
   oldTables: ReadonlySet<number>;
+  /** Absent where the file was not looked at to its end. */
+  end?: State;
 }
 
 export const statementsIn = ({ transactions }: RehearsedFile): Rehearsed[] =>

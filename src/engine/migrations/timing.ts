@@ -5,20 +5,12 @@ import type { Difference, Judgement } from '../schema/difference';
 import { kindOf } from '../schema/kinds';
 import { memberKey, Schema, type SchemaObject } from '../schema/model';
 import type { Probed } from '../schema/read/reading';
-import { type Column, type Constraint, keysOf } from '../schema/tables';
+import { type Column, isKey, keysOf } from '../schema/tables';
 import { type Audience, type Change, type Delta, deltaOf, familiesOf, receivedIn } from './effect';
 import { sliceOf, type State } from './tracker';
 
 // When may a subscriber make a change? The model of apply is asked twice: about old rows in the new schema, and about
 // new rows in the old one.
-
-/** `early`: at any time before the publisher's rows need it. `late`: at any time after. `exact`: only at its own LSN. */
-export type Timing = 'any' | 'early' | 'late' | 'exact';
-
-export const mayBeEarly = (timing: Timing): boolean => timing === 'any' || timing === 'early';
-export const mayBeLate = (timing: Timing): boolean => timing === 'any' || timing === 'late';
-export const timingOf = (early: boolean, late: boolean): Timing =>
-  early ? (late ? 'any' : 'early') : late ? 'late' : 'exact';
 
 export type Harm = Judgement & Partial<Difference>;
 
@@ -105,8 +97,6 @@ export class Judge {
    */
   split(): [Delta, Delta] | undefined {
     const { change, before, after } = this.question;
-    const isKey = (object: SchemaObject): boolean =>
-      object.kind === 'replica identity' || (object as Constraint).props.type === 'p';
     const lifted = change.removed.filter(
       (object) =>
         object.kind !== 'default' && object.kind !== 'identity' && !isKey(object) && kindOf(object).restricts?.(object),
@@ -132,10 +122,10 @@ export class Judge {
 }
 
 /** Stands in a subscriber's DDL for the value that a new column's old rows got on the publisher, until that is known. */
-export const placeholderFor = ({ facts }: Column): string => `<the publisher's value for ${facts.column}>`;
+export const placeholderFor = (column: string): string => `<the publisher's value for ${column}>`;
 
 const withValue = (value: SchemaObject, column: Column): SchemaObject => ({
   ...value,
   needs: [column.key],
-  props: { expression: quoteLiteral(placeholderFor(column)) },
+  props: { expression: quoteLiteral(placeholderFor(column.facts.column)) },
 });

@@ -84,6 +84,7 @@ export class Watch {
   }
 
   async finish(end: State): Promise<void> {
+    this.result.end = end;
     this.result.outages.push(...this.open.values());
     const risks = await this.risksIn(end, true);
     const known = risks.length ? await this.risksIn(this.start, false) : [];

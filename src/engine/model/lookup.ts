@@ -208,3 +208,7 @@ export const LOOKUP_RULES = {
     );
   }),
 };
+
+/** Without a key, apply compares every column, so the two sides must hold the same in each. */
+export const isMatchedWhole = (schema: Schema, table: string): boolean =>
+  identityOf(schema, table) === 'full' && !searchKeyOf(schema, table);

@@ -78,6 +78,14 @@ const TABLE = {
     changesSchema: true,
     stands: GOES_ON,
   },
+  migrate: {
+    verb: 'Migrate',
+    trustsPublisher: true,
+    direct: 'to plan',
+    review: true,
+    changesSchema: true,
+    stands: 'What has committed stands; running it again goes on from there.',
+  },
   cutover: { verb: 'Cut Over', trustsPublisher: true, direct: 'to plan', stands: GOES_ON },
   unblock: { verb: 'Unblock', direct: 'to run', stands: GOES_ON },
 } satisfies Record<string, Traits>;

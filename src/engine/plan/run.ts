@@ -30,7 +30,7 @@ export type Servers = Partial<Pair> & Record<string, Endpoint | undefined>;
 /** Which of the servers are a link's two ends. */
 export type Ends = Record<Side, string>;
 
-const SIDES: Ends = { publisher: 'publisher', subscriber: 'subscriber' };
+export const SIDES: Ends = { publisher: 'publisher', subscriber: 'subscriber' };
 
 export interface RunTask extends Task {
   /** Told as each step is about to begin. */
@@ -130,7 +130,7 @@ export class Run {
     return session?.isDirect ? session : this.connect(server, true);
   }
 
-  private sessionsOf({ publisher, subscriber }: Ends): Sessions {
+  sessionsOf({ publisher, subscriber }: Ends): Sessions {
     return {
       publisher: required(this.sessions[publisher], 'the publisher'),
       subscriber: required(this.sessions[subscriber], 'the subscriber'),

@@ -60,3 +60,13 @@ export function fingerprintOf(node: Node): string {
     /location$|^r?(expr_)?list_(start|end)$/.test(key) ? undefined : value,
   );
 }
+
+export function isAboutPublication(node: Node): boolean {
+  const body = Object.values(node)[0] as Record<string, unknown>;
+  return (
+    typeOf(node).includes('Publication') ||
+    [body.removeType, body.renameType, body.objectType, body.objtype].includes('OBJECT_PUBLICATION')
+  );
+}
+
+export const isRename = (node: Node): boolean => 'RenameStmt' in node || 'AlterObjectSchemaStmt' in node;

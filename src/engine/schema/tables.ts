@@ -191,3 +191,10 @@ export function constantOf({ props }: Default): string | undefined {
     /^(?:'((?:[^']|'')*)'::[^'()]+(?:\([\d,]+\))?|([\d.]+|true|false))$/.exec(props.expression) ?? [];
   return quoted?.replaceAll("''", "'") ?? bare;
 }
+
+/** A primary key or a replica identity. */
+export function isKey(object: SchemaObject): boolean {
+  return (
+    object.kind === 'replica identity' || (object.kind === 'constraint' && (object as Constraint).props.type === 'p')
+  );
+}

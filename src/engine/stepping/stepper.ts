@@ -7,7 +7,7 @@ import { currentLsn } from '../catalog/read';
 import { originOf, type Subscription } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import type { Sessions } from '../connection/sessions';
-import { Run } from '../plan/run';
+import { type Ends, Run, SIDES } from '../plan/run';
 import { serversOf } from '../plan/runner';
 import { awaitPrecondition } from '../plan/steps';
 import { planPause, workersStopped } from '../subscription/control';
@@ -66,20 +66,21 @@ export class Stepper {
   private constructor(
     private readonly run: Run,
     public view: LinkView,
+    private readonly ends: Ends,
   ) {
-    this.sessions = run.sessions;
+    this.sessions = run.sessionsOf(ends);
     this.backlog = new Backlog(view.subscription, 0n);
   }
 
   /** Checks that a subscription which `run` has claimed can be stepped. Nothing changes until it is paused. */
-  static async on(run: Run, view: LinkView): Promise<Stepper> {
-    const { publisher, subscriber } = run.sessions;
-    run.refuseReadOnly('subscriber');
+  static async on(run: Run, view: LinkView, ends = SIDES): Promise<Stepper> {
+    const { publisher, subscriber } = run.sessionsOf(ends);
+    run.refuseReadOnly(ends.subscriber);
     requireSteppable(view, subscriber);
     await requirePeek(publisher, view.subscription);
     // From here on, a cancellation is a request to stop at a commit, which needs this session.
     subscriber.signal = undefined;
-    const stepper = new Stepper(run, view);
+    const stepper = new Stepper(run, view, ends);
     // Logging in takes as long as a step, so it happens meanwhile. A failure shows when the gates are needed.
     const gates = stepper.openGates().catch(() => undefined);
     run.defer(async () => (await gates)?.close());
@@ -145,7 +146,7 @@ export class Stepper {
 
   /** Applies every transaction that ends at or before `lsn`, and no other. */
   async runTo(lsn: Lsn, task: Task = {}): Promise<Stop> {
-    this.run.refuseReadOnly('subscriber');
+    this.run.refuseReadOnly(this.ends.subscriber);
     // Gates are counted from where the worker starts, and someone may have let it run since the last stop.
     await this.settle();
     const from = this.position;

@@ -160,7 +160,13 @@ export function discardedBacklog({ subscription, subscriber, publisher }: Subscr
   ];
 }
 
-export function planResume(view: SubscriptionView): Plan {
+const GIVES_UP_MIGRATION = {
+  kind: 'may-fail',
+  message:
+    'This gives up a migration that is not finished. Apply stops at the first row that needs its DDL; run migrate again instead.',
+} as const;
+
+export function planResume(view: SubscriptionView, { keepsMigration = false } = {}): Plan {
   const { subscription } = view;
   refuseDuringResync(subscription);
   const { name, journal } = subscription;
@@ -168,15 +174,20 @@ export function planResume(view: SubscriptionView): Plan {
     const message = `Subscription "${name}" was cut over with a way back, and would send each change round again; finish the cutover.`;
     throw new LensError('refused', message);
   }
+  const migration = keepsMigration ? journal.migration : undefined;
   const statements = [
     ...(journal.stepping?.parallel ? [alterSubscription(name, 'SET (streaming = parallel)')] : []),
-    ...(journal.stepping || journal.cutover || journal.unreadable
-      ? [writeJournal(name, { ...journal, stepping: undefined, cutover: undefined })]
+    ...(journal.stepping || journal.cutover || journal.unreadable || journal.migration !== migration
+      ? [writeJournal(name, { ...journal, stepping: undefined, cutover: undefined, migration })]
       : []),
     alterSubscription(name, 'ENABLE'),
   ];
   const discarded = discardedBacklog(view);
-  const hazards = [...(journal.cutover ? [UNDOES_CUTOVER] : []), ...discarded];
+  const hazards = [
+    ...(journal.cutover ? [UNDOES_CUTOVER] : []),
+    ...(journal.migration?.following && !migration ? [GIVES_UP_MIGRATION] : []),
+    ...discarded,
+  ];
   return makePlan(`Resume subscription ${name}`, [subscriberStep('Resume the subscription', statements, { hazards })], {
     done: [`Resumed subscription ${name}.`, ...discarded.map(({ message }) => message)].join(' '),
   });

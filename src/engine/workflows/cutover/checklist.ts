@@ -57,7 +57,9 @@ async function judgeTables(sessions: Sessions, view: LinkView, ignored?: readonl
   );
   const problems = [
     ...(enabled ? [] : ['the subscription is disabled']),
-    ...((journal.setup ?? journal.resync ?? journal.catchUp) ? ['a set-up, resync or catch-up is unfinished'] : []),
+    ...((journal.setup ?? journal.resync ?? journal.catchUp ?? journal.migration?.following)
+      ? ['a set-up, resync, catch-up or migration is unfinished']
+      : []),
     ...(/^(on|t|y|1)/i.test(readOnly ?? '')
       ? [
           `the subscriber is read-only (ALTER DATABASE ${quoteIdent(view.subscriber.server.database)} SET default_transaction_read_only = off)`,

@@ -11,6 +11,7 @@ import { memberKey } from '../../schema/model';
 import { parseRename, possibleRenames, type Rename } from '../../schema/rename';
 import type { Column } from '../../schema/tables';
 import { barrier } from '../../subscription/barrier';
+import { serversByPlace } from '../members';
 import { NOT_FILLED, readConversions } from './conversions';
 import { type Participant, readServers, type Server } from './servers';
 import { Rollout, ROLLOUT_SETTINGS, type Stage } from './stages';
@@ -106,7 +107,7 @@ async function runStage(plan: RolloutPlan, run: Run): Promise<void> {
 export function rollingOut(request: RolloutRequest): Operation<RolloutPlan> {
   return {
     kind: 'rollout',
-    servers: { wanted: request.wanted, ...Object.fromEntries(request.members.map(({ endpoint }, i) => [i, endpoint])) },
+    servers: { wanted: request.wanted, ...serversByPlace(request.members.map(({ endpoint }) => endpoint)) },
     async plan(run) {
       const { servers, unknown } = await readServers(run, request.members);
       const plan = await planOn(servers, request, unknown);

@@ -3,18 +3,14 @@ import { LensError, required } from '../../../core/error';
 import { qualify } from '../../../core/names';
 import { type ReceivedTable, receivedTables, type TableRow, TABLES } from '../../catalog/publications';
 import { readSnapshot } from '../../catalog/read';
-import { syncSlotOf } from '../../catalog/slots';
 import { isSameDatabase, type Publication, type Snapshot } from '../../catalog/snapshot';
-import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
+import { type Endpoint } from '../../connection/endpoint';
 import type { Session } from '../../connection/session';
 import type { Run } from '../../plan/run';
 import { diffInScope, type Ignored, type SchemaDiff } from '../../schema/diff';
 import type { Schema } from '../../schema/model';
-import { refuseDuringResync } from '../../subscription/control';
-import { type Database, type Graph, isOneDatabase, isReachable } from '../../topology/graph';
 import { type LinkView, tablesReceived } from '../../topology/link';
-import { Observer } from '../../topology/observe';
-import { PairError } from '../../topology/pairing';
+import { depthOf, readPeers } from '../members';
 
 export interface Participant {
   endpoint: Endpoint;
@@ -92,48 +88,21 @@ function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, '
   };
 }
 
-function depthOf(server: Server, path: readonly Server[] = []): number {
-  if (path.includes(server))
-    throw new LensError(
-      'refused',
-      'These databases replicate in a circle, so none of them can go first; plan that rollout by hand.',
-    );
-  return Math.max(0, ...server.feeds.map(({ from }) => 1 + depthOf(from, [...path, server])));
-}
-
 /** Reads who feeds whom, and every schema. `unknown` names the links that lead to a database not among them. */
 export async function readServers(
   run: Run,
   participants: readonly Participant[],
 ): Promise<{ servers: Server[]; unknown: string[] }> {
   const wanted = required(run.sessions.wanted, 'the wanted schema');
-  const members = participants.map((member, i) => ({
-    ...member,
-    key: String(i),
-    session: required(run.sessions[i], 'a session'),
-  }));
-  const observer = new Observer(
-    members.map(({ endpoint, session, key }) => ({
-      name: key,
-      endpoint,
-      read: async () => ({ snapshot: await readSnapshot(session) }),
-    })),
+  const { peers, unknown } = await readPeers(
+    run,
+    participants.map(({ endpoint }) => endpoint),
   );
-  const observe = (): Promise<Graph> => observer.until((graph) => !graph.links.some(({ doubtful }) => doubtful));
-  let graph = await observe();
-  const isFirst = (database: Database): boolean =>
-    graph.databases.find((other) => isOneDatabase(other, database)) === database;
-  for (const { subscriber, view } of graph.links.filter((link) => isFirst(link.subscriber)))
-    await run.claim([view.subscription.name], subscriber.name);
-  if (!run.task.isPreview) graph = await observe();
-  const { databases, links } = graph;
-  const distinct = databases.filter(isReachable).filter(isFirst);
-  // The rest is filled in below, once the links are known.
-  const servers = distinct.map(
-    ({ name, snapshot }) => ({ ...members[Number(name)], snapshot, feeds: [] }) as Partial<Server> as Server,
+  // The rest is filled in below.
+  const servers = peers.map(
+    (peer) =>
+      ({ ...participants[Number(peer.key)], ...peer, feeds: [], depth: depthOf(peer) }) as Partial<Server> as Server,
   );
-  const serverOf = (database: Database | undefined): Server | undefined =>
-    servers[distinct.findIndex((each) => isOneDatabase(each, database))];
   const model = await readSnapshot(wanted);
   if (servers.some(({ snapshot }) => isSameDatabase(snapshot, model)))
     throw new LensError(
@@ -141,40 +110,13 @@ export async function readServers(
       'The wanted schema must be in a database of its own, not in one that it is rolled out to.',
     );
   const tables = await wanted.read<TableRow>(TABLES);
-  const unknown: string[] = [];
-  for (const link of links.filter(({ subscriber }) => distinct.some((each) => each === subscriber))) {
-    const from = serverOf(link.publisher);
-    if (from && link.contradiction) throw new PairError(link.view, from.endpoint, link.contradiction);
-    const [view, to] = [
-      from && { ...link.view, publisher: from.snapshot },
-      required(serverOf(link.subscriber), 'the subscriber'),
-    ];
-    if (link.view.subscription.journal.resync?.phase === 'swapped') refuseDuringResync(link.view.subscription);
-    if (from && view) {
-      to.feeds.push({ from, view, ...wantedTables(view, tables) });
-      run.relyOn(view, link.standing, { publisher: from.key, subscriber: to.key });
-    } else
-      unknown.push(
-        `The publisher of subscription ${link.view.subscription.name} is not in this plan, and may still send what it drops.`,
-      );
-  }
-  const feeds = servers.flatMap((server) => server.feeds);
-  for (const server of servers) {
-    const { snapshot, endpoint, session } = server;
-    const own = feeds.filter(({ from }) => from === server);
-    if (!own.length && !server.feeds.length)
-      throw new LensError(
-        'input',
-        `${describeEndpoint(endpoint)} neither feeds nor follows any of the other databases; check the addresses.`,
-      );
-    for (const slot of snapshot.slots) {
-      const isKnown = own.some(({ view }) => view.subscription.slotName === slot.name);
-      if (slot.database === snapshot.server.database && !isKnown && !slot.temporary && !syncSlotOf(slot))
-        unknown.push(
-          `Whatever reads slot ${slot.name} is not in this plan; if it is a subscriber, its apply may stop.`,
-        );
-    }
-    server.depth = depthOf(server);
+  for (const [i, server] of servers.entries()) {
+    const { snapshot, session } = server;
+    server.feeds = (peers[i]?.feeds ?? []).map(({ from, view }) => ({
+      from: required(servers[peers.indexOf(from)], 'the publisher'),
+      view,
+      ...wantedTables(view, tables),
+    }));
     server.published = snapshot.publications.flatMap((each) => [
       ...receivedTables([each]),
       ...arrivals([each], tables),
@@ -189,5 +131,5 @@ export async function readServers(
     server.diff = await diffInScope({ publisher: wanted, subscriber: session }, { scope: '', replication }, request);
     server.schema = server.diff.current;
   }
-  return { servers, unknown };
+  return { servers, unknown: [...unknown.publishers, ...unknown.slots] };
 }

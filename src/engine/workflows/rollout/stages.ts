@@ -2,6 +2,7 @@ import { groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { listSome, qualify, quoteIdent, withSuffix } from '../../../core/names';
 import { describeEndpoint, type Endpoint } from '../../connection/endpoint';
+import { isMatchedWhole } from '../../model/lookup';
 import { writeFault } from '../../model/writes';
 import { makePlan, type ObjectChange, type Plan, type Step } from '../../plan/plan';
 import { compare } from '../../schema/compare';
@@ -15,7 +16,7 @@ import { planRefresh } from '../../subscription/control';
 import { backfill, endConversion, NOT_FILLED, startConversion } from './conversions';
 import { refuseRenamedTable, sparingWrites } from './ownWrites';
 import type { Feed, Server } from './servers';
-import { expandedTarget, finalTarget, isMatchedWhole, typeChange } from './targets';
+import { expandedTarget, finalTarget, typeChange } from './targets';
 
 // Expand from the last subscriber up to the publishers, so that each can take whatever comes from above. Then contract
 // from the publishers down, each level once it has applied all that had the old shape.

@@ -1,6 +1,6 @@
 import { closure } from '../../../core/collections';
 import { LensError } from '../../../core/error';
-import { searchKeyOf } from '../../model/lookup';
+import { isMatchedWhole } from '../../model/lookup';
 import { compare, type Comparison } from '../../schema/compare';
 import { convert, isSameFamily } from '../../schema/conversion';
 import { type SchemaDiff, setAside } from '../../schema/diff';
@@ -11,10 +11,9 @@ import type { Rename } from '../../schema/rename';
 import {
   type Column,
   constantOf,
-  type Constraint,
   type Default,
-  identityOf,
   inheritedFrom,
+  isKey,
   keysOf,
   partOf,
   tableOf,
@@ -73,10 +72,6 @@ export function finalTarget(server: Server, wanted: Schema): Target {
 
 const ADDITIVE = /^(schema|extension|collation|enum|domain|composite type|range type|sequence|table|column)$/;
 
-/** Without a key, apply compares every column, so the two sides must hold the same in each. */
-export const isMatchedWhole = (schema: Schema, table: string): boolean =>
-  identityOf(schema, table) === 'full' && !searchKeyOf(schema, table);
-
 /** Makes a new column one that old rows and old code can do without. */
 function soften(
   objects: Map<string, SchemaObject>,
@@ -125,9 +120,13 @@ export function expandedTarget(
   // A subscriber gives up a rule before its publisher changes or lifts it.
   const rejects = ({ id, verdict }: Difference): boolean => {
     const own = current.get(id);
-    const isKey = own?.kind === 'replica identity' || (own as Constraint | undefined)?.props.type === 'p';
+
     return (
-      server.depth > 0 && own !== undefined && !isKey && verdict !== 'harmless' && Boolean(kindOf(own).restricts?.(own))
+      server.depth > 0 &&
+      own !== undefined &&
+      !isKey(own) &&
+      verdict !== 'harmless' &&
+      Boolean(kindOf(own).restricts?.(own))
     );
   };
   const lifted = new Set(

@@ -1,0 +1,237 @@
+import { createHash } from 'node:crypto';
+import type { Node } from 'libpg-query';
+import { basename } from 'node:path';
+import { append, unique } from '../../core/collections';
+import type { Edit, EditedTable } from '../catalog/migrationEntry';
+import { isMatchedWhole } from '../model/lookup';
+import { kindOf } from '../schema/kinds';
+import { Schema, type SchemaObject } from '../schema/model';
+import { fingerprintOf, firesTrigger, isAboutPublication } from '../schema/syntax';
+import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
+import type { Delta } from './effect';
+import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
+
+// Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
+
+/** An edit before a subscriber has put it into SQL. */
+export interface Draft {
+  edit: Edit;
+  statement: Rehearsed;
+  /** Absent for DDL that did nothing, or that the embedded server could not run. */
+  command?: Command;
+  /** Present for half of a command. */
+  half?: Delta;
+}
+
+export const digestOf = (text: string): string => createHash('sha256').update(text).digest('hex').slice(0, 16);
+export const fingerprint = (node: Node): string => digestOf(fingerprintOf(node));
+
+export const isUnchecked = ({ failure, node }: Rehearsed): boolean =>
+  failure !== undefined && node !== undefined && firesTrigger(node, 0);
+
+function timingOf(command: Command, isNew: (column: string) => boolean): Pick<Edit, 'early' | 'late'> {
+  const { harms, added, removed, retyped, evaluated, tables } = command;
+  const isOld = ({ relation }: SchemaObject): boolean =>
+    tables.some(({ before, after }) => before === relation && after === relation);
+  const changed = [...added, ...removed].filter(isOld);
+  // These move rows, or rewrite them, which the stream does not show.
+  if (retyped.some(({ keepsValues }) => !keepsValues) || changed.some(({ kind }) => kind === 'inheritance'))
+    return { early: false, late: false };
+  const defaults = changed.filter(
+    ({ kind, parent = '' }) =>
+      kind === 'default' && !keysOf([...command.newColumns, ...command.droppedColumns]).includes(parent),
+  );
+  const hasKey = (objects: SchemaObject[]): boolean =>
+    objects.some((object) => object.kind === 'foreign key' && isOld(object));
+  return {
+    // Older rows take the default of a column that they do not carry, and a foreign key is checked against all rows.
+    early:
+      !harms.early.length && !evaluated.length && !defaults.some(({ parent = '' }) => isNew(parent)) && !hasKey(added),
+    // Newer rows may count on a default, and a TRUNCATE on a foreign key being gone.
+    late: !harms.late.length && defaults.every(({ parent = '' }) => isNew(parent)) && !hasKey(removed),
+  };
+}
+
+function tablesOf({ tables, slice, removed }: Command): EditedTable[] {
+  const old = new Schema(removed);
+  return tables.map(({ oid, before, after }) => ({
+    id: oid,
+    before,
+    after,
+    columns: unique([...columnsOf(old, before), ...columnsOf(slice, after)].map(({ facts }) => facts.column)),
+    partitioned: isPartitioned(slice, after) || isPartitioned(old, before),
+  }));
+}
+
+/** Columns whose values each server would work out in its own way. */
+const ownValuesOf = ({ random, unstable, evaluated, isNested }: Command): Column[] => [
+  ...random,
+  ...unstable,
+  ...(isNested ? evaluated : []),
+];
+
+/** Wrong values can be mended in place, unless apply finds rows by them, they can collide, or others are made from them. */
+function mustRecopy(column: Column, id: number, commands: readonly Command[]): boolean {
+  return commands.some(({ tables, slice, renamedColumns, retyped }, i) => {
+    const name = tables.find(({ oid }) => oid === id)?.after;
+    if (!name) return false;
+    const isStrict = (object: SchemaObject): boolean =>
+      object.needs.includes(column.key) &&
+      (object.kind === 'constraint' || (object.kind === 'index' && Boolean(kindOf(object).restricts?.(object))));
+    const isReshaped = name !== column.relation || (i > 0 && renamedColumns.length + retyped.length > 0);
+    return isReshaped || isMatchedWhole(slice, name) || slice.on(name).some(isStrict);
+  });
+}
+
+/** `later` begins with the command itself. */
+function aftermathOf(
+  command: Command,
+  later: () => Command[],
+  oldTables: (id: number) => boolean,
+): Pick<Edit, 'fills' | 'recopies'> {
+  const [fills, recopies]: [Edit['fills'], number[]] = [[], []];
+  for (const { oid: id, before, after, sent } of command.tables) {
+    const columns = ownValuesOf(command).filter(({ relation }) => relation === after);
+    if (!sent.after || !before) continue;
+    if (oldTables(id) && columns.some((column) => mustRecopy(column, id, later()))) recopies.push(id);
+    else if (oldTables(id) && columns.length) fills.push({ id, columns: columns.map(({ facts }) => facts.column) });
+    const isAttached = sent.after.oid !== id && sent.before?.oid !== sent.after.oid;
+    const isWidened = isAboutPublication(command.node) && sent.before?.oid === id;
+    if (isAttached || isWidened) fills.push({ id });
+  }
+  return { fills, recopies };
+}
+
+/** What an edit changes, and what it only relies on. New columns keep their order. */
+function touchedBy({ command, half }: Draft): Record<'changes' | 'uses', string[]> {
+  if (!command) return { changes: [], uses: [] };
+  const { added, removed } = half ?? command;
+  const objects = [...added, ...removed, ...command.retyped.map(({ after }) => after)];
+  const appends = added.flatMap(({ kind, relation }) => (kind === 'column' ? `columns of ${relation}` : []));
+  const changes = [...keysOf(objects), ...objects.flatMap(({ slots = [] }) => slots), ...appends];
+  const columns = command.retyped.flatMap(({ after, using }) =>
+    using ? keysOf(columnsOf(command.slice, after.relation)) : [],
+  );
+  return { changes, uses: [...objects.flatMap(({ needs }) => needs), ...columns] };
+}
+
+function link(drafts: readonly Draft[]): void {
+  const [changers, users] = [new Map<string, number>(), new Map<string, number[]>()];
+  let fence: number | undefined;
+  for (const [i, draft] of drafts.entries()) {
+    const { changes, uses } = touchedBy(draft);
+    const needs = [
+      ...[...changes, ...uses].flatMap((key) => changers.get(key) ?? []),
+      ...changes.flatMap((key) => users.get(key) ?? []),
+    ];
+    if (fence !== undefined) needs.push(fence);
+    // What no schema shows, such as a grant, may build on anything.
+    const isUnknown = !changes.length && (draft.command ?? isUnchecked(draft.statement));
+    if (isUnknown) for (let earlier = fence ?? 0; earlier < i; earlier++) needs.push(earlier);
+    if (isUnchecked(draft.statement)) fence = i;
+    draft.edit.needs = unique(needs);
+    for (const key of uses) append(users, key, i);
+    for (const key of changes) {
+      changers.set(key, i);
+      users.delete(key);
+    }
+  }
+}
+
+/** `isByTool` says that another program runs the files, and may put each in one transaction. */
+export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): Draft[] {
+  const drafts: Draft[] = [];
+  const commands = files.flatMap(statementsIn).flatMap((statement) => statement.commands);
+  const writes: { at: number; tables: number[] }[] = [];
+  const placed: { statement: Rehearsed; at: number; span: Edit['span']; place: string }[] = [];
+  let offset = 0;
+  for (const rehearsed of files) {
+    const end = offset + (statementsIn(rehearsed).at(-1)?.index ?? 0) + 1;
+    for (const { statements, begin } of rehearsed.transactions) {
+      const own = [
+        offset + (statements[0]?.index ?? 0),
+        offset + (statements.at(-1)?.index ?? 0) + 1,
+      ] satisfies Edit['span'];
+      for (const statement of statements.filter(({ isUndone, hasRun }) => !isUndone && !hasRun)) {
+        const at = offset + statement.index;
+        const isLoose = isByTool && !begin && !statement.isBare && rehearsed.file.isTransaction === undefined;
+        placed.push({
+          statement,
+          at,
+          span: isLoose ? [offset, end] : own,
+          place: `${basename(rehearsed.file.path)}:${statement.line}`,
+        });
+        if (statement.reach) writes.push({ at, tables: statement.reach.writes });
+      }
+    }
+    offset = end;
+  }
+
+  const newColumns = new Set<string>();
+  for (const { statement, at, span, place } of placed) {
+    const draft = (node: Node, more: Partial<Edit>, command?: Command, half?: Delta): void => {
+      const { lastWrite, nextWrite } = nearestWrites(command);
+      const edit = {
+        statement: at,
+        place,
+        span,
+        fingerprint: fingerprint(node),
+        sql: [],
+        early: true,
+        late: true,
+        lastWrite,
+        nextWrite,
+        needs: [],
+        tables: command ? tablesOf(command) : [],
+        values: [],
+        recopies: [],
+        fills: [],
+        ...more,
+      };
+      drafts.push({ edit, statement, command, half });
+    };
+    const nearestWrites = (command?: Command): Pick<Edit, 'lastWrite' | 'nextWrite'> => {
+      const isWide = !command || command.added.some(({ kind }) => kind === 'foreign key');
+      const near = writes.filter(({ tables }) =>
+        isWide ? tables.length : command.tables.some(({ oid }) => tables.includes(oid)),
+      );
+      return {
+        lastWrite: near.findLast((each) => each.at <= at)?.at,
+        nextWrite: near.find((each) => each.at >= at)?.at,
+      };
+    };
+    const { node } = statement;
+    if (node && firesTrigger(node, 0) && !statement.commands.length)
+      draft(node, isUnchecked(statement) ? { early: false, late: false } : {});
+    for (const command of statement.commands) {
+      const timing = timingOf(command, (key) => newColumns.has(key));
+      const aftermath = aftermathOf(
+        command,
+        () => commands.slice(commands.indexOf(command)),
+        (id) => files[0]?.oldTables.has(id) ?? false,
+      );
+      // Rows that are made here, as by CREATE TABLE AS, come with it.
+      const makesRows =
+        ('CreateTableAsStmt' in command.node || 'SelectStmt' in command.node) && command.tables.length > 0;
+      if (makesRows)
+        writes.splice(writes.findLastIndex((each) => each.at <= at) + 1, 0, {
+          at,
+          tables: command.tables.map(({ oid }) => oid),
+        });
+      const values = (command.isNested ? [] : command.evaluated).map(({ relation = '', facts }) => ({
+        table: relation,
+        column: facts.column,
+        rehearsed: facts.missingValue ?? '',
+      }));
+      const { lastWrite = -1, nextWrite = Infinity } = nearestWrites(command);
+      const isPlain = !ownValuesOf(command).length && !command.retyped.length;
+      if (command.halves && isPlain && lastWrite >= span[0] && nextWrite < span[1]) {
+        draft(command.node, { late: false, values }, command, command.halves[0]);
+        draft(command.node, { early: false, values, ...aftermath }, command, command.halves[1]);
+      } else draft(command.node, { ...timing, values, ...aftermath }, command);
+      for (const { key } of command.newColumns) newColumns.add(key);
+    }
+  }
+  link(drafts);
+  return drafts;
+}
