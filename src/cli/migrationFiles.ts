@@ -5,6 +5,7 @@ import {
   readMigrationFiles,
   refuseLarge,
   toMigrationFile,
+  STANDARD_INPUT,
 } from '../engine/migrations/files';
 
 /** `-`, or no path at all, stands for standard input. */
@@ -28,5 +29,5 @@ export async function migrationFilesOf(paths: readonly string[]): Promise<Migrat
       'input',
       'There is no SQL on standard input; name the migration files or their folder, or pipe SQL in.',
     );
-  return [toMigrationFile('<stdin>', text)];
+  return [toMigrationFile(STANDARD_INPUT, text)];
 }

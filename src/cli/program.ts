@@ -14,6 +14,7 @@ import { diff } from './commands/diff';
 import { drop } from './commands/drop';
 import { guard } from './commands/guard';
 import { lint } from './commands/lint';
+import { migrate } from './commands/migrate';
 import { markers } from './commands/markers';
 import { pause, resume } from './commands/pause';
 import { pending } from './commands/pending';
@@ -49,6 +50,7 @@ const COMMANDS: CliCommand[] = [
   setup,
   rollout,
   lint,
+  migrate,
   cutover,
   drop,
   guard,
@@ -118,7 +120,7 @@ function fail(error: unknown, args: string[], terminal: Terminal): number {
     .replace(/(password\s*=\s*|:\/\/[^:/@\s]*:)[^\s@']+/gi, '$1***');
   terminal.err(`replica-lens: ${oneLine(message)}\n`);
   const code = error instanceof LensError ? error.code : error instanceof CommanderError ? 'input' : 'internal';
-  if (args.includes('--json')) terminal.out(json({ error: { code, message } }));
+  if (/(^| )--(json|format[ =]json)( |$)/i.test(args.join(' '))) terminal.out(json({ error: { code, message } }));
   return 2;
 }
 

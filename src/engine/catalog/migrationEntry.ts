@@ -29,6 +29,8 @@ const Edit = v.object({
   settings: v.optional(v.record(v.string(), v.optional(v.string()))),
   /** No transaction block may hold it. */
   bare: v.optional(v.boolean()),
+  /** It may lock several tables, and so deadlock with apply. */
+  wide: v.optional(v.boolean()),
   /** It may run before older rows have been applied, or after newer ones. */
   early: v.boolean(),
   late: v.boolean(),
@@ -60,6 +62,14 @@ const Commit = v.object({
 const Following = v.object({
   edits: v.array(Edit),
   commits: v.array(Commit),
+  /** The edits that are made before the publisher's, so that apply need not pause. */
+  ahead: Numbers,
+  /** The tables whose rows arrive under their own name. */
+  holds: Numbers,
+  /** Tables that may be emptied for their first copy. */
+  clears: Names,
+  /** Stand-ins for tables that no edit makes. */
+  standIns: v.optional(Names),
   /** The moves that have been made, each with its position in this server's WAL, which its own subscribers go by. */
   made: v.record(v.string(), v.string()),
   /** The differences that there were before. Present where code may run DDL that could not be foreseen. */

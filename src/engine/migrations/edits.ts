@@ -6,9 +6,9 @@ import type { Edit, EditedTable } from '../catalog/migrationEntry';
 import { isMatchedWhole } from '../model/lookup';
 import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
-import { fingerprintOf, firesTrigger, isAboutPublication } from '../schema/syntax';
+import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
-import type { Delta } from './effect';
+import { dropsOf, type Delta } from './effect';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
@@ -28,6 +28,16 @@ export const fingerprint = (node: Node): string => digestOf(fingerprintOf(node))
 
 export const isUnchecked = ({ failure, node }: Rehearsed): boolean =>
   failure !== undefined && node !== undefined && firesTrigger(node, 0);
+
+/** The tables and columns that it drops, by name. Of what could not be run, only the statement can be named. */
+export function lossesOf({ statement, command }: Draft): string[] {
+  if (command) return dropsOf(command).map(({ kind, name }) => `${kind} ${name}`);
+  const { node } = statement;
+  const drops =
+    nodesIn(node, 'DropStmt').length ||
+    nodesIn(node, 'AlterTableCmd').some(({ subtype }) => subtype === 'AT_DropColumn');
+  return drops && isUnchecked(statement) ? [`what line ${statement.line} names`] : [];
+}
 
 function timingOf(command: Command, isNew: (column: string) => boolean): Pick<Edit, 'early' | 'late'> {
   const { harms, added, removed, retyped, evaluated, tables } = command;
@@ -62,6 +72,9 @@ function tablesOf({ tables, slice, removed }: Command): EditedTable[] {
     partitioned: isPartitioned(slice, after) || isPartitioned(old, before),
   }));
 }
+
+const isWide = ({ tables, added, removed }: Command): boolean =>
+  tables.filter(({ before }) => before).length > 1 || [...added, ...removed].some(({ kind }) => kind === 'foreign key');
 
 /** Columns whose values each server would work out in its own way. */
 const ownValuesOf = ({ random, unstable, evaluated, isNested }: Command): Column[] => [
@@ -182,6 +195,7 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         lastWrite,
         nextWrite,
         needs: [],
+        wide: command ? isWide(command) : isUnchecked(statement),
         tables: command ? tablesOf(command) : [],
         values: [],
         recopies: [],
@@ -191,9 +205,9 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       drafts.push({ edit, statement, command, half });
     };
     const nearestWrites = (command?: Command): Pick<Edit, 'lastWrite' | 'nextWrite'> => {
-      const isWide = !command || command.added.some(({ kind }) => kind === 'foreign key');
+      const isAny = !command || command.added.some(({ kind }) => kind === 'foreign key');
       const near = writes.filter(({ tables }) =>
-        isWide ? tables.length : command.tables.some(({ oid }) => tables.includes(oid)),
+        isAny ? tables.length : command.tables.some(({ oid }) => tables.includes(oid)),
       );
       return {
         lastWrite: near.findLast((each) => each.at <= at)?.at,
@@ -208,16 +222,12 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       const aftermath = aftermathOf(
         command,
         () => commands.slice(commands.indexOf(command)),
-        (id) => files[0]?.oldTables.has(id) ?? false,
+        (id) => files.some(({ oldTables }) => oldTables.has(id)),
       );
       // Rows that are made here, as by CREATE TABLE AS, come with it.
       const makesRows =
         ('CreateTableAsStmt' in command.node || 'SelectStmt' in command.node) && command.tables.length > 0;
-      if (makesRows)
-        writes.splice(writes.findLastIndex((each) => each.at <= at) + 1, 0, {
-          at,
-          tables: command.tables.map(({ oid }) => oid),
-        });
+
       const values = (command.isNested ? [] : command.evaluated).map(({ relation = '', facts }) => ({
         table: relation,
         column: facts.column,
@@ -228,7 +238,12 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       if (command.halves && isPlain && lastWrite >= span[0] && nextWrite < span[1]) {
         draft(command.node, { late: false, values }, command, command.halves[0]);
         draft(command.node, { early: false, values, ...aftermath }, command, command.halves[1]);
-      } else draft(command.node, { ...timing, values, ...aftermath }, command);
+      } else draft(command.node, { ...timing, values, ...aftermath, ...(makesRows && { nextWrite: at }) }, command);
+      if (makesRows)
+        writes.splice(writes.findLastIndex((each) => each.at <= at) + 1, 0, {
+          at,
+          tables: command.tables.map(({ oid }) => oid),
+        });
       for (const { key } of command.newColumns) newColumns.add(key);
     }
   }

@@ -19,6 +19,8 @@ export interface MigrationFile {
   isFound?: boolean;
 }
 
+export const STANDARD_INPUT = '<stdin>';
+
 const LARGEST = 64 * 1024 ** 2;
 const MOST_FILES = 10_000;
 

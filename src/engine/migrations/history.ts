@@ -22,14 +22,19 @@ const APPLIED: Record<Tool, string> = {
 
 const plain = (version: string): string => version.replace(/(?<!\d)0+(?=\d)/g, '');
 
+/** Undefined where the tool has not made its table yet. */
+export async function versionsRun(session: Session, tool: Tool): Promise<string[] | undefined> {
+  const [rows] = await session
+    .readBatch(['SET LOCAL search_path TO DEFAULT', APPLIED[tool]])
+    .catch((error: Error) => (hasCode(error, 'server') ? [] : Promise.reject(error)));
+  return (rows as { version: unknown }[] | undefined)?.map(({ version }) => plain(String(version)));
+}
+
 /** Those of the files that their tool has run on this database. */
 export async function appliedFiles(session: Session, files: readonly MigrationFile[]): Promise<MigrationFile[]> {
   const applied: MigrationFile[] = [];
   for (const tool of new Set(files.flatMap((file) => file.tool ?? []))) {
-    const [rows] = await session
-      .readBatch(['SET LOCAL search_path TO DEFAULT', APPLIED[tool]])
-      .catch((error: Error) => (hasCode(error, 'server') ? [[]] : Promise.reject(error)));
-    const versions = (rows as { version: unknown }[]).map(({ version }) => plain(String(version)));
+    const versions = (await versionsRun(session, tool)) ?? [];
     const hasRun = (version: string): boolean =>
       tool === 'golang-migrate'
         ? versions.some((last) => BigInt(version) <= BigInt(last))

@@ -24,7 +24,7 @@ import { Watch } from './watch';
 // planned, and code that may hold DDL is run and rolled back, after which its DDL commands are run one by one.
 
 const TRACKED = ['search_path', ...AUTHOR_SETTINGS];
-const READ_SETTINGS = `SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)) FROM pg_catalog.unnest('{${TRACKED.join()}}'::pg_catalog.text[]) name`;
+export const READ_SETTINGS = `SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)) FROM pg_catalog.unnest('{${TRACKED.join()}}'::pg_catalog.text[]) name`;
 /** They need a real cluster, and change no schema that a subscriber shares. */
 const OF_THE_CLUSTER = /Subscription|Database|dbStmt|TableSpaceStmt|AlterSystem|Role|EventTrig/;
 const EXPLAINABLE = /^(Select|Insert|Update|Delete|Merge)Stmt$/;

@@ -48,7 +48,7 @@ export function nodesIn<Type extends keyof Bodies>(tree: unknown, type: Type): B
 }
 
 /** Some nodes stand in the tree without their type, and are known by a field. */
-export function fieldsIn(tree: unknown, field: 'relname' | 'rolename' | 'colname'): string[] {
+export function fieldsIn(tree: unknown, field: 'relname' | 'rolename' | 'colname' | 'behavior'): string[] {
   return [...valuesIn(tree, field)] as string[];
 }
 

@@ -1,3 +1,5 @@
+import { quoteIdent } from '../../../core/names';
+import { Session } from '../../connection/session';
 import type { Schema, SchemaObject } from '../model';
 import type { ExtensionProps } from '../kinds/extension';
 import { kindOf } from '../kinds';
@@ -70,4 +72,25 @@ export function whyUnsupported(
   const named = privileges ? [object.owner, ...(object.grants ?? []).map(({ grantee }) => grantee)] : [];
   const role = [...(kindOf(object).roles?.(object) ?? []), ...named].find((name) => name && !abilities.roles.has(name));
   return role ? `the subscriber has no role "${role}"` : undefined;
+}
+
+/** From the rows of the queries above. The built-ins are the subscriber's and the publisher's. */
+export function abilitiesOf(version: number, rows: readonly (unknown[] | undefined)[]): Abilities {
+  const [roles = [], extensions = [], older = [], newer = []] = rows as { name: string; version?: string }[][];
+  const has = new Set(older.map(({ name }) => name));
+  return {
+    version,
+    roles: new Set(roles.map(({ name }) => name)),
+    extensions: new Set(
+      extensions.flatMap(({ name, version }) => [quoteIdent(name), `${quoteIdent(name)} ${version}`]),
+    ),
+    lacks: new Set(newer.map(({ name }) => name).filter((name) => !has.has(name))),
+  };
+}
+
+export async function readAbilities(subscriber: Session, publisher: Session): Promise<Abilities> {
+  const builtIns = subscriber.version < publisher.version ? [BUILT_INS_QUERY] : [];
+  const [roles, extensions, older] = await subscriber.readBatch([ROLES_QUERY, EXTENSIONS_QUERY, ...builtIns]);
+  const [newer] = builtIns.length ? await publisher.readBatch(builtIns) : [];
+  return abilitiesOf(subscriber.version, [roles, extensions, older, newer]);
 }

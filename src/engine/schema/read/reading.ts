@@ -5,7 +5,7 @@ import { namingLockHolders } from '../../catalog/lockHolders';
 import type { Sessions } from '../../connection/sessions';
 import type { Schema } from '../model';
 import { isSame } from '../sameness';
-import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY } from './abilities';
+import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY, abilitiesOf } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
 
@@ -125,7 +125,7 @@ export async function readSchemas(sessions: Sessions, request: ReadRequest): Pro
           : [ROLES_QUERY, only(needsExtension, EXTENSIONS_QUERY)]),
       ]),
   );
-  const has = new Set(names(older));
+
   const others = (side: Side, rows: unknown[] = []): Reading['notCompared'] =>
     (rows as NotCompared[]).map((row) => ({ ...row, side }));
   return {
@@ -134,17 +134,7 @@ export async function readSchemas(sessions: Sessions, request: ReadRequest): Pro
     versions,
     equalTables: [...equal],
     sharedNeeds: (shared as { address: string }[]).flatMap(({ address }) => publisher.resolve(address)),
-    abilities: {
-      version: versions.subscriber,
-      roles: new Set(names(roles)),
-      extensions: new Set(
-        (extensions as { name: string; version: string }[]).flatMap(({ name, version }) => [
-          quoteIdent(name),
-          `${quoteIdent(name)} ${version}`,
-        ]),
-      ),
-      lacks: new Set(names(newer).filter((name) => !has.has(name))),
-    },
+    abilities: abilitiesOf(versions.subscriber, [roles, extensions, older, newer]),
     notCompared: [...others('publisher', publisherOthers), ...others('subscriber', subscriberOthers)],
   };
 }

@@ -1,0 +1,385 @@
+import type { Node } from 'libpg-query';
+import { isDeepStrictEqual } from 'node:util';
+import { closure, unique } from '../../core/collections';
+import { LensError } from '../../core/error';
+import { parseName, quoteLiteral } from '../../core/names';
+import type { Edit } from '../catalog/migrationEntry';
+import { CANONICAL_SETTINGS } from '../connection/session';
+import type { Step } from '../plan/plan';
+import { VERDICTS } from '../schema/difference';
+import type { Section } from '../schema/kind';
+import { migrate } from '../schema/migration/migrate';
+import { Schema, type KindName, type SchemaObject } from '../schema/model';
+import { whyUnsupported, type Abilities } from '../schema/read/abilities';
+import { fieldsIn, isAboutPublication, isRename, nodesIn, typeOf } from '../schema/syntax';
+import { columnsOf, type Column, keysOf, tableOf } from '../schema/tables';
+import { adopting, type Settings, asAuthor } from '../subscription/settings';
+import { isUnchecked, type Draft } from './edits';
+import type { Audience } from './effect';
+import type { Command } from './rehearsed';
+import { Scratch, type Failure } from './scratch';
+import { shareOf, type Passage, type Share } from './share';
+import { UNPROBED, type Harm, harmsOf, placeholderFor } from './timing';
+import type { State } from './tracker';
+// Puts the publisher's edits into one subscriber's SQL, and tries each on the embedded server, which has that
+// subscriber's schema. The file's own words are used where they fit; otherwise the edit is generated from its effect.
+
+export interface Mirrored extends Passage {
+  share: Share;
+  /** For each draft. */
+  edits: Pick<Edit, 'sql' | 'settings' | 'bare' | 'closing'>[];
+  notes: string[];
+  /** What some rows may meet, and did not before. */
+  risks: string[];
+}
+
+export interface Subscriber {
+  /** For messages. */
+  name: string;
+  audience: Audience;
+  abilities: Abilities;
+}
+
+/** These change what no object of a schema shows. Anything else without an effect concerns a temporary table, or nothing. */
+const UNSEEN =
+  /^(Grant|AlterDefaultPrivileges|AlterOwner|Comment|SecLabel|Create(OpClass|OpFamily|Conversion|Am|Transform)|AlterOpFamily)Stmt$/;
+const isUnseen = (node: Node): boolean =>
+  UNSEEN.test(typeOf(node)) ||
+  nodesIn(node, 'AlterTableCmd').some(({ subtype }) => subtype === 'AT_ChangeOwner') ||
+  ('DropStmt' in node && /OPCLASS|OPFAMILY|CONVERSION|ACCESS_METHOD|TRANSFORM/.test(node.DropStmt.removeType ?? ''));
+
+/** They go with their table or column, whoever made them. */
+const TRIFLES = new Set<KindName>([
+  'index',
+  'statistics',
+  'default',
+  'not null',
+  'constraint',
+  'cluster',
+  'sequence owner',
+]);
+
+/** With the values that the publisher's old rows got, by column. */
+export const withValues = (sql: string, values: Record<string, string>): string =>
+  Object.entries(values).reduce(
+    (text, [column, value]) => text.replaceAll(quoteLiteral(placeholderFor(column)), () => quoteLiteral(value)),
+    sql,
+  );
+
+/** Leaves out, over and over, what needs something that is not there. */
+function pruned(objects: ReadonlyMap<string, SchemaObject>, before: Schema): Schema {
+  const schema = new Schema(objects.values());
+  const lacking = [...schema].filter(({ key, needs }) =>
+    needs.some((need) => !objects.has(need) && (before.has(need) || !before.has(key))),
+  );
+  const gone = closure(keysOf(lacking), (key) => keysOf(schema.dependents(key)));
+  return new Schema([...schema].filter(({ key }) => !gone.has(key)));
+}
+
+class Mirror {
+  readonly notes: string[] = [];
+  /** Foreign keys that are checked against rows which may not have arrived, and views that are made from such rows. */
+  private readonly deferred = new Map<string, SchemaObject>();
+  private readonly stale = new Set<string>();
+  private closing: string[] = [];
+
+  constructor(
+    private readonly scratch: Scratch,
+    private readonly subscriber: Subscriber,
+    private readonly share: Share,
+    private readonly login: Settings,
+    public state: State,
+  ) {}
+
+  private refuse({ edit }: Draft, why: string): never {
+    throw new LensError('refused', `${edit.place} cannot be made on ${this.subscriber.name}: ${why}.`);
+  }
+
+  /** Does the subscriber get this object? */
+  private isWanted(command: Command, object: SchemaObject): boolean {
+    const table = command.tables.find(
+      ({ before, after }) => object.relation && [before, after].includes(object.relation),
+    );
+    if (object.kind === 'user mapping' || (table && !this.share.wanted.has(table.oid))) return false;
+    if (object.kind !== 'column' || this.state.schema.has(object.key)) return true;
+    const listed = table && this.share.received.end.get(this.share.names.get(table.oid)?.end ?? '')?.columns;
+    const isNew = !command.renamedColumns.some(({ after }) => after.key === object.key);
+    return !listed || !isNew || listed.includes((object as Column).facts.column);
+  }
+
+  /** What the subscriber lacks of tables that the publisher had already, and that it gets only now. */
+  private lacking(command: Command): SchemaObject[] {
+    const { schema } = this.state;
+    const isPublishing = isAboutPublication(command.node);
+    const own = command.tables
+      .filter(({ oid, before, after }) => before && after && this.share.wanted.has(oid))
+      .flatMap(({ before, after }) => {
+        if (!tableOf(schema, before)) return command.slice.on(after);
+        const columns = isPublishing ? columnsOf(command.slice, after).filter(({ key }) => !schema.has(key)) : [];
+        return columns.flatMap((column) => [column, ...command.slice.children(column.key)]);
+      });
+    return own.filter((object) => this.isWanted(command, object));
+  }
+
+  private isDeferred(command: Command, { kind, relation }: SchemaObject): boolean {
+    return kind === 'foreign key' && command.tables.some(({ before, after }) => before && after === relation);
+  }
+
+  private generate(draft: Draft, command: Command, lacking: readonly SchemaObject[]): string[] {
+    const { schema } = this.state;
+    const { added, removed } = draft.half ?? command;
+    const objects = new Map([...schema].map((object) => [object.key, object]));
+    for (const object of removed) if (this.isWanted(command, object)) objects.delete(object.key);
+    const coming = [...lacking, ...added].filter(
+      (each) => this.isWanted(command, each) && !this.isDeferred(command, each),
+    );
+    // Types and sequences that were of no use here so far.
+    const isLacked = (key: string): boolean =>
+      !schema.has(key) && !tableOf(command.slice, command.slice.get(key)?.relation);
+    const needs = closure(keysOf(coming), (key) =>
+      [
+        ...(command.slice.get(key)?.needs ?? []),
+        ...(key.startsWith('type ') ? keysOf(command.slice.children(key)) : []),
+      ].filter(isLacked),
+    );
+    for (const object of [...[...needs].flatMap((key) => command.slice.get(key) ?? []), ...coming]) {
+      const { facts } = object as Column;
+      const awaitsValue = object.kind === 'column' && draft.edit.values.some(({ column }) => column === facts.column);
+      objects.set(object.key, {
+        ...object,
+        ...{ owner: schema.get(object.key)?.owner, grants: schema.get(object.key)?.grants },
+        facts: awaitsValue ? { ...facts, missingValue: placeholderFor(facts.column) } : facts,
+      });
+    }
+    const target = pruned(objects, schema);
+    this.refuseLosses(draft, command, target);
+    return statementsOf(migrate(schema, target, this.subscriber.abilities.version));
+  }
+
+  /** CASCADE would take along what only the subscriber has. */
+  private refuseLosses(draft: Draft, { removed }: Command, after: Schema): void {
+    const known = new Set(keysOf(removed));
+    const own = [...this.state.schema].find(
+      ({ key, kind, parent }) =>
+        !after.has(key) && !known.has(key) && !TRIFLES.has(kind) && (!parent || after.has(parent)),
+    );
+    if (own)
+      this.refuse(
+        draft,
+        `it would drop ${own.kind} ${own.name}, which only the subscriber has; drop or change that first`,
+      );
+  }
+
+  /** The subscriber's rows must be renamed or converted just as the publisher's are. */
+  private needsWords(command: Command): boolean {
+    const has = (column: Column): boolean => this.state.schema.has(column.key);
+    const isMoved = command.tables.some(
+      ({ oid, before, after }) =>
+        after && before !== after && this.share.wanted.has(oid) && tableOf(this.state.schema, before),
+    );
+    const { oldVal } = 'AlterEnumStmt' in command.node ? command.node.AlterEnumStmt : {};
+    return (
+      isMoved ||
+      (oldVal !== undefined && command.tables.some(({ oid }) => this.share.wanted.has(oid))) ||
+      command.renamedColumns.some(({ before }) => has(before)) ||
+      command.retyped.some(({ before, using }) => using && has(before))
+    );
+  }
+
+  private fitsInWords({ half, edit }: Draft, command: Command): boolean {
+    const { node, added, removed, tables } = command;
+    const isForeign = (object: SchemaObject): boolean => !this.isWanted(command, object);
+    const makesRows = tables.length > 0 && ('CreateTableAsStmt' in node || 'SelectStmt' in node);
+    return (
+      !half &&
+      !makesRows &&
+      !edit.values.length &&
+      !isAboutPublication(node) &&
+      !added.some((object) => isForeign(object) || (this.isDeferred(command, object) && !isRename(node))) &&
+      !removed.some((object) => isForeign(object) && this.state.schema.has(object.key))
+    );
+  }
+
+  private async attempt(draft: Draft, sql: readonly string[], settings?: Settings): Promise<Failure | undefined> {
+    const values = Object.fromEntries(draft.edit.values.map(({ column, rehearsed }) => [column, rehearsed]));
+    const statements = [...settingsFor(settings), ...sql.map((each) => withValues(each, values))];
+    const failure = await this.scratch.attempt(statements.join('\n;\n'));
+    await this.scratch.commit();
+    return failure;
+  }
+
+  private async translate(draft: Draft, command: Command): Promise<Mirrored['edits'][number]> {
+    const { node, added, removed, retyped, tables } = command;
+    const lacking = this.lacking(command);
+    const hasEffect = added.length + removed.length + retyped.length + lacking.length > 0 || isUnseen(node);
+    const isElsewhere = tables.length > 0 && !tables.some(({ oid }) => this.share.wanted.has(oid));
+    if (added.some(({ kind }) => kind === 'user mapping'))
+      this.notes.push(`${draft.edit.place} may hold a password, and is not run on ${this.subscriber.name}.`);
+    if (
+      !hasEffect ||
+      'RefreshMatViewStmt' in node ||
+      (isElsewhere && added.concat(removed).every(({ relation }) => relation))
+    )
+      return { sql: [] };
+    if (lacking.length) draft.edit.late = false;
+    for (const object of [...added, ...lacking].filter((each) => this.isWanted(command, each))) {
+      // Each server has its own release of an extension.
+      const why = whyUnsupported(
+        object.kind === 'extension' ? { ...object, props: {} } : object,
+        command.slice,
+        this.subscriber.abilities,
+        false,
+      );
+      if (why && (object.relation ?? object.kind === 'extension')) this.refuse(draft, why);
+      if (why) return this.leaveOut(draft, why);
+    }
+
+    const needsWords = this.needsWords(command);
+    let failure: Failure | undefined;
+    if (needsWords || (!lacking.length && this.fitsInWords(draft, command))) {
+      const settings = { ...this.login, ...command.settings, check_function_bodies: 'off' };
+      const { isBare } = draft.statement;
+      failure = await (isBare
+        ? this.attemptAlone(command.sql, settings)
+        : this.attempt(draft, [command.sql], settings));
+      if (!failure && fieldsIn(node, 'behavior').includes('DROP_CASCADE'))
+        this.refuseLosses(draft, command, (await this.scratch.read()).schema);
+      if (!failure)
+        return isBare ? { sql: repeatable(command), settings, bare: true } : { sql: [command.sql], settings };
+      if (needsWords) this.refuse(draft, failure.message);
+    }
+    const sql = this.generate(draft, command, lacking);
+    if (sql.length) failure = await this.attempt(draft, sql);
+    if (sql.length && !failure) return { sql };
+    // Rows that arrive through their root need no partition of the publisher's.
+    const isNeeded = tables.some(
+      ({ oid, before }) => this.share.holds.includes(oid) && (!before || tables.every((each) => each.before)),
+    );
+    if (sql.length && failure && isNeeded) this.refuse(draft, failure.message);
+    const isThere =
+      added.length + removed.length > 0 &&
+      added.every(({ key }) => this.state.schema.has(key) || this.deferred.has(key));
+    return failure && !isThere ? this.leaveOut(draft, failure.message) : { sql: [] };
+  }
+
+  private async attemptAlone(sql: string, settings: Settings): Promise<Failure | undefined> {
+    await this.scratch.attempt(adopting({ search_path: settings.search_path }, false));
+    return this.scratch.attemptAlone(sql);
+  }
+
+  private leaveOut({ edit }: Draft, why: string): { sql: [] } {
+    this.notes.push(`${edit.place} is left out on ${this.subscriber.name}: ${why}.`);
+    return { sql: [] };
+  }
+
+  /** Gives the new list of what waits for all rows, if it has changed. */
+  private defer(command: Command): string[] | undefined {
+    const { schema } = this.state;
+    for (const { key } of command.removed) this.deferred.delete(key);
+    for (const object of command.added) {
+      if (object.kind === 'foreign key' && this.isWanted(command, object)) this.deferred.set(object.key, object);
+      if (object.kind === 'materialized view data') this.stale.add(object.name);
+    }
+    const { relation } =
+      'RefreshMatViewStmt' in command.node && !command.node.RefreshMatViewStmt.skipData
+        ? command.node.RefreshMatViewStmt
+        : {};
+    const views =
+      relation || this.stale.size
+        ? [...schema].filter(({ kind }) => kind === 'materialized view').map(({ name }) => name)
+        : [];
+    for (const name of views) {
+      const [namespace, bare] = parseName(name);
+      if (bare === relation?.relname && (relation?.schemaname ?? namespace) === namespace) this.stale.add(name);
+    }
+    const keys = [...this.deferred.values()].filter(
+      ({ key, needs }) => !schema.has(key) && needs.every((need) => schema.has(need) || this.deferred.has(need)),
+    );
+    const closing = [
+      ...(keys.length
+        ? statementsOf(migrate(schema, new Schema([...schema, ...keys]), this.subscriber.abilities.version))
+        : []),
+      ...[...this.stale].filter((name) => views.includes(name)).map((name) => `REFRESH MATERIALIZED VIEW ${name}`),
+    ];
+    return isDeepStrictEqual(closing, this.closing) ? undefined : (this.closing = closing);
+  }
+
+  async edit(draft: Draft): Promise<Mirrored['edits'][number]> {
+    const { command, statement } = draft;
+    if (!command) {
+      const isOwn = statement.node !== undefined && isUnchecked(statement) && !isAboutPublication(statement.node);
+      if (isOwn) this.scratch.gaps.add(statement.sql);
+      return isOwn ? { sql: [statement.sql], settings: { ...this.login, check_function_bodies: 'off' } } : { sql: [] };
+    }
+    const edit = await this.translate(draft, command);
+    if (edit.sql.length) this.state = await this.scratch.read();
+    return { ...edit, closing: this.defer(command) };
+  }
+}
+
+const statementsOf = (sections: Record<Section, Step[]>): string[] =>
+  [...sections['pre-data'], ...sections['post-data']].flatMap(
+    ({ statements, inTransaction }) => inTransaction ?? statements,
+  );
+
+/** What an edit's SQL runs with: its author's settings, or ours. */
+export const settingsFor = (settings: Settings | undefined, local = true): string[] =>
+  settings
+    ? asAuthor(settings, local)
+    : [...CANONICAL_SETTINGS, 'check_function_bodies = off'].map((setting) => `SET ${local ? 'LOCAL ' : ''}${setting}`);
+
+/** What runs outside a transaction may be cut short, and must then run again. */
+function repeatable({ node, sql, added, removed }: Command): string[] {
+  const dropping = [...added, ...removed].flatMap(({ kind, name }) =>
+    kind === 'index' ? `DROP INDEX CONCURRENTLY IF EXISTS ${name}` : [],
+  );
+  return 'IndexStmt' in node ? [...dropping, sql] : 'DropStmt' in node ? dropping : [sql];
+}
+
+/** The embedded server must have the subscriber's schema. `source` is the database that feeds it. */
+export async function mirror(
+  scratch: Scratch,
+  drafts: readonly Draft[],
+  source: Passage,
+  subscriber: Subscriber,
+  login: Settings,
+): Promise<Mirrored> {
+  const start = await scratch.read();
+  const share = shareOf(
+    unique(drafts.flatMap(({ command }) => command ?? [])),
+    source,
+    start.schema,
+    subscriber.audience,
+  );
+  const own = new Mirror(scratch, subscriber, share, login, start);
+  const edits: Mirrored['edits'] = [];
+  for (const draft of drafts) edits.push(await own.edit(draft));
+
+  const harmsAt = (when: 'start' | 'end', schema: Schema): Harm[] => {
+    const tables = [...share.names.values()].flatMap((names) => share.received[when].get(names[when] ?? '') ?? []);
+    const question = { audience: subscriber.audience, version: subscriber.audience.version };
+    return tables.length
+      ? harmsOf({ publisher: source[when].schema, subscriber: schema, probed: UNPROBED }, tables, question)
+      : [];
+  };
+  const harms = harmsAt('end', own.state.schema);
+  const known = harms.length ? [...harmsAt('start', start.schema), ...harmsAt('end', source.end.schema)] : [];
+  const isKnown = ({ kind, verdict, name = '' }: Harm): boolean =>
+    known.some(
+      (each) =>
+        each.kind === kind && each.verdict === verdict && each.name?.split('.').at(-1) === name.split('.').at(-1),
+    );
+  const risks = harms.filter((harm) => !isKnown(harm));
+  const grave = risks.find(({ verdict }) => verdict !== 'stops-on-some-rows');
+  if (grave)
+    throw new LensError(
+      'refused',
+      `Afterwards ${grave.name ?? grave.relation} on ${subscriber.name} would not fit the publisher's: it ${VERDICTS[grave.verdict]}. ${grave.reason} Mend the subscriber first.`,
+    );
+  return {
+    ...{ start, end: own.state, wanted: share.wanted, share, edits, notes: own.notes },
+    risks: risks.map(
+      ({ name, relation, reason }) => `${name ?? relation} on ${subscriber.name} may stop apply. ${reason}`,
+    ),
+  };
+}

@@ -1,0 +1,82 @@
+import { groupBy } from '../../core/collections';
+import { parseName, qualify } from '../../core/names';
+import { receivedTables, type ReceivedTable } from '../catalog/publications';
+import { Schema } from '../schema/model';
+import { parentLinks, tableOf } from '../schema/tables';
+import { ancestorsOf, type Audience, familiesOf, receivedIn } from './effect';
+import type { Command } from './rehearsed';
+import type { State } from './tracker';
+
+/** A database's schema before and after some files. */
+export interface Passage {
+  start: State;
+  end: State;
+  /** The publisher's tables that it has a part in. Absent for the publisher itself. */
+  wanted?: ReadonlySet<number>;
+}
+
+/** A subscriber's part in the tables that some files touch. They go by their OID in the publisher's rehearsal. */
+export interface Share {
+  wanted: Set<number>;
+  /** Those whose rows it receives under their own name, at some time. */
+  holds: number[];
+  /** What it receives before and after the files, by name. */
+  received: Record<'start' | 'end', ReadonlyMap<string, ReceivedTable>>;
+  /** Each table's name before and after the files. */
+  names: ReadonlyMap<number, { start?: string; end?: string }>;
+}
+
+export function shareOf(commands: readonly Command[], source: Passage, own: Schema, audience: Audience): Share {
+  const receivedAt = (state: State): Map<string, ReceivedTable> =>
+    new Map(receivedIn(state, audience).map((table) => [qualify(table), table]));
+  const received = { start: receivedAt(source.start), end: receivedAt(source.end) };
+  const publications = [...source.start.publications, ...source.end.publications].filter(({ name }) =>
+    audience.subscribed?.includes(name),
+  );
+  const isCovered = (table: string): boolean =>
+    publications.some(({ allTables, schemas }) => allTables || schemas.includes(parseName(table)[0] ?? ''));
+  const relatives = new Set(familiesOf(source.start.schema, [...received.start.keys()]));
+
+  const share = {
+    wanted: new Set<number>(),
+    holds: [] as number[],
+    received,
+    names: new Map<number, { start?: string; end?: string }>(),
+  };
+  const appearances = commands.flatMap((command) => command.tables.map((table) => ({ ...table, command })));
+  for (const [oid, all] of groupBy(appearances, (table) => table.oid)) {
+    const [start, end] = [all[0]?.before, all.at(-1)?.after];
+    share.names.set(oid, { start, end });
+    if (source.wanted?.has(oid) === false) continue;
+    const covered = all.some(({ before, after }) => isCovered(after ?? before ?? ''));
+    // A table that comes and goes sends its rows all the same.
+    const passes =
+      !start &&
+      !end &&
+      (covered ||
+        (!source.wanted &&
+          all.some(({ command }) =>
+            receivedTables(command.publications.after.filter(({ name }) => audience.subscribed?.includes(name))).some(
+              (table) => table.oid === oid,
+            ),
+          )));
+    const isHeld = passes || received.start.has(start ?? '') || received.end.has(end ?? '');
+    const parents = all.flatMap(({ command, after }) =>
+      parentLinks(command.slice, after).map(({ facts }) => facts.parent),
+    );
+    const joins =
+      appearances.some((each) => share.wanted.has(each.oid) && parents.includes(each.after ?? '')) ||
+      parents.some((parent) => relatives.has(parent) && tableOf(own, parent));
+    const isKin = start ? relatives.has(start) && tableOf(own, start) !== undefined : false;
+    const isSent = all.some(({ sent }) => sent.after);
+    if (isHeld) share.holds.push(oid);
+    if (isHeld || covered || isKin || (joins && isSent)) share.wanted.add(oid);
+  }
+  // A new partitioned table comes with the partitions that are sent.
+  for (const { oid, after, command } of appearances.toReversed())
+    if (share.wanted.has(oid) && !share.names.get(oid)?.start)
+      for (const parent of command.tables)
+        if (!share.names.get(parent.oid)?.start && ancestorsOf(command.slice, after ?? '').includes(parent.after ?? ''))
+          share.wanted.add(parent.oid);
+  return share;
+}

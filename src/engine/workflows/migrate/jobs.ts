@@ -1,0 +1,140 @@
+import { groupBy } from '../../../core/collections';
+import { required } from '../../../core/error';
+import type { Task } from '../../../core/task';
+import type { Commit, Following } from '../../catalog/migrationEntry';
+import { readBaseline } from '../../migrations/baseline';
+import { draftEdits, type Draft } from '../../migrations/edits';
+import { findingsOf, isRunWhole } from '../../migrations/fileRules';
+import type { MigrationFile } from '../../migrations/files';
+import type { LintFinding } from '../../migrations/finding';
+import { beginRehearsal } from '../../migrations/lint';
+import { mirror, type Mirrored } from '../../migrations/mirror';
+import { aheadOf } from '../../migrations/placement';
+import { statementsIn, type Rehearsed, type RehearsedFile } from '../../migrations/rehearsed';
+import { Scratch } from '../../migrations/scratch';
+import type { Passage } from '../../migrations/share';
+import { readAbilities } from '../../schema/read/abilities';
+import type { Peer } from '../members';
+import { nameOf } from './record';
+import { refuseFile, whyNoPause } from './refusals';
+import { audienceOf, type Follower, type Team } from './team';
+
+/** Files that run on the publisher in one go, and that the subscribers then follow. */
+export interface Job {
+  files: RehearsedFile[];
+  drafts: Draft[];
+  /** Apply stands still while the publisher runs them. */
+  pauses: boolean;
+  parts: Map<Follower, { following: Following; mirrored: Mirrored }>;
+}
+
+export interface Wish {
+  /** With the number of statements that have run already. */
+  files: { file: MigrationFile; from: number }[];
+  /** Another program runs them, all at once. */
+  isByTool: boolean;
+  /** That program may make a table for its history. */
+  makesHistory: boolean;
+}
+
+/** Where a tool would run the file whole, the statements between which a table has no replica identity stay together. */
+function closeGaps(rehearsed: RehearsedFile): void {
+  for (const { from, until } of isRunWhole(rehearsed.file) ? rehearsed.outages : []) {
+    const { transactions } = rehearsed;
+    const [first = -1, last = -1] = [from, until].map((each) =>
+      transactions.findIndex(({ statements }) => each && statements.includes(each)),
+    );
+    const statements = transactions.slice(first, last + 1).flatMap((each) => each.statements);
+    if (last > first) transactions.splice(first, last - first + 1, { statements, begin: 'BEGIN', end: 'COMMIT' });
+  }
+}
+
+/** Its code may run other DDL on real rows than it did on none. */
+export const isOpaque = ({ reach, failure, isUndone, hasRun }: Rehearsed): boolean =>
+  !isUndone && !hasRun && (Boolean(reach?.mayRunDdl) || failure !== undefined);
+
+/** Runs the files on the embedded server, as the publisher and then as each subscriber. */
+export async function planJobs(
+  { publisher, followers }: Team,
+  wish: Wish,
+  task: Task,
+): Promise<{ jobs: Job[]; findings: LintFinding[]; notes: string[] }> {
+  const scratch = await Scratch.open(task.signal);
+  try {
+    const baseline = await readBaseline(publisher.session);
+    const audience = audienceOf(followers.filter(({ from }) => from === publisher));
+    const { rehearsal, notes } = await beginRehearsal(scratch, { baseline, audience });
+    const rehearsed: (Passage & { file: RehearsedFile })[] = [];
+    const findings: LintFinding[] = [];
+    for (const { file, from } of wish.files) {
+      task.progress?.(`Trying ${nameOf(file)} on the embedded server`);
+      const start = await scratch.read();
+      const result = await rehearsal.rehearse(file, from);
+      const found = findingsOf(result, { rows: baseline.rows });
+      refuseFile(result, found);
+      findings.push(...found);
+      if (!wish.isByTool) closeGaps(result);
+      rehearsed.push({ file: result, start, end: result.end ?? start });
+    }
+
+    const jobs = (wish.isByTool ? [rehearsed] : rehearsed.map((each) => [each])).flatMap((group) => {
+      const [first, last] = [group[0], group.at(-1)];
+      if (!first || !last) return [];
+      const files = group.map(({ file }) => file);
+      const passages = new Map<Peer, Passage>([[publisher, { start: first.start, end: last.end }]]);
+      return { files, drafts: draftEdits(files, wish.isByTool), passages, mirrors: new Map<Follower, Mirrored>() };
+    });
+    for (const follower of followers) {
+      const { peer, from, name } = follower;
+      await scratch.startFrom(await readBaseline(peer.session));
+      const subscriber = {
+        name,
+        audience: audienceOf([follower]),
+        abilities: await readAbilities(peer.session, publisher.session),
+      };
+      for (const { drafts, passages, mirrors } of jobs) {
+        const mirrored = await mirror(
+          scratch,
+          drafts,
+          required(passages.get(from), 'its publisher'),
+          subscriber,
+          baseline.settings,
+        );
+        passages.set(peer, mirrored);
+        mirrors.set(follower, mirrored);
+      }
+    }
+    return { jobs: jobs.map(({ files, drafts, mirrors }) => toJob(files, drafts, mirrors, wish)), findings, notes };
+  } finally {
+    scratch.close();
+  }
+}
+
+function toJob(files: RehearsedFile[], drafts: Draft[], mirrors: Map<Follower, Mirrored>, wish: Wish): Job {
+  const mayNotPause = [...mirrors.keys()].some((follower) => whyNoPause(follower));
+  // What is made ahead stays if the file fails, so that is only done where a pause would be long or impossible.
+  const ahead = wish.isByTool || mayNotPause ? aheadOf(drafts) : [];
+  const isUnsure = files.flatMap(statementsIn).some(isOpaque) || wish.makesHistory;
+  const isUrgent = ({ edit }: Draft, i: number): boolean =>
+    !ahead.includes(i) && (!edit.late || edit.recopies.length > 0);
+  const parts: Job['parts'] = new Map();
+  for (const [follower, mirrored] of mirrors) {
+    const edits = drafts.map(({ edit }, i) => ({ ...edit, ...mirrored.edits[i] }));
+    const apart = isUnsure || wish.isByTool ? [] : undefined;
+    parts.set(follower, {
+      mirrored,
+      following: { edits, commits: [], made: {}, ahead, holds: mirrored.share.holds, clears: [], apart },
+    });
+  }
+  return { files, drafts, parts, pauses: isUnsure || drafts.some(isUrgent) };
+}
+
+/** The transactions as they will be if all goes as in the rehearsal. */
+export function foreseenCommits({ drafts }: Job): Commit[] {
+  const bySpan = groupBy(drafts.keys(), (i) => drafts[i]?.edit.span.join());
+  return [...bySpan.values()].map((edits) => ({
+    span: required(drafts[edits[0] ?? 0], 'an edit').edit.span,
+    edits,
+    lsn: '0/0',
+  }));
+}

@@ -1,0 +1,96 @@
+import { basename, dirname, resolve } from 'node:path';
+import { LensError, required } from '../../../core/error';
+import { poll } from '../../../core/task';
+import { parseJournal, type Journal } from '../../catalog/journal';
+import { MigrationEntry, type FileProgress, type Following } from '../../catalog/migrationEntry';
+import type { Subscription } from '../../catalog/snapshot';
+import { Session } from '../../connection/session';
+import type { Statement } from '../../migrations/script';
+import { digestOf } from '../../migrations/edits';
+import type { MigrationFile } from '../../migrations/files';
+
+import { writeJournal } from '../../subscription/record';
+import type { Follower } from './team';
+// Each subscriber keeps its own part of a migration in its subscription's journal, where it commits with the DDL.
+
+const holderOf = ({ views: [{ subscription }] }: Follower): Subscription => subscription;
+
+/** As it was when the operation began. */
+export const entryAtStart = (follower: Follower): MigrationEntry | undefined => holderOf(follower).journal.migration;
+
+async function readJournal(follower: Follower, session: Session): Promise<Journal> {
+  const sql = `SELECT pg_catalog.obj_description(${holderOf(follower).oid}, 'pg_subscription')`;
+  return parseJournal((await session.value<string>(sql)) ?? null);
+}
+
+export async function readEntry(
+  follower: Follower,
+  session = follower.peer.session,
+): Promise<MigrationEntry | undefined> {
+  return (await readJournal(follower, session)).migration;
+}
+
+export async function readFollowing(follower: Follower): Promise<Following> {
+  return required((await readEntry(follower))?.following, 'the record of a migration');
+}
+
+export async function writeEntry(
+  follower: Follower,
+  migration: MigrationEntry | undefined,
+  session = follower.peer.session,
+): Promise<void> {
+  await session.query(writeJournal(holderOf(follower).name, { ...(await readJournal(follower, session)), migration }));
+}
+
+export async function amend(
+  follower: Follower,
+  change: (following: Following, entry: MigrationEntry) => void,
+): Promise<void> {
+  const { session } = follower.peer;
+  const journal = await readJournal(follower, session);
+  const entry = required(journal.migration, 'the record of a migration');
+  change(required(entry.following, 'the record of a migration'), entry);
+  await session.query(writeJournal(holderOf(follower).name, journal));
+}
+
+/** Prisma and Diesel call all their files the same. */
+export const nameOf = ({ path }: MigrationFile): string =>
+  /^(migration|up)\.sql$/i.test(basename(path))
+    ? `${basename(dirname(resolve(path)))}/${basename(path)}`
+    : basename(path);
+
+/** Says that this many of the file's statements have run. */
+export const progressOf = (statements: readonly Statement[], count: number): FileProgress => ({
+  statements: count,
+  digest: digestOf(JSON.stringify(statements.slice(0, count).map(({ sql, rows }) => [sql, rows]))),
+});
+
+async function hasCommitted(publisher: Session, xid: string): Promise<boolean> {
+  const status = await poll(
+    async () => {
+      const now = (await publisher.value<string>('SELECT pg_catalog.txid_status($1)', [xid])) ?? 'forgotten';
+      return now !== 'in progress' && now;
+    },
+    { signal: publisher.signal, timeout: 15_000, interval: 100 },
+  );
+  if (!status || status === 'forgotten')
+    throw new LensError(
+      'refused',
+      status
+        ? `The publisher no longer knows whether transaction ${xid} of the migration has committed; resume the subscription to give the migration up, then compare the schemas.`
+        : `Transaction ${xid} of an earlier migration is still open on the publisher; let it end, then try again.`,
+    );
+  return status === 'committed';
+}
+
+/** The entry with its last transaction kept or left out, as the publisher says. */
+export async function settled(publisher: Session, { committing, ...entry }: MigrationEntry): Promise<MigrationEntry> {
+  if (!committing) return entry;
+  const { xid, ...reached } = committing;
+  if (await hasCommitted(publisher, xid)) return { ...entry, reached };
+  const { following } = entry;
+  return {
+    ...entry,
+    following: following && { ...following, commits: following.commits.filter((commit) => commit.xid !== xid) },
+  };
+}
