@@ -22,8 +22,9 @@ test.for([
   { publish: 'nothing', layout: 'by k', drift: 'publisher renames a partition' },
   { layout: 'with an unlogged partition', viaRoot: 'yes', drift: 'an unqualified trigger' },
   { type: 'json', key: 'full on the leaves', subscriberColumn: 'identity' },
+  { option: 'run as owner', drift: 'forced row security' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {
-  skip(clusters.some(({ version }) => version < 13));
+  skip(clusters.some(({ version }) => version < ('option' in choices ? 16 : 13)));
   const result = await play(clusters, plainBut(choices));
   expect(result.invariant ? describeFailure(result) : result.outcome).toMatch(/^(rows differ|all arrives)$/);
 });

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { expectFollowed, expectRunning, folderOf, schemaDifferences, startAnyWriter } from '../support/migrations';
 import { exhaustive, interruptCli, openSession, Replica, useServers } from '../support/replica';
-import { Database, run, until } from '../support/servers';
+import { Database, PASSWORD, run, until } from '../support/servers';
 
 const servers = useServers();
 
@@ -54,8 +54,20 @@ const HISTORIES = {
 /** Runs the files through `migrate` under writes, and through psql on a database that nobody follows. */
 async function migrateUnderWrites(replica, files, ...more) {
   const stop = startAnyWriter(replica.pub);
-  await replica.succeeds('migrate', folderOf(files), '--yes', '--drop', ...more).finally(stop);
-  const reference = await Database.create(servers.publisher, SCHEMA);
+  await replica
+    .succeeds('migrate', folderOf(files), '--yes', '--drop', ...more)
+    .catch((e) => {
+      console.log(
+        replica.sub.cluster.log
+          .split('\n')
+          .filter((l) => /ERROR|CONTEXT|DETAIL/.test(l))
+          .slice(-4)
+          .join('\n'),
+      );
+      throw e;
+    })
+    .finally(stop);
+  const reference = await Database.create(servers.publisher, `${SCHEMA}; ${ROWS}`);
   for (const file of files) await reference.sql(file);
   expect(await schemaDifferences(replica.pub, reference)).toEqual([]);
   await reference.drop();
@@ -219,10 +231,12 @@ const forDbmate = (files, first = 1) =>
     ]),
   );
 const dbmate = ({ pub }, folder) =>
-  `${DBMATE} --url '${pub.uri}?sslmode=disable' --migrations-dir ${folder} --no-dump-schema up`;
+  `${DBMATE} --url '${pub.cluster.uri(pub.name, 'dbmate')}?sslmode=disable' --migrations-dir ${folder} --no-dump-schema up`;
 
 test('dbmate runs the files itself, between the two halves or inside --around', async () => {
   const replica = await servers.replica({ schema: SCHEMA, rows: ROWS });
+  // Its driver turns down the quick password that the tests' own role has.
+  await replica.pub.query(`CREATE ROLE dbmate SUPERUSER LOGIN PASSWORD '${PASSWORD}'`);
   const stop = startAnyWriter(replica.pub);
   const history = [
     ...HISTORIES['renames and conversions'].slice(0, 1),

@@ -110,6 +110,8 @@ export interface Subscription {
   slotName?: string;
   publications: string[];
   binary: boolean;
+  /** Apply runs as the subscription's owner, to whom no policy applies. */
+  bypassesRowSecurity?: boolean;
   streaming: 'off' | 'on' | 'parallel';
   twoPhase: boolean;
   disableOnError: boolean;

@@ -7,7 +7,15 @@ import type { SubscribedRelation, Subscription, Worker } from './snapshot';
 
 interface SubscriptionRow extends Pick<
   Subscription,
-  'oid' | 'name' | 'enabled' | 'publications' | 'binary' | 'twoPhase' | 'disableOnError' | 'origin'
+  | 'oid'
+  | 'name'
+  | 'enabled'
+  | 'publications'
+  | 'binary'
+  | 'bypassesRowSecurity'
+  | 'twoPhase'
+  | 'disableOnError'
+  | 'origin'
 > {
   slotName: string | null;
   streaming: string;
@@ -63,6 +71,7 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
             ${since(14, 'subbinary', 'false')} AS binary, ${since(14, 'substream::text', "'f'")} AS streaming,
             ${since(15, "subtwophasestate <> 'd'", 'false')} AS "twoPhase",
             ${since(15, 'subdisableonerr', 'false')} AS "disableOnError", ${since(15, 'subskiplsn', 'NULL')} AS "skipLsn",
+            ${since(16, 'subrunasowner AND (SELECT rolsuper OR rolbypassrls FROM pg_roles r WHERE r.oid = subowner)', 'false')} AS "bypassesRowSecurity",
             ${since(16, 'suborigin', "'any'")} AS origin, ${since(15, statistics, 'NULL')} AS statistics,
             ${canReadOrigins ? origin : 'NULL'} AS "originLsn", obj_description(id.oid, 'pg_subscription') AS comment, (${CLAIMS}) AS claims
      FROM pg_subscription s, LATERAL (SELECT ${oid} AS oid) id

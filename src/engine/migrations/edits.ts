@@ -1,14 +1,14 @@
 import { createHash } from 'node:crypto';
 import type { Node } from 'libpg-query';
 import { basename } from 'node:path';
-import { append, unique } from '../../core/collections';
+import { append, unique, groupBy } from '../../core/collections';
 import type { Edit, EditedTable } from '../catalog/migrationEntry';
 import { isMatchedWhole } from '../model/lookup';
 import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
-import { dropsOf, type Delta } from './effect';
+import { dropsOf, type Delta, type TableChange } from './effect';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
@@ -62,9 +62,19 @@ function timingOf(command: Command, isNew: (column: string) => boolean): Pick<Ed
   };
 }
 
-function tablesOf({ tables, slice, removed }: Command): EditedTable[] {
+/** Without those whose foreign keys merely point at a table that changes. */
+function concerned({ tables, added, removed }: Command): TableChange[] {
+  const changed = groupBy([...added, ...removed], ({ relation }) => relation);
+  const own = tables.filter(
+    ({ before, after }) => before !== after || !changed.get(after)?.every(({ kind }) => kind === 'foreign key'),
+  );
+  return own.length ? own : tables;
+}
+
+function tablesOf(command: Command): EditedTable[] {
+  const { slice, removed } = command;
   const old = new Schema(removed);
-  return tables.map(({ oid, before, after }) => ({
+  return concerned(command).map(({ oid, before, after }) => ({
     id: oid,
     before,
     after,
@@ -206,9 +216,8 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
     };
     const nearestWrites = (command?: Command): Pick<Edit, 'lastWrite' | 'nextWrite'> => {
       const isAny = !command || command.added.some(({ kind }) => kind === 'foreign key');
-      const near = writes.filter(({ tables }) =>
-        isAny ? tables.length : command.tables.some(({ oid }) => tables.includes(oid)),
-      );
+      const own = command ? concerned(command) : [];
+      const near = writes.filter(({ tables }) => (isAny ? tables.length : own.some(({ oid }) => tables.includes(oid))));
       return {
         lastWrite: near.findLast((each) => each.at <= at)?.at,
         nextWrite: near.find((each) => each.at >= at)?.at,

@@ -34,7 +34,6 @@ export function rejectionsIn(
     replicationOf(
       publications,
       publications.map(({ name }) => name),
-      false,
     ),
   )) {
     for (const name of leavesOf(schema, qualify(table))) {

@@ -2,7 +2,7 @@ import { closure } from '../../core/collections';
 import { Side } from '../../core/error';
 import { parseName } from '../../core/names';
 import { ReceivedTable, receivedTables } from '../catalog/publications';
-import { Publication } from '../catalog/snapshot';
+import { Publication, type Subscription } from '../catalog/snapshot';
 import { Judgement, Verdict } from '../schema/difference';
 import { Schema } from '../schema/model';
 import { Reading } from '../schema/read/reading';
@@ -13,6 +13,7 @@ import { withoutLiterals } from '../schema/tidy';
 export interface Replication {
   tables: readonly ReceivedTable[];
   binary: boolean;
+  bypassesRowSecurity?: boolean;
   /** All that the publisher has. Without them, each table counts as one publication's. */
   publications?: readonly Publication[];
   subscribed?: readonly string[];
@@ -21,11 +22,12 @@ export interface Replication {
 export function replicationOf(
   publications: readonly Publication[],
   subscribed: readonly string[],
-  binary: boolean,
+  subscriptions: readonly Subscription[] = [],
 ): Replication {
   return {
     tables: receivedTables(publications.filter(({ name }) => subscribed.includes(name))),
-    binary,
+    binary: subscriptions.some(({ binary }) => binary),
+    bypassesRowSecurity: subscriptions.length > 0 && subscriptions.every((each) => each.bypassesRowSecurity),
     publications,
     subscribed,
   };
@@ -35,7 +37,7 @@ export function replicationOf(
 export type Membership = ReceivedTable & { publication: string; subscribed: boolean };
 
 /** A published table on its way to a subscriber. It is all that the model's rules look at. */
-export interface Route extends Pick<Reading, Side | 'versions' | 'probed'> {
+export interface Route extends Pick<Reading, Side | 'versions' | 'probed'>, Pick<Replication, 'bypassesRowSecurity'> {
   name: string;
   table: ReceivedTable;
   /** Of every publication that has the table, a partition of it, or a table that it is a partition of. */

@@ -63,7 +63,16 @@ export function judgeRoutes(
 ): { route: Route; faults: ReturnType<typeof faultsOf> }[] {
   const { publisher, subscriber, versions, probed } = reading;
   return [...(replication ? membershipsOf(replication) : [])].map(([table, memberships]) => {
-    const route = { publisher, subscriber, versions, probed, name: qualify(table), table, memberships };
+    const route = {
+      publisher,
+      subscriber,
+      versions,
+      probed,
+      name: qualify(table),
+      table,
+      memberships,
+      bypassesRowSecurity: replication?.bypassesRowSecurity,
+    };
     return { route, faults: faultsOf(route) };
   });
 }

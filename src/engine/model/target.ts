@@ -60,11 +60,12 @@ const unqualifiedName: Rule = (route) => {
   return undefined;
 };
 
-const rowSecurity: Rule = ({ subscriber, versions, name }) => {
+const rowSecurity: Rule = ({ subscriber, versions, name, bypassesRowSecurity }) => {
   const [security] = subscriber.on<RowSecurity>(name, 'row security');
   const binds = security?.props.enabled && security.props.forced && !security.facts.ownerBypasses;
   return (
     binds &&
+    !bypassesRowSecurity &&
     versions.subscriber >= 16 &&
     fault('stops-apply', "Row security is forced on the table's owner, as whom apply runs, so the next change fails.", {
       about: [security.key],

@@ -64,19 +64,11 @@ async function findScope(sessions: Sessions, request: DiffRequest): Promise<Scop
   if (request.publication !== undefined) {
     const publication = findPublication(publisher, request.publication);
     const users = subscriptions.filter(({ publications }) => publications.includes(publication.name));
-    const replication = replicationOf(
-      publisher.publications,
-      [publication.name],
-      users.some(({ binary }) => binary),
-    );
+    const replication = replicationOf(publisher.publications, [publication.name], users);
     return { scope: `publication ${publication.name}`, replication };
   }
   const used = subscriptions.flatMap(({ publications }) => publications);
-  const replication = replicationOf(
-    publisher.publications,
-    used,
-    subscriptions.some(({ binary }) => binary),
-  );
+  const replication = replicationOf(publisher.publications, used, subscriptions);
   // Publications that different subscriptions use need not agree.
   return {
     scope: 'the whole database',
@@ -96,7 +88,7 @@ function scopeOf(view: LinkView, request: DiffRequest): Scope {
   return {
     scope: request.all ? 'the whole database' : `subscription ${subscription.name}`,
     subscription: subscription.name,
-    replication: replicationOf(publisher.publications, subscription.publications, subscription.binary),
+    replication: replicationOf(publisher.publications, subscription.publications, [subscription]),
   };
 }
 

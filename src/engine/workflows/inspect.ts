@@ -93,7 +93,7 @@ export async function inspect(
         sessions,
         {
           scope: '',
-          replication: replicationOf(publisher.publications, subscription.publications, subscription.binary),
+          replication: replicationOf(publisher.publications, subscription.publications, [subscription]),
         },
         { ignored },
       );

@@ -86,7 +86,7 @@ async function requireReversible(
   const others = subscriber.publications.filter((each) => each.name !== slot);
   const { differences, risks } = await diffInScope(
     { publisher: sessions.subscriber, subscriber: sessions.publisher },
-    { scope: 'the way back', replication: replicationOf([...others, publication], [slot], false) },
+    { scope: 'the way back', replication: replicationOf([...others, publication], [slot]) },
     {},
   );
   const received = tablesReceived(subscription, publisher);

@@ -92,12 +92,14 @@ async function steppersOf(run: Run, follower: Follower): Promise<Stepper[]> {
   return [...follower.steppers.values()];
 }
 
-/** The end of a transaction of the publisher's. One that sends nothing is not found. */
+/** The end of a transaction of the publisher's. One whose rows the worker passes over shows only by its tables' shapes. */
 async function endOf(stepper: Stepper, { xid, lsn }: Commit, flushed: Lsn): Promise<Lsn> {
   const { backlog, sessions } = stepper;
   const short = Number(BigInt(xid ?? 0) % 2n ** 32n);
   const find = (): Lsn | undefined =>
-    backlog.between(parseLsn(lsn), flushed).find((each) => each.xid === short)?.endLsn;
+    [...backlog.between(parseLsn(lsn), flushed), ...backlog.shapes.flatMap(({ first, last }) => [first, last])].find(
+      (each) => each.xid === short,
+    )?.endLsn;
   if (xid !== undefined) await backlog.extend(sessions, flushed, () => find() !== undefined);
   // An earlier go may have applied it.
   return find() ?? maxLsn(parseLsn(lsn), stepper.position) ?? 0n;

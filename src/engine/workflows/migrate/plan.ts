@@ -139,7 +139,7 @@ async function jobSteps(team: Team, job: Job, request: MigrateRequest, isLast: b
     ),
   );
   const running = tool
-    ? publisher(`Run ${tool.command}`, { work: { kind: 'tool', command: tool.command } })
+    ? publisher('Have the command run the files', { work: { kind: 'tool', command: tool.command } })
     : publisher(`Run ${what} on the publisher`, { work: { kind: 'publish', job }, shows, hazards });
   return [preparing, running, ...following, closeStep(team, isLast)];
 }

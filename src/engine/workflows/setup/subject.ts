@@ -118,7 +118,7 @@ export async function readSubject(sessions: Sessions, request: SetupRequest): Pr
   const replication = replicationOf(
     [...publisher.publications, ...(publish ? [chosen] : [])],
     subscription?.publications ?? [publication],
-    subscription?.binary ?? false,
+    subscription && [subscription],
   );
   const states = new Map(subscription?.relations.map((relation) => [qualify(relation), relation.state]));
   const isWhole = !subscription || (unfinished && !unfinished.tables);
