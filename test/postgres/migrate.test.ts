@@ -54,19 +54,7 @@ const HISTORIES = {
 /** Runs the files through `migrate` under writes, and through psql on a database that nobody follows. */
 async function migrateUnderWrites(replica, files, ...more) {
   const stop = startAnyWriter(replica.pub);
-  await replica
-    .succeeds('migrate', folderOf(files), '--yes', '--drop', ...more)
-    .catch((e) => {
-      console.log(
-        replica.sub.cluster.log
-          .split('\n')
-          .filter((l) => /ERROR|CONTEXT|DETAIL/.test(l))
-          .slice(-4)
-          .join('\n'),
-      );
-      throw e;
-    })
-    .finally(stop);
+  await replica.succeeds('migrate', folderOf(files), '--yes', '--drop', ...more).finally(stop);
   const reference = await Database.create(servers.publisher, `${SCHEMA}; ${ROWS}`);
   for (const file of files) await reference.sql(file);
   expect(await schemaDifferences(replica.pub, reference)).toEqual([]);

@@ -65,7 +65,7 @@ export async function filler(database) {
   }
   /** One transaction: adds these rows to every table, rewrites a row of each, and deletes one. */
   async function write(...numbers) {
-    await client.query('BEGIN');
+    await client.query('ROLLBACK; BEGIN');
     for (const table of tables) {
       const { name, columns } = table;
       const last = columns.at(-1).name;
@@ -80,6 +80,7 @@ export async function filler(database) {
         await client.query((await attempt(...change)) ? 'ROLLBACK TO s; RELEASE s' : 'RELEASE s');
       }
     }
+
     while (orphans.length && [await client.query(orphans.join(';'))].flat().some(({ rowCount }) => rowCount));
     await client.query('COMMIT');
   }

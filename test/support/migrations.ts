@@ -18,7 +18,10 @@ export function folderOf(files) {
   return folder;
 }
 
-const TABLES = `SELECT oid::regclass FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384`;
+/** A line for each logged table: its name, its row count, and a hash of its rows whatever their order. */
+export const checksums = (database) =>
+  database.sql(`SET timezone = 0; SELECT format($$SELECT %L, count(*), md5(string_agg(to_jsonb(r)::text, ',' ORDER BY to_jsonb(r)::text COLLATE "C")) FROM ONLY %1$s r$$, oid::regclass)
+    FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384 ORDER BY oid::regclass::text COLLATE "C" \\gexec`);
 
 /** Inserts, updates and deletes in every table that has an id, whatever its name and columns are just now. */
 export const startAnyWriter = (database) =>
@@ -64,11 +67,9 @@ export async function expectRunning(replica) {
 }
 
 /** The subscriber runs, has never failed, and has the publisher's schema and rows. */
-export async function expectFollowed(replica, { schemas = true } = {}) {
-  const tables = (await replica.pub.query(TABLES)).split('\n').filter(Boolean);
+export async function expectFollowed(replica) {
   await replica.caughtUp();
-  const sums = `SET timezone = 0; ${tables.map((table) => `SELECT $$${table}$$, count(*), md5(string_agg(to_jsonb(r)::text, ',' ORDER BY to_jsonb(r)::text COLLATE "C")) FROM ONLY ${table} r;`).join('\n')}`;
-  expect(await replica.sub.sql(sums)).toBe(await replica.pub.sql(sums));
-  if (schemas) expect(await schemaDifferences(replica.sub, replica.pub)).toEqual([]);
+  expect(await checksums(replica.sub)).toBe(await checksums(replica.pub));
+  expect(await schemaDifferences(replica.sub, replica.pub)).toEqual([]);
   await expectRunning(replica);
 }
