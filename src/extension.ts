@@ -5,6 +5,7 @@ import { Debugger } from './editor/debugger';
 import { DifferencesView } from './editor/differences';
 import { Documents } from './editor/documents';
 import { Feedback } from './editor/feedback';
+import { Migrations } from './editor/migrations';
 import { Monitor } from './editor/monitor';
 import { Plans } from './editor/plans';
 import { StatusBar } from './editor/statusBar';
@@ -23,6 +24,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const debug = new Debugger(targets, documents, plans, feedback, monitor);
   const timelines = new Timelines(context.extensionUri, monitor, targets, debug);
   const tree = new ReplicationTree(profiles, monitor);
+  const migrations = new Migrations(targets, monitor);
   const commands = registerCommands({
     feedback,
     profiles,
@@ -34,10 +36,12 @@ export function activate(context: vscode.ExtensionContext): void {
     debug,
     timelines,
     tree,
+    migrations,
   });
   context.subscriptions.push(
     ...commands,
     new StatusBar(monitor),
+    migrations,
     tree,
     timelines,
     debug,

@@ -8,6 +8,7 @@ import { dataCommands } from './commands/data';
 import { diagnosisCommands } from './commands/diagnosis';
 import { dropCommands } from './commands/drop';
 import { eventTriggerCommands } from './commands/eventTriggers';
+import { migrateCommands } from './commands/migrate';
 import { planCommands } from './commands/plans';
 import { rolloutCommands } from './commands/rollout';
 import { schemaCommands } from './commands/schema';
@@ -32,6 +33,7 @@ const COMMANDS = {
   ...sequenceCommands,
   ...setupCommands,
   ...rolloutCommands,
+  ...migrateCommands,
   ...cutoverCommands,
   ...dropCommands,
 };

@@ -3,6 +3,7 @@ import type { Debugger } from './debugger';
 import type { DifferencesView } from './differences';
 import type { Documents } from './documents';
 import type { Feedback } from './feedback';
+import { Migrations } from './migrations';
 import type { Monitor } from './monitor';
 import type { Plans } from './plans';
 import type { Target, Targets } from './targets';
@@ -20,6 +21,7 @@ export interface Services {
   debug: Debugger;
   timelines: Timelines;
   tree: ReplicationTree;
+  migrations: Migrations;
 }
 
 /** `target` is empty when the command comes from the palette. `selection` is the tree's, when several rows are selected. */

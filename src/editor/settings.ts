@@ -23,3 +23,9 @@ export function cutoverSettings(): Pick<CutoverRequest, 'hooks' | 'maxOutageSeco
     maxOutageSeconds: parseOutage(String(settings.get('maxOutageSeconds', MAX_OUTAGE_SECONDS))),
   };
 }
+
+export function migrationSettings(scope?: vscode.Uri): { files: string[]; publisher?: string; schema?: string } {
+  const settings = vscode.workspace.getConfiguration('replicaLens.migrations', scope);
+  const [publisher, schema] = ['publisher', 'schema'].map((name) => settings.get(name, '').trim() || undefined);
+  return { files: settings.get('files', []), publisher, schema };
+}

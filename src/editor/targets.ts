@@ -22,6 +22,8 @@ export interface Target {
   lsn?: string;
   /** For a rollout: the connection that has the wanted schema. */
   wanted?: string;
+  /** The path of a migration file, or of a file that has the wanted schema. */
+  file?: string;
   /** Which of the connection's or subscription's findings. */
   finding?: string;
 }

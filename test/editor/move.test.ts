@@ -1,4 +1,4 @@
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
@@ -178,6 +178,44 @@ describe.sequential('moving a database from 14 to 18', () => {
       await ui.confirm('Run Stage');
     }
     await ui.toast('The rollout is finished').waitFor();
+  });
+
+  test('warns in a migration file, mends it, and runs it on both sides', async () => {
+    const folder = join(directory, 'workspace', 'migrations');
+    mkdirSync(folder);
+    writeFileSync(join(folder, '1_start.sql'), SCHEMA);
+    writeFileSync(
+      join(folder, '2_visits.sql'),
+      'CREATE TABLE visits (at timestamptz);\nALTER TABLE customers RENAME name TO title;\n',
+    );
+    await ui.tidy();
+    await ui.palette('File: Open File...');
+    await ui.input.fill(join(folder, '2_visits.sql'));
+    await page.locator('.quick-input-widget .monaco-list-row.focused', { hasText: '2_visits.sql' }).waitFor();
+    await page.keyboard.press('Enter');
+    await ui.palette('Problems: Focus on Problems View');
+    const problem = (code) => page.locator('.markers-panel .monaco-list-row', { hasText: `(${code})` });
+    await problem('renamed-column').waitFor();
+    await problem('no-replica-identity').click();
+    await ui.palette('View: Focus Active Editor Group');
+    await ui.palette('Quick Fix...');
+    await page.locator('.action-widget', { hasText: 'Set REPLICA IDENTITY FULL' }).waitFor();
+    await ui.screenshot('migration');
+    await page.keyboard.press('Enter');
+    await ui.editorText('ALTER TABLE public.visits REPLICA IDENTITY FULL;');
+    await ui.palette('File: Save');
+    await problem('no-replica-identity').waitFor({ state: 'detached' });
+    await problem('new-table').waitFor();
+
+    await page.locator('.codelens-decoration a', { hasText: 'Plan for the publisher' }).click();
+    await ui.editorText('Run 2_visits.sql on the publisher');
+    await ui.screenshot('migration plan');
+    await applyShownPlan();
+    await ui.confirm('Migrate');
+    await ui.toast('Migrated the publisher and 1 subscriber').waitFor();
+    await old.sql("INSERT INTO visits VALUES ('2030-01-01'); UPDATE customers SET title = 'renamed'");
+    await until('both arrive', async () => (await fresh.query('SELECT title FROM customers, visits')) === 'renamed');
+    await ui.palette('View: Toggle Panel Visibility');
   });
 
   test('a pooled connection with a password command is asked once for its direct address', async () => {

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { failAt } from '../support/failAt';
+import { folderOf } from '../support/migrations';
 import { exhaustive, useServers } from '../support/replica';
 import { clientTool, Database, run } from '../support/servers';
 
@@ -66,6 +67,11 @@ const OPERATIONS = {
       replica.more = ['--wanted', wanted.uri];
     },
     args: ['rollout'],
+  },
+  migrate: {
+    before: (replica) => (replica.more = [folderOf(['UPDATE t SET a = a + 1; ALTER TABLE t ADD b int DEFAULT 1'])]),
+    args: ['migrate'],
+    left: ['migration-unfinished'],
   },
   'set-up': { args: SETUP, blank: true, left: ['setup-unfinished'] },
   abandon: {

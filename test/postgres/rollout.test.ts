@@ -4,6 +4,7 @@ import { execute, prepare } from '../../src/engine/plan/runner';
 import { check } from '../../src/engine/workflows/check';
 import { rollingOut } from '../../src/engine/workflows/rollout/run';
 import { dumpDifferences } from '../support/dump';
+import { folderOf, schemaDifferences } from '../support/migrations';
 import { exhaustive, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD } from '../support/servers';
 
@@ -303,4 +304,29 @@ test.for([
   for (let stage = 0; (await execute(operation, { progress })).plan.stages.length; stage++)
     expect(stage).toBeLessThan(4);
   expect(dumpDifferences(await replica.pub.dump(), await wanted.dump())).toEqual([]);
+});
+
+test('the wanted schema can be a dump, with no database to hold it', async () => {
+  const replica = await servers.replica({ schema: table('a int NOT NULL') });
+  const wanted = await Database.create(
+    servers.publisher,
+    table(
+      'a int NOT NULL, b text',
+      'CREATE TABLE u (id serial PRIMARY KEY, t int REFERENCES t); CREATE VIEW v AS TABLE u; CREATE EXTENSION hstore',
+    ),
+  );
+  const folder = folderOf({
+    'schema.sql': await wanted.dump(['-s']),
+    'broken.sql': 'SELECT 1;\nCREATE TABLE t (a nope)',
+  });
+  expect((await replica.cli('rollout', '--wanted', `${folder}/broken.sql`)).stderr).toMatch(
+    /broken.sql:2 cannot be run/,
+  );
+  expect((await replica.cli('rollout', '--wanted', 'absent.sql')).stderr).toMatch(/absent.sql cannot be read/);
+  for (
+    let stages = 0;
+    !(await replica.succeeds('rollout', '--wanted', `${folder}/schema.sql`, '--yes')).includes('finished');
+  )
+    expect(++stages).toBeLessThan(4);
+  for (const side of [replica.pub, replica.sub]) expect(await schemaDifferences(side, wanted)).toEqual([]);
 });

@@ -1,5 +1,7 @@
+import { existsSync } from 'node:fs';
 import { required } from '../../core/error';
 import { describeEndpoint } from '../../engine/connection/endpoint';
+import { readMigrationFiles } from '../../engine/migrations/files';
 import { describeStageRun, renderRollout, rollingOut, type RolloutPlan } from '../../engine/workflows/rollout/run';
 import { change } from '../change';
 import { type CliCommand, collect, conninfoOf, linkOf, planJson } from '../command';
@@ -23,7 +25,10 @@ export const rollout: CliCommand<
   changes: true,
   configure: (command) =>
     renameOption(ignoreOptions(command))
-      .requiredOption('--wanted <conn>', 'a database that has the wanted schema')
+      .requiredOption(
+        '--wanted <conn|path>',
+        'a database that has the wanted schema, or a SQL file or folder that makes it',
+      )
       .option('--also <conn>', 'a further publisher or subscriber; may be repeated', collect)
       .option('--drop', 'let the stage destroy what the wanted schema no longer has'),
   async run(options, task) {
@@ -32,8 +37,9 @@ export const rollout: CliCommand<
       conninfo: required(conninfoOf(option, text), option),
     });
     const ignored = ignoredOf(options);
+    const isPath = existsSync(options.wanted) || /^[^=:]*\.sql$/i.test(options.wanted);
     const request = {
-      wanted: endpoint('wanted', options.wanted),
+      wanted: isPath ? await readMigrationFiles([options.wanted]) : endpoint('wanted', options.wanted),
       members: [publisher, subscriber, ...(options.also ?? []).map((text) => endpoint('also', text))].map((each) => ({
         endpoint: each,
         ignored,

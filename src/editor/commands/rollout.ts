@@ -1,5 +1,7 @@
+import { basename } from 'node:path';
 import { LensError } from '../../core/error';
 import { locationOf } from '../../engine/connection/endpoint';
+import { readMigrationFiles } from '../../engine/migrations/files';
 import { wrappedComment } from '../../engine/plan/render';
 import { prepare, type Prepared } from '../../engine/plan/runner';
 import { joinedTo } from '../../engine/topology/flow';
@@ -10,10 +12,11 @@ import {
   type RolloutPlan,
   type RolloutRequest,
 } from '../../engine/workflows/rollout/run';
-import { choose } from '../feedback';
+import { choose, requireTrust } from '../feedback';
 import type { Proposal } from '../plans';
 import { askRenames } from '../questions';
 import type { Command } from '../services';
+import { askSqlFile } from './migrate';
 
 const TITLE = 'Plan Schema Rollout';
 
@@ -25,20 +28,29 @@ export const rolloutCommands: Record<string, Command> = {
     if (members.length < 2)
       throw new LensError('input', `No connection subscribes to ${name}; add its subscribers first.`);
     const others = profiles.all().filter((profile) => !members.includes(profile.name));
-    if (!others.some((profile) => (target.wanted ?? profile.name) === profile.name))
+    if (target.wanted !== undefined && !others.some((profile) => profile.name === target.wanted))
       throw new LensError(
         'input',
         'A rollout needs a database that has the wanted schema, and takes no part in the replication; add it as a connection.',
       );
     // Even a lone candidate may be some unrelated database, whose schema would replace this one.
-    const wanted =
+    const connection =
       target.wanted ??
-      (await choose(
-        `${TITLE}: the database that has the wanted schema`,
-        others.map(({ name: value }) => ({ label: value, description: locationOf(targets.endpoint(value)), value })),
-      ));
+      (target.file === undefined
+        ? await choose<string | null>(`${TITLE}: the database that has the wanted schema`, [
+            ...others.map(({ name: value }) => ({
+              label: value,
+              description: locationOf(targets.endpoint(value)),
+              value,
+            })),
+            { label: 'A SQL file...', description: 'such as a dump of the schema', value: null },
+          ])
+        : null);
+    if (connection === null) requireTrust('SQL files cannot be run');
+    const path = connection === null ? (target.file ?? (await askSqlFile(`${TITLE}: the wanted schema`)).fsPath) : '';
+    const wanted = connection ?? basename(path);
     const request: RolloutRequest = {
-      wanted: targets.endpoint(wanted),
+      wanted: connection === null ? await readMigrationFiles([path]) : targets.endpoint(connection),
       // The confirmation names all that a stage destroys.
       drop: true,
       members: members.map((member) => ({

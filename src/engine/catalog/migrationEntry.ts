@@ -84,6 +84,8 @@ const Progress = v.object({ statements: v.number(), digest: v.string() });
 
 export const MigrationEntry = v.object({
   file: v.string(),
+  /** The hashes of the files before it, which have run. */
+  ran: v.optional(Names),
   reached: v.optional(Progress),
   /** Written before its COMMIT, so only the publisher can say what became of it. */
   committing: v.optional(v.object({ ...Progress.entries, xid: v.string() })),

@@ -150,3 +150,9 @@ export async function readMigrationFiles(paths: readonly string[]): Promise<Migr
   const isVersioned = distinct.every(({ tool, version }) => tool ?? version);
   return isVersioned && !distinct.some(({ isFound }) => isFound) ? distinct.sort(inToolOrder) : distinct;
 }
+
+/** The files that its tool would run before this one. Prisma and Diesel keep each in a folder of its own. */
+export async function filesBefore(file: MigrationFile): Promise<MigrationFile[]> {
+  const folder = dirname(file.tool === 'Prisma' || file.tool === 'Diesel' ? dirname(file.path) : file.path);
+  return (await readFolder(folder)).filter((other) => other.path !== file.path && inToolOrder(other, file) < 0);
+}

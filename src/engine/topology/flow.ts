@@ -72,11 +72,15 @@ export function downstreamOf<T extends Link>(links: readonly T[], publisher: Dat
 }
 
 /** The names of the databases that replication joins to this one, in either direction, and its own. */
-export function joinedTo({ links }: Graph, name: string): string[] {
+export function joinedTo({ links }: Graph, name: string, way?: 'downstream'): string[] {
   const pairs = links.flatMap(({ publisher, subscriber, standing, view }) =>
     publisher && standing !== 'contradicted' && !view.subscriber.server.inRecovery
       ? [[publisher.name, subscriber.name]]
       : [],
   );
-  return [...closure([name], (each) => pairs.filter((pair) => pair.includes(each)).flat())];
+  return [
+    ...closure([name], (each) =>
+      pairs.filter((pair) => (way === 'downstream' ? pair[0] === each : pair.includes(each))).flat(),
+    ),
+  ];
 }

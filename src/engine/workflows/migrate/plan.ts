@@ -2,7 +2,7 @@ import { unique } from '../../../core/collections';
 import { LensError, required } from '../../../core/error';
 import { listSome } from '../../../core/names';
 import { count } from '../../../core/units';
-import type { Commit, Following } from '../../catalog/migrationEntry';
+import { MigrationEntry, type Commit, type Following } from '../../catalog/migrationEntry';
 import type { Endpoint } from '../../connection/endpoint';
 import { lossesOf } from '../../migrations/edits';
 import { STANDARD_INPUT, type MigrationFile } from '../../migrations/files';
@@ -19,7 +19,7 @@ import { sqlOfMove } from './follow';
 import { foreseenCommits, type Job, type Wish, planJobs } from './jobs';
 import { emptiedBy } from './ownRows';
 import { undoPreparing } from './prepare';
-import { entryAtStart, nameOf, progressOf, settled } from './record';
+import { entryAtStart, nameOf, progressOf, settled, digestOfFile } from './record';
 import { refusePart, refuseUnready } from './refusals';
 import { readTeam, type Follower, type Team } from './team';
 import { refuseWithoutLog } from './tool';
@@ -31,6 +31,8 @@ export interface MigrateRequest {
   files: readonly MigrationFile[];
   /** Let it destroy the tables and columns that the files drop, and rows that only a subscriber has. */
   drop?: boolean;
+  /** Even so, destroy nothing that the plan has not named. */
+  onlyAsPlanned?: boolean;
   /** Another program runs the files: this command, or whatever runs between the two halves. */
   tool?: { command: string } | { half: 'before' | 'after' };
 }
@@ -156,15 +158,10 @@ async function wishOf({ publisher: { session }, followers }: Team, { files, tool
     return { files: left, isByTool: true, makesHistory: !own || !(await versionsRun(session, own)) };
   }
   const [entry] = followers.flatMap((follower) => entryAtStart(follower) ?? []);
-  const { file: name, reached } = entry ? await settled(session, entry) : { file: undefined, reached: undefined };
-  const rest = left.slice(
-    Math.max(
-      0,
-      left.findIndex(({ file }) => nameOf(file) === name),
-    ),
-  );
-  const [first] = rest;
-  if (first && reached && nameOf(first.file) === name) {
+  const { file: name, reached, ran = [] }: Partial<MigrationEntry> = entry ? await settled(session, entry) : {};
+  const rest = left.filter(({ file }) => !ran.includes(digestOfFile(file)));
+  const first = rest.find(({ file }) => nameOf(file) === name);
+  if (first && reached) {
     const isSame = progressOf(splitScript(first.file.text).statements, reached.statements).digest === reached.digest;
     if (isSame) first.from = reached.statements;
     else if (first.file.path !== STANDARD_INPUT)
@@ -248,3 +245,5 @@ export async function planMigration(run: Run, request: MigrateRequest): Promise<
   };
   return { ...makePlan(`Migrate: ${what}`, steps, more), team, isRecovery: false, findings };
 }
+
+export const dropsFreely = ({ drop = false, onlyAsPlanned }: MigrateRequest): boolean => drop && !onlyAsPlanned;

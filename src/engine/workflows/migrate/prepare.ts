@@ -15,7 +15,7 @@ import type { Job } from './jobs';
 import { emptiedBy, ownRowsError, ownRowsIn } from './ownRows';
 import type { MigrateRequest } from './plan';
 import { differencesOf } from './reconcile';
-import { nameOf, progressOf, readEntry, settled, writeEntry } from './record';
+import { nameOf, progressOf, readEntry, settled, writeEntry, digestOfFile } from './record';
 import { awaitApplied, type Follower, type Team, linksOf, pause } from './team';
 
 /** Puts the job on every subscriber's record, and makes what they need first, or else pauses them. */
@@ -23,14 +23,18 @@ export async function prepareFor(
   run: Run,
   team: Team,
   job: Job,
-  { drop, tool }: Pick<MigrateRequest, 'drop' | 'tool'>,
+  { drop, onlyAsPlanned, tool, files }: MigrateRequest,
 ): Promise<void> {
   const { file } = required(job.files[0], 'a file');
   for (const [follower, { following }] of job.parts) {
     await awaitApplied(follower);
     const views = await linksOf(follower);
     const emptied = await emptiedBy(job, follower, views);
-    const own = drop ? [] : await ownRowsIn(emptied, job, follower, views, run.task);
+    // The plan names those that are filled.
+    const own =
+      drop && !onlyAsPlanned
+        ? []
+        : await ownRowsIn(drop ? { ...emptied, filled: [] } : emptied, job, follower, views, run.task);
     if (own.length) throw ownRowsError(own, follower);
     following.clears = emptied.gained;
     following.apart &&= await differencesOf(follower);
@@ -38,10 +42,12 @@ export async function prepareFor(
   }
   if (tool) await team.publisher.session.batch(INSTALL_DDL_LOG);
   const from = job.files.flatMap(statementsIn).findLast(({ hasRun }) => hasRun);
+  const ran = tool ? undefined : files.slice(0, files.indexOf(file)).map(digestOfFile);
   const reached = tool ? undefined : progressOf(splitScript(file.text).statements, (from?.index ?? -1) + 1);
   for (const [follower, { following }] of job.parts)
     await writeEntry(follower, {
       file: tool ? listSome(job.files.map((each) => nameOf(each.file))) : nameOf(file),
+      ran,
       reached,
       following,
     });
@@ -62,8 +68,8 @@ export async function prepareFor(
 }
 
 /** What is kept once the subscribers owe nothing: how far the file has come. */
-export const memoOf = ({ file, reached, committing }: MigrationEntry): MigrationEntry | undefined =>
-  reached && { file, reached, committing };
+export const memoOf = ({ file, ran, reached, committing }: MigrationEntry): MigrationEntry | undefined =>
+  ran?.length || reached?.statements || committing ? { file, ran, reached, committing } : undefined;
 
 /** If nothing that subscribers must follow has committed, they simply run on. */
 export function undoPreparing({ publisher, followers }: Team): Undo {

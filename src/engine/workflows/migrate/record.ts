@@ -59,6 +59,8 @@ export const nameOf = ({ path }: MigrationFile): string =>
     ? `${basename(dirname(resolve(path)))}/${basename(path)}`
     : basename(path);
 
+export const digestOfFile = (file: MigrationFile): string => digestOf(`${nameOf(file)} ${file.text}`);
+
 /** Says that this many of the file's statements have run. */
 export const progressOf = (statements: readonly Statement[], count: number): FileProgress => ({
   statements: count,

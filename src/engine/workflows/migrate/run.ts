@@ -6,7 +6,7 @@ import type { Operation } from '../../plan/runner';
 import { serversByPlace } from '../members';
 import { finish } from './finish';
 import { follow } from './follow';
-import { planMigration, type MigratePlan, type MigrateRequest, type MigrateWork } from './plan';
+import { planMigration, type MigratePlan, type MigrateRequest, type MigrateWork, dropsFreely } from './plan';
 import { memoOf, prepareFor } from './prepare';
 import { publish } from './publish';
 import { readEntry, settled, writeEntry } from './record';
@@ -29,7 +29,7 @@ class Migrating {
 
   private async follow(follower: Follower): Promise<void> {
     const { run, team } = this;
-    const mayDrop = this.request.drop ?? false;
+    const mayDrop = dropsFreely(this.request);
     await readDdlLog(team);
     const entry = await readEntry(follower);
     if (!entry?.following || entry.following.finished) return;
@@ -65,7 +65,7 @@ class Migrating {
       case 'prepare':
         return prepareFor(run, team, work.job, request);
       case 'publish':
-        return publish(team, work.job, request.drop ?? false, run.task).catch((error: unknown) => this.failWith(error));
+        return publish(team, work.job, dropsFreely(request), run.task).catch((error: unknown) => this.failWith(error));
       case 'tool': {
         const failure = await runTool(work.command, run.task);
         throwIfCancelled(run.task.signal);

@@ -3,6 +3,8 @@ import { LensError } from '../../../core/error';
 import { sqlComment } from '../../../core/names';
 import { count } from '../../../core/units';
 import type { Endpoint } from '../../connection/endpoint';
+import type { MigrationFile } from '../../migrations/files';
+import { openSchemaOf } from '../../migrations/schemaFile';
 import { hazardsOf, makePlan, type Plan } from '../../plan/plan';
 import { renderBody } from '../../plan/render';
 import type { Run } from '../../plan/run';
@@ -17,8 +19,8 @@ import { type Participant, readServers, type Server } from './servers';
 import { Rollout, ROLLOUT_SETTINGS, type Stage } from './stages';
 
 export interface RolloutRequest {
-  /** A database that has the wanted schema. It is only read. */
-  wanted: Endpoint;
+  /** A database that has the wanted schema, and is only read, or the files that make it. */
+  wanted: Endpoint | MigrationFile[];
   /** The publishers and all their subscribers, in any order. */
   members: readonly Participant[];
   /** Confirmed renames, each as `table.old=new`. */
@@ -107,8 +109,12 @@ async function runStage(plan: RolloutPlan, run: Run): Promise<void> {
 export function rollingOut(request: RolloutRequest): Operation<RolloutPlan> {
   return {
     kind: 'rollout',
-    servers: { wanted: request.wanted, ...serversByPlace(request.members.map(({ endpoint }) => endpoint)) },
+    servers: {
+      wanted: Array.isArray(request.wanted) ? undefined : request.wanted,
+      ...serversByPlace(request.members.map(({ endpoint }) => endpoint)),
+    },
     async plan(run) {
+      if (Array.isArray(request.wanted)) run.sessions.wanted = await openSchemaOf(request.wanted, run.task.signal);
       const { servers, unknown } = await readServers(run, request.members);
       const plan = await planOn(servers, request, unknown);
       const loss = hazardsOf(plan).find(({ kind }) => kind === 'data-loss');
