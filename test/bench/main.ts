@@ -4,6 +4,7 @@ import { activation } from './activation';
 import { block, cutover } from './cutover';
 import { data } from './data';
 import { diff } from './diff';
+import { lint } from './lint';
 import { sequences } from './sequences';
 import { setup } from './setup';
 import { scanning, stepping } from './stepping';
@@ -23,6 +24,7 @@ const BENCHMARKS = {
   tree,
   memory,
   activation,
+  lint,
 };
 
 const ROOM = ['max_replication_slots', 'max_wal_senders', 'max_worker_processes', 'max_logical_replication_workers'];

@@ -203,7 +203,7 @@ test('killed while the publisher has committed and the subscriber has not, it is
   );
   await reader.end();
   await until('it is called unfinished', async () =>
-    (await replica.cli('check')).stdout.includes('migration-unfinished'),
+    (await replica.json('check')).findings.some(({ code }) => code === 'migration-unfinished'),
   );
   await replica.succeeds('migrate', folder, '--yes').finally(stop);
   expect(await replica.pub.query('SELECT DISTINCT b FROM t WHERE id < 50')).toBe('2');

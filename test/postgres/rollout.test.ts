@@ -312,7 +312,7 @@ test('the wanted schema can be a dump, with no database to hold it', async () =>
     servers.publisher,
     table(
       'a int NOT NULL, b text',
-      'CREATE TABLE u (id serial PRIMARY KEY, t int REFERENCES t); CREATE VIEW v AS TABLE u; CREATE EXTENSION hstore',
+      'CREATE TABLE u (id serial PRIMARY KEY, t int REFERENCES t); CREATE VIEW v AS TABLE u; CREATE EXTENSION hstore; ALTER TABLE u ADD h hstore',
     ),
   );
   const folder = folderOf({

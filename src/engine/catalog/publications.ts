@@ -48,7 +48,7 @@ export function publicationQueries(version: number): string[] {
           WHERE prattrs IS NOT NULL AND attrelid = prrelid AND attnum = ANY (prattrs)) AS columns,
          prqual IS NOT NULL AS filtered,
          CASE WHEN prqual IS NOT NULL AND prrelid NOT IN (
-           SELECT relation FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock'
+           SELECT relation FROM pg_locks WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
            AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
          THEN pg_get_expr(prqual, prrelid) END AS "rowFilter"`
       : 'NULL AS columns, false AS filtered, NULL AS "rowFilter"';

@@ -400,7 +400,10 @@ function objectRemarks(command: Command, context: Context): Remark[] {
           `Drop it ${FIRST}; ${BY_MIGRATE}.`,
         ),
       );
-    else if (harm.id !== undefined || !explained.length)
+    else if (
+      harm.id !== undefined ||
+      !(explained.length || [...added, ...removed].some(({ kind }) => kind === 'inheritance'))
+    )
       remarks.push(
         remark(
           'schema-differs',
