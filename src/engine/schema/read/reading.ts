@@ -1,6 +1,5 @@
 import { unique } from '../../../core/collections';
 import type { Side } from '../../../core/error';
-import { quoteIdent } from '../../../core/names';
 import { namingLockHolders } from '../../catalog/lockHolders';
 import type { Sessions } from '../../connection/sessions';
 import type { Schema } from '../model';
@@ -43,8 +42,6 @@ export interface Reading extends Record<Side, Schema> {
   probed: Probed;
   notCompared: (NotCompared & { side: Side })[];
 }
-
-const names = (rows: unknown[] = []): string[] => (rows as { name: string }[]).map(({ name }) => name);
 
 /** Where, on the subscriber, the objects are that the publisher has otherwise or not at all. */
 function changedAddresses(publisher: Catalog, subscriber: Catalog, all: boolean): string[] {

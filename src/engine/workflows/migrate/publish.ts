@@ -1,7 +1,7 @@
 import type { Node } from 'libpg-query';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { LensError, hasCode, isLockFailure, required } from '../../../core/error';
+import { LensError, isLockFailure, required } from '../../../core/error';
 import { textArray } from '../../../core/names';
 import type { Task } from '../../../core/task';
 import type { Edit } from '../../catalog/migrationEntry';

@@ -1,4 +1,4 @@
-import { LensError, hasCode, throwIfCancelled } from '../../../core/error';
+import { LensError, throwIfCancelled } from '../../../core/error';
 import { DDL_LOG_INSTALLED, REMOVE_DDL_LOG } from '../../migrations/ddlLog';
 import { hazardsOf } from '../../plan/plan';
 import { Run } from '../../plan/run';
