@@ -22,6 +22,12 @@ test.for([
   { publish: 'nothing', layout: 'by k', drift: 'publisher renames a partition' },
   { layout: 'with an unlogged partition', viaRoot: 'yes', drift: 'an unqualified trigger' },
   { type: 'json', key: 'full on the leaves', subscriberColumn: 'identity' },
+  {
+    layout: 'with an unlogged partition',
+    viaRoot: 'yes',
+    drift: 'an unqualified check',
+    moreDrift: 'publisher detaches',
+  },
   { option: 'run as owner', drift: 'forced row security' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {
   skip(clusters.some(({ version }) => version < ('option' in choices ? 16 : 13)));

@@ -83,6 +83,8 @@ test.for([
 
 test.each([
   'CREATE TABLE n (a int)',
+  'CREATE TABLE n (a int); UPDATE n SET a = 1; ALTER TABLE n ADD PRIMARY KEY (a)',
+
   'ALTER TABLE loose DROP CONSTRAINT loose_pkey',
   'ALTER TABLE loose DROP CONSTRAINT loose_pkey;\r\nALTER TABLE loose ADD PRIMARY KEY (id)',
 ])('the quick fix mends %s', async (sql) => {

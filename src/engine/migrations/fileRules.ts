@@ -54,7 +54,9 @@ function backfillRemarks({ node, targets: [target] }: Rehearsed, { rows }: Surro
   ];
 }
 
-function statementRemarks(statement: Rehearsed, surroundings: Surroundings): Remark[] {
+const eolOf = ({ text }: MigrationFile): string => /\r?\n/.exec(text)?.[0] ?? '\n';
+
+function statementRemarks(statement: Rehearsed, file: MigrationFile, surroundings: Surroundings): Remark[] {
   const { obstacle, failure, rejection } = statement;
   if (failure?.publishedColumn)
     return [
@@ -84,6 +86,17 @@ function statementRemarks(statement: Rehearsed, surroundings: Surroundings): Rem
             'error',
             `This statement fails on the publisher. ${rejection.table}: ${rejection.reason}`,
             'Give the table a replica identity that works before it.',
+            rejection.lacksIdentity
+              ? {
+                  title: 'Set REPLICA IDENTITY FULL first',
+                  insertions: [
+                    {
+                      offset: statement.start,
+                      text: `ALTER TABLE ${rejection.table} REPLICA IDENTITY FULL;${eolOf(file)}`,
+                    },
+                  ],
+                }
+              : undefined,
           ),
         ]
       : []),
@@ -95,7 +108,7 @@ function outageRemark(
   { table, reason, lacksIdentity, advise, from, until, last, isNew }: Outage,
   file: MigrationFile,
 ): Remark {
-  const eol = /\r?\n/.exec(file.text)?.[0] ?? '\n';
+  const eol = eolOf(file);
   const after = ({ end }: Rehearsed, sql: string): Insertion => ({
     offset: end,
     text: `${file.text[end - 1] === ';' ? '' : ';'}${eol}${sql}`,
@@ -168,7 +181,7 @@ export function findingsOf(rehearsed: RehearsedFile, surroundings: Surroundings 
     ...statements.map((each): [Rehearsed, Remark[]] => [
       each,
       [
-        ...statementRemarks(each, surroundings),
+        ...statementRemarks(each, file, surroundings),
         ...each.commands.flatMap((command) => commandRemarks(command, context)),
       ],
     ]),

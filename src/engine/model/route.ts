@@ -14,6 +14,8 @@ export interface Replication {
   tables: readonly ReceivedTable[];
   binary: boolean;
   bypassesRowSecurity?: boolean;
+  /** Apply passes over their rows, until a refresh. */
+  unsubscribed?: ReadonlySet<string>;
   /** All that the publisher has. Without them, each table counts as one publication's. */
   publications?: readonly Publication[];
   subscribed?: readonly string[];
@@ -37,7 +39,8 @@ export function replicationOf(
 export type Membership = ReceivedTable & { publication: string; subscribed: boolean };
 
 /** A published table on its way to a subscriber. It is all that the model's rules look at. */
-export interface Route extends Pick<Reading, Side | 'versions' | 'probed'>, Pick<Replication, 'bypassesRowSecurity'> {
+export interface Route
+  extends Pick<Reading, Side | 'versions' | 'probed'>, Pick<Replication, 'bypassesRowSecurity' | 'unsubscribed'> {
   name: string;
   table: ReceivedTable;
   /** Of every publication that has the table, a partition of it, or a table that it is a partition of. */

@@ -62,6 +62,7 @@ export function judgeRoutes(
   replication: Replication | undefined,
 ): { route: Route; faults: ReturnType<typeof faultsOf> }[] {
   const { publisher, subscriber, versions, probed } = reading;
+  const { bypassesRowSecurity, unsubscribed } = replication ?? {};
   return [...(replication ? membershipsOf(replication) : [])].map(([table, memberships]) => {
     const route = {
       publisher,
@@ -71,7 +72,8 @@ export function judgeRoutes(
       name: qualify(table),
       table,
       memberships,
-      bypassesRowSecurity: replication?.bypassesRowSecurity,
+      bypassesRowSecurity,
+      unsubscribed,
     };
     return { route, faults: faultsOf(route) };
   });

@@ -40,13 +40,16 @@ const unqualifiedName: Rule = (route) => {
   const { subscriber, name, table, probed } = route;
   if (!probed.unqualified.size) return undefined;
   const sent = sentColumns(route, table);
+  const isLogged = (each?: string): boolean => !tableOf(route.publisher, each)?.props.unlogged;
   for (const caller of runByApply(subscriber, name, (column) => sent.includes(column))) {
     for (const routine of routinesBehind(subscriber, caller)) {
       const word = bareNames(routine).find((each) => probed.unqualified.has(each));
       if (!word) continue;
       // A branch may never be taken, and an event never come. Only a copy brings an unlogged partition's rows.
       const isCertain =
-        !tableOf(route.publisher, caller.relation)?.props.unlogged &&
+        !route.unsubscribed?.has(name) &&
+        leavesOf(route.publisher, name).some(isLogged) &&
+        isLogged(caller.relation) &&
         caller.needs.includes(routine.key) &&
         !hasBranches(routine) &&
         !/\bWHEN \(| WHERE /.test(JSON.stringify(caller.props));

@@ -19,7 +19,7 @@ import { applyObstacles } from '../subscription/owner';
 import { ownerOf } from '../subscription/settings';
 import { copyObstacles, replicationRole } from '../subscription/source';
 import type { Health } from '../topology/health';
-import { type LinkView, missingPublications, slotProblem, tablesReceived } from '../topology/link';
+import { type LinkView, missingPublications, slotProblem, tablesReceived, refreshDelta } from '../topology/link';
 /** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
 async function lateBornPublication(session: Session, view: LinkView): Promise<string | undefined> {
   const { subscription, publisher } = view;
@@ -93,7 +93,10 @@ export async function inspect(
         sessions,
         {
           scope: '',
-          replication: replicationOf(publisher.publications, subscription.publications, [subscription]),
+          replication: {
+            ...replicationOf(publisher.publications, subscription.publications, [subscription]),
+            unsubscribed: new Set(refreshDelta(view).unsubscribed.map(qualify)),
+          },
         },
         { ignored },
       );
