@@ -46,7 +46,10 @@ async function main(): Promise<void> {
       bundle: true,
       minify: true,
       target: 'es2022',
-      entryPoints: ['webview/main.ts', 'webview/main.css'].map((path) => ({ in: path, out: 'webview' })),
+      entryPoints: ['ts', 'css'].flatMap((ending) => [
+        { in: `webview/main.${ending}`, out: 'webview' },
+        { in: `webview/map/main.${ending}`, out: 'map' },
+      ]),
       outdir: 'dist',
       logLevel: 'warning',
     }),

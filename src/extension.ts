@@ -7,7 +7,9 @@ import { Documents } from './editor/documents';
 import { Feedback } from './editor/feedback';
 import { Migrations } from './editor/migrations';
 import { Monitor } from './editor/monitor';
+import { Overview } from './editor/overview/panel';
 import { Plans } from './editor/plans';
+import { Reports } from './editor/reports';
 import { StatusBar } from './editor/statusBar';
 import { Targets } from './editor/targets';
 import { Timelines } from './editor/timeline';
@@ -16,8 +18,10 @@ import { ReplicationTree } from './editor/tree/view';
 export function activate(context: vscode.ExtensionContext): void {
   const feedback = new Feedback();
   const profiles = new Profiles(context.secrets, context.globalState);
-  const monitor = new Monitor(profiles);
+  const monitor = new Monitor(profiles, context.globalState);
   const documents = new Documents();
+  const reports = new Reports(documents, monitor);
+  const overview = new Overview(context.extensionUri, profiles, monitor);
   const targets = new Targets(profiles, monitor);
   const plans = new Plans(documents, feedback, monitor);
   const differences = new DifferencesView(documents);
@@ -30,6 +34,8 @@ export function activate(context: vscode.ExtensionContext): void {
     profiles,
     monitor,
     documents,
+    reports,
+    overview,
     targets,
     plans,
     differences,
@@ -47,6 +53,8 @@ export function activate(context: vscode.ExtensionContext): void {
     debug,
     differences,
     plans,
+    overview,
+    reports,
     documents,
     monitor,
     profiles,

@@ -1,10 +1,11 @@
 import { count } from '../src/core/units';
 import { svg } from './dom';
+import { spread } from './flags';
 import type { Pending } from './pending';
 
 const LABELS = 150;
 const LANE = 22;
-const TOP = 18;
+const TOP = 22;
 const MOST_LANES = 6;
 const BAR = 3;
 
@@ -83,22 +84,41 @@ export class Lanes {
   mark(selected: number | undefined): void {
     const { pending } = this;
     if (!pending) return;
-    const flag = (offset: number, kind: string, glyph: string, title: string): SVGElement =>
-      svg(
-        'g',
-        { class: `mark ${kind}` },
-        svg('line', { x1: this.x(offset), x2: this.x(offset), y1: TOP - 4, y2: this.height }),
-        svg('text', { x: this.x(offset), y: 11, 'text-anchor': 'middle' }, glyph),
-        svg('title', {}, title),
-      );
     const { ends, marks } = pending.data;
+    const flags = spread(
+      [
+        { x: this.x(pending.applied), kind: 'position', glyph: '▼', title: 'The subscriber stands here' },
+        ...[...pending.breakpoints].map((offset) => ({
+          x: this.x(offset),
+          kind: 'breakpoint',
+          glyph: '●',
+          title: 'Breakpoint',
+        })),
+        ...marks
+          .filter(({ index, kind }) => kind === 'schema' || !pending.isApplied(index))
+          .map(({ index, kind, text }) => ({
+            x: this.x(ends[index] ?? 0),
+            kind,
+            glyph: kind === 'schema' ? '◆' : '✖',
+            title: text,
+          })),
+      ],
+      this.width,
+    );
+    const chosen = selected === undefined ? undefined : this.x(ends[selected] ?? 0);
     this.marks.replaceChildren(
-      flag(pending.applied, 'position', '▼', 'The subscriber stands here'),
-      ...[...pending.breakpoints].map((offset) => flag(offset, 'breakpoint', '●', 'Breakpoint')),
-      ...marks
-        .filter(({ index, kind }) => kind === 'schema' || !pending.isApplied(index))
-        .map(({ index, kind, text }) => flag(ends[index] ?? 0, kind, kind === 'schema' ? '◆' : '✖', text)),
-      ...(selected === undefined ? [] : [flag(ends[selected] ?? 0, 'selected', '', 'Selected')]),
+      ...flags.map(({ x, glyphX, kind, glyph, title }) =>
+        svg(
+          'g',
+          { class: `mark ${kind}` },
+          svg('path', { d: `M${glyphX} 13L${x} ${TOP}V${this.height}` }),
+          svg('text', { x: glyphX, y: 11, 'text-anchor': 'middle' }, glyph),
+          svg('title', {}, title),
+        ),
+      ),
+      ...(chosen === undefined
+        ? []
+        : [svg('g', { class: 'mark selected' }, svg('path', { d: `M${chosen} ${TOP}V${this.height}` }))]),
     );
   }
 }

@@ -84,7 +84,7 @@ export class TransactionList {
           attributes,
           html('span', { class: 'lsn' }, pending.endLsn(index)),
           html('span', { class: 'xid' }, String(xids[index])),
-          applied && html('span', { class: 'tag' }, 'applied'),
+          applied && html('span', { class: 'tag' }, pending.fateOf(index)),
           pending.breakpoints.has(ends[index] ?? 0) && html('span', { class: 'tag breakpoint' }, '● breakpoint'),
           ...marks.map(({ kind, text }) =>
             html('span', { class: `tag ${kind}`, title: text }, kind === 'schema' ? `◆ ${text}` : '✖ blocks apply'),

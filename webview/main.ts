@@ -84,6 +84,7 @@ function drawPositions(): void {
   if (!pending) return;
   pending.applied = positions.appliedLsn ? pending.offsetOf(positions.appliedLsn) : 0;
   pending.breakpoints = new Set(positions.breakpoints.map((lsn) => pending?.offsetOf(lsn) ?? 0));
+  pending.skipped = new Set(positions.skipped.map((lsn) => pending?.offsetOf(lsn) ?? 0));
   list.draw();
   drawSelection();
   const summary = failure ?? pending.summarise();

@@ -12,6 +12,7 @@ export class Pending {
   /** Bytes from the base to the subscriber. */
   applied = 0;
   breakpoints = new Set<number>();
+  skipped = new Set<number>();
   private readonly readAt = new Date().toLocaleTimeString();
 
   constructor(readonly data: Transactions) {
@@ -29,6 +30,12 @@ export class Pending {
 
   isApplied(index: number): boolean {
     return (this.data.ends[index] ?? 0) <= this.applied;
+  }
+
+  /** Of one that the subscriber has passed. No server says whether someone has skipped a transaction that blocked apply. */
+  fateOf(index: number): string {
+    if (this.skipped.has(this.data.ends[index] ?? 0)) return 'skipped';
+    return this.marks.get(index)?.some(({ kind }) => kind === 'blocker') ? 'applied or skipped' : 'applied';
   }
 
   summarise(): string {

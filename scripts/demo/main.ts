@@ -9,7 +9,7 @@ import { Cluster, freePort } from '../tools/cluster';
 import { makeProfile, type RunningEditor, startCodeServer, supervise, VSIX } from '../tools/editor';
 import { isRoot, onPath } from '../tools/install';
 import { findPostgres } from '../tools/postgres';
-import { openShop } from './shop';
+import { openBranches, openShop } from './shop';
 
 const cleanUps: (() => unknown)[] = [];
 const interrupted = new AbortController();
@@ -54,6 +54,7 @@ async function demo(): Promise<void> {
   const [publisher, subscriber] = clusters as [Cluster, Cluster];
   let writing = true;
   cleanUps.push(await openShop(publisher, subscriber, () => writing));
+  await openBranches(publisher, subscriber);
   if (interrupted.signal.aborted) return;
 
   const passfile = join(directory, 'pgpass');
@@ -64,6 +65,8 @@ async function demo(): Promise<void> {
     'replicaLens.connections': [
       { name: 'shop', connection: connection(publisher) },
       { name: 'replica', connection: connection(subscriber) },
+      { name: 'reports', connection: connection(publisher, 'reports') },
+      { name: 'search', connection: connection(subscriber, 'search') },
       { name: 'empty', connection: connection(subscriber, 'postgres') },
     ],
   };
@@ -75,7 +78,8 @@ Publisher:   ${connection(publisher)}
 Subscriber:  ${connection(subscriber)}
 Password:    ${password}
 ${editor.url ? `Editor:      ${editor.url}\n` : ''}
-Open Replica Lens in the activity bar. One subscription is stuck, one table is not subscribed, a column rounds
+Open Replica Lens in the activity bar, then Show Overview.
+One subscription is stuck, one table is not subscribed, a column rounds
 its values, and three customers are damaged. Connection "empty" is there to set up a replica in.
 Enter stops the shop's writes, as a cutover needs, and starts them again. Ctrl-C removes everything.`);
   process.stdin.on('data', () => {

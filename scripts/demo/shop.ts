@@ -87,3 +87,26 @@ export async function openShop(
     return writer.close();
   };
 }
+
+/** A database behind the shop's replica, another beside it, and the slot of a consumer that is no subscriber. */
+export async function openBranches(publisher: Cluster, subscriber: Cluster): Promise<void> {
+  await run(subscriber, 'shop', 'CREATE PUBLICATION sold FOR TABLE order_lines');
+  await run(
+    publisher,
+    'shop',
+    'CREATE PUBLICATION searchable FOR TABLE products',
+    "SELECT pg_create_logical_replication_slot('audit_feed', 'pgoutput')",
+  );
+  for (const [name, cluster, source, publication] of [
+    ['reports', publisher, subscriber, 'sold'],
+    ['search', subscriber, publisher, 'searchable'],
+  ] as const) {
+    await run(cluster, 'postgres', `CREATE DATABASE ${name}`);
+    await run(
+      cluster,
+      name,
+      SCHEMA,
+      `CREATE SUBSCRIPTION to_${name} CONNECTION '${source.uri('shop')}' PUBLICATION ${publication}`,
+    );
+  }
+}

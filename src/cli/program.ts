@@ -117,7 +117,7 @@ function fail(error: unknown, args: string[], terminal: Terminal): number {
     .join(' ')
     .replace(/^error: /, '')
     .replace(/\n/g, error instanceof CommanderError ? ' ' : '\n')
-    .replace(/(password\s*=\s*|:\/\/[^:/@\s]*:)[^\s@']+/gi, '$1***');
+    .replace(/(password\s*=\s*)[^\s']+|(:\/\/[^:/@\s]*:)(?:\S+(?=@)|[^\s']+)/gi, '$1$2***');
   terminal.err(`replica-lens: ${oneLine(message)}\n`);
   const code = error instanceof LensError ? error.code : error instanceof CommanderError ? 'input' : 'internal';
   if (/(^| )--(json|format[ =]json)( |$)/i.test(args.join(' '))) terminal.out(json({ error: { code, message } }));

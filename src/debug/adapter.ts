@@ -18,6 +18,7 @@ export interface DebugHost {
 }
 
 const THREAD = 1;
+const WATCH_INTERVAL = 1000;
 const MOST_SHOWN_BREAKPOINTS = 500;
 
 /** Speaks the Debug Adapter Protocol for one subscription. Detaching leaves it paused; whether to resume is the host's question. */
@@ -29,6 +30,7 @@ export class CatchUpAdapter extends DebugSession {
   /** The sessions can do one thing at a time. */
   private queue: Promise<unknown> = Promise.resolve();
   private closed?: Promise<void>;
+  private watcher?: NodeJS.Timeout;
   attached = false;
 
   constructor(private readonly host: DebugHost) {
@@ -48,6 +50,7 @@ export class CatchUpAdapter extends DebugSession {
 
   /** Resolves once the subscription is free for others. */
   detach(): Promise<void> {
+    clearTimeout(this.watcher);
     this.session?.interrupt();
     return (this.closed ??= this.enqueue(async () => this.session?.stepper.close()));
   }
@@ -100,13 +103,13 @@ export class CatchUpAdapter extends DebugSession {
   }
 
   private move(
-    response: Dap.Response,
+    response: Dap.Response | undefined,
     action: (session: CatchUpSession, progress: (message: string) => void) => Halt | Promise<Halt>,
   ): void {
-    this.sendResponse(response);
+    if (response) this.sendResponse(response);
     void this.enqueue(async () => {
       const { session } = this;
-      if (!session || this.closed) return;
+      if (!session || this.closed || (await this.outsideChange(session)) === 'ended') return;
       let halt: Halt;
       try {
         halt = await action(session, (message) => this.say(message));
@@ -126,10 +129,40 @@ export class CatchUpAdapter extends DebugSession {
     });
   }
 
+  /** Ends the debugging if the subscription is no longer paused. */
+  private async outsideChange({ stepper }: CatchUpSession): Promise<'ended' | 'moved' | undefined> {
+    const change = await stepper.outsideChange().catch(() => undefined);
+    if (change !== 'enabled' && change !== 'dropped') return change;
+    this.attached = false;
+    this.say(
+      `Someone else has ${change} subscription ${this.host.link.subscription}, so the debugger has let go of it.`,
+      'important',
+    );
+    void this.detach();
+    this.sendEvent(new TerminatedEvent());
+    return 'ended';
+  }
+
+  private watch(): void {
+    const look = async (): Promise<void> => {
+      if (!this.session || this.closed) return;
+      if ((await this.outsideChange(this.session)) === 'moved')
+        this.move(undefined, (session) => session.stay('Someone else has moved the subscription on'));
+      this.watch();
+    };
+    this.watcher = setTimeout(() => void this.enqueue(look), WATCH_INTERVAL).unref();
+  }
+
+  protected override restartRequest(response: Dap.RestartResponse): void {
+    this.session?.interrupt();
+    this.move(response, (session) => session.stay('What has been applied cannot be undone'));
+  }
+
   protected override initializeRequest(response: Dap.InitializeResponse): void {
     response.body = {
       supportsConfigurationDoneRequest: true,
       supportsFunctionBreakpoints: true,
+      supportsRestartRequest: true,
       exceptionBreakpointFilters: FILTERS,
     };
     this.sendResponse(response);
@@ -140,6 +173,7 @@ export class CatchUpAdapter extends DebugSession {
       try {
         this.session = await CatchUpSession.attach(this.host.link);
         this.attached = true;
+        this.watch();
         await this.publish(this.session);
         this.sendResponse(response);
         this.sendEvent(new InitializedEvent());

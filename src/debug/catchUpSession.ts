@@ -1,9 +1,9 @@
-import type { Lsn } from '../core/lsn';
+import { formatLsn, type Lsn } from '../core/lsn';
 import type { LinkAddress } from '../engine/connection/endpoint';
 import type { PendingTransaction } from '../engine/stepping/backlog';
 import { describeStop } from '../engine/stepping/step';
 import { Stepper, type Stop } from '../engine/stepping/stepper';
-import { annotations, summariseTransaction, TRANSACTION_HEADING } from '../engine/stepping/summary';
+import { annotations, summariseTables } from '../engine/stepping/summary';
 import { findCause } from '../engine/stuck/blocker';
 import { Breakpoints } from './breakpoints';
 
@@ -50,12 +50,15 @@ export class CatchUpSession {
   source(): string {
     const { backlog } = this.stepper;
     const notes = annotations(backlog);
-    const lines = backlog.transactions.map((transaction) =>
-      [summariseTransaction(transaction), ...(notes.get(transaction) ?? [])].join('  -- '),
-    );
+    // What it changes comes first, since the debugger's views leave the text little room.
+    const lines = backlog.transactions.map((transaction) => {
+      const { tables, endLsn, xid, commitTime } = transaction;
+      const facts = `ends at ${formatLsn(endLsn)}, xid ${xid}, committed ${new Date(commitTime).toISOString()}`;
+      return [summariseTables(tables), ...(notes.get(transaction) ?? []), facts].join('  -- ');
+    });
     return [
-      '-- The marked transaction is the next to be applied. Applied ones cannot be undone.',
-      TRANSACTION_HEADING,
+      '-- The marked one is the next to be applied.',
+      '-- Applied ones cannot be undone.',
       ...lines,
       '-- End of what has been read',
     ].join('\n');
@@ -75,7 +78,14 @@ export class CatchUpSession {
   }
 
   runTo(lsn: Lsn, progress: (message: string) => void): Promise<Halt> {
-    return this.run({ reason: 'goto' }, (signal) => this.stepper.runTo(lsn, { signal, progress }));
+    return this.run({ reason: 'goto' }, (signal) => this.stepper.runUpTo(lsn, { signal, progress }));
+  }
+
+  /** Applies nothing, and finds out where the subscription stands. */
+  async stay(why: string): Promise<Halt> {
+    const { position } = await this.stepper.runTo(this.stepper.position);
+    await this.stepper.upcoming(1);
+    return { reason: 'entry', message: `${why}; it is paused at ${formatLsn(position)}.` };
   }
 
   /** Runs to the next breakpoint, or to the end of the backlog as it is now. */

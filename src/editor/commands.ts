@@ -16,6 +16,7 @@ import { sequenceCommands } from './commands/sequences';
 import { setupCommands } from './commands/setup';
 import { steppingCommands } from './commands/stepping';
 import { stuckCommands } from './commands/stuck';
+import { tick } from './feedback';
 import type { Services } from './services';
 import type { Target } from './targets';
 
@@ -51,6 +52,8 @@ export function registerCommands(services: Services): vscode.Disposable[] {
             ? services.feedback.tell('Saved. Make the plan again to use the direct address.')
             : run());
         });
+        // A set-up has only shown its plan by now.
+        if (name !== 'setUp') tick(name);
       } catch (error) {
         services.feedback.fail(error);
       }

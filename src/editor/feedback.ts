@@ -124,3 +124,8 @@ export class Feedback extends Owner {
       .then((chosen) => chosen && this.log.show());
   }
 }
+
+/** Ticks a step of the walkthrough. A command that merely began must not. */
+export function tick(command: string): void {
+  void vscode.commands.executeCommand('setContext', `replicaLens.done.${command}`, true);
+}

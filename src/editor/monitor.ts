@@ -8,12 +8,16 @@ const FIRST_INTERVAL = 400;
 export class Monitor extends Owner {
   private readonly changes = this.own(new vscode.EventEmitter<void>());
   readonly onDidChange = this.changes.event;
-  readonly fleet = new Fleet(() => this.changes.fire());
+  readonly fleet: Fleet;
   private readonly watchers = new Set<object>();
   private timer?: NodeJS.Timeout;
 
-  constructor(profiles: Profiles) {
+  constructor(profiles: Profiles, state: vscode.Memento) {
     super();
+    this.fleet = new Fleet(() => this.changes.fire(), {
+      get: (subscription) => state.get(`rows ${subscription}`),
+      set: (subscription, tables) => void state.update(`rows ${subscription}`, tables),
+    });
     this.fleet.setMembers(profiles.members(), () => true);
     this.own(
       profiles.onDidChange((changed) => {

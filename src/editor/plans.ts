@@ -1,6 +1,6 @@
 import * as vscode from 'vscode';
 import { unique } from '../core/collections';
-import { LensError, required } from '../core/error';
+import { LensError, required, messageOf } from '../core/error';
 import { oneLine } from '../core/text';
 import { describeEndpoint, type Endpoint } from '../engine/connection/endpoint';
 import { OPERATIONS } from '../engine/plan/operations';
@@ -19,6 +19,7 @@ import type { Documents } from './documents';
 import { answered, type Feedback, requireTrust } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
+import { Stages } from './stages';
 
 /** A plan that is ready to run, once the user agrees. */
 export interface Proposal<P extends AnyPlan = AnyPlan, Result = unknown> {
@@ -30,6 +31,8 @@ export interface Proposal<P extends AnyPlan = AnyPlan, Result = unknown> {
   script?: string;
   /** What the confirmation must say besides the hazards. */
   summary?: string[];
+  /** For an operation whose stages are shown as it runs. */
+  stages?: Stages;
   /** Tells the result, where the plan's own last word does not. */
   report?(executed: Executed<P, Result>, task: ExecuteTask): unknown;
   /** May offer a way on. It throws what it cannot help with. */
@@ -52,6 +55,9 @@ function confirmationDetail(proposal: Proposal): string {
   const servers = changedBy(proposal).map(
     (each) => `This changes ${each.side ? `the ${each.side}, ` : ''}${describeEndpoint(each)}.`,
   );
+  const { publisher } = prepared.operation.servers;
+  if (publisher && !serversChanged(prepared.plan).includes('publisher'))
+    servers.push(`The source is the publisher, ${describeEndpoint(publisher)}.`);
   const hazards = hazardsOf(prepared.plan);
   const losses = unique(hazards.filter(({ kind }) => kind === 'data-loss').map(({ message }) => message));
   const others = unique(hazards.map(({ message }) => message)).filter((message) => !losses.includes(message));
@@ -141,11 +147,13 @@ export class Plans extends Owner {
     requireTrust('Servers cannot be changed');
     try {
       await this.feedback.progress(titleOf(proposal), async (given) => {
-        const task = { ...given, acceptUnproven };
+        await proposal.stages?.open(proposal.prepared.plan);
+        const task = { ...given, ...proposal.stages?.following(given), acceptUnproven };
         const executed = await execute(proposal.prepared, task);
         await (proposal.report ? proposal.report(executed, task) : this.feedback.tell(executed.plan.done ?? 'Done.'));
       });
     } catch (error) {
+      proposal.stages?.end([`Stopped: ${messageOf(error)}`], false);
       if (!proposal.failed) throw error;
       await proposal.failed(error);
     } finally {

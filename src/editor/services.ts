@@ -5,7 +5,9 @@ import type { Documents } from './documents';
 import type { Feedback } from './feedback';
 import { Migrations } from './migrations';
 import type { Monitor } from './monitor';
+import { Overview } from './overview/panel';
 import type { Plans } from './plans';
+import { Reports } from './reports';
 import type { Target, Targets } from './targets';
 import type { Timelines } from './timeline';
 import type { ReplicationTree } from './tree/view';
@@ -15,6 +17,8 @@ export interface Services {
   profiles: Profiles;
   monitor: Monitor;
   documents: Documents;
+  reports: Reports;
+  overview: Overview;
   targets: Targets;
   plans: Plans;
   differences: DifferencesView;

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import * as v from 'valibot';
 import * as vscode from 'vscode';
 import { hasCode, messageOf } from '../core/error';
@@ -6,7 +5,7 @@ import { bytesBetween, lsnText, maxLsn, parseLsn } from '../core/lsn';
 import { oneLine } from '../core/text';
 import { slotOf } from '../engine/catalog/snapshot';
 import { isProblem } from '../engine/diagnose/finding';
-import type { Watched } from '../engine/monitor/fleet';
+import { describeState, type Watched } from '../engine/monitor/fleet';
 import type { Backlog } from '../engine/stepping/backlog';
 import { pendingFrom } from '../engine/stepping/position';
 import { readDetail, readTimeline } from '../engine/workflows/timeline';
@@ -15,6 +14,7 @@ import type { Debugger } from './debugger';
 import { Dismissed } from './feedback';
 import type { Monitor } from './monitor';
 import { Owner } from './owner';
+import { loadPage } from './page';
 import type { Targets } from './targets';
 const VIEW_TYPE = 'replicaLens.timeline';
 const Subject = v.object({ connection: v.string(), subscription: v.string() });
@@ -27,28 +27,16 @@ interface Surroundings {
   debug: Debugger;
 }
 
-function page(webview: vscode.Webview, dist: vscode.Uri, subject: Subject): string {
-  const nonce = randomBytes(16).toString('base64');
-  const asset = (name: string): string => webview.asWebviewUri(vscode.Uri.joinPath(dist, name)).toString();
-  return `<!doctype html><html lang="en"><head><meta charset="utf-8">
-    <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src ${webview.cspSource} 'nonce-${nonce}'; script-src 'nonce-${nonce}'">
-    <meta property="csp-nonce" content="${nonce}"><meta name="viewport" content="width=device-width, initial-scale=1">
-    <link rel="stylesheet" href="${asset('webview.css')}"><title>Timeline</title></head>
-    <body data-subject="${encodeURIComponent(JSON.stringify(subject))}"><script nonce="${nonce}" src="${asset('webview.js')}"></script></body></html>`;
-}
-
-function positionsOf(
-  { connection, view, health, findings, history }: Watched,
-  stale: string | undefined,
-  breakpoints: string[],
-): Positions {
+function positionsOf(watched: Watched, stale: string | undefined, breakpoints: string[]): Positions {
+  const { connection, view, health, findings, history, skipped } = watched;
   const { subscription, publisher } = view;
   const slot = slotOf(subscription, publisher);
 
   return {
     type: 'positions',
     title: `${subscription.name} on ${connection}`,
-    state: stale ? 'not known' : health.state,
+    state: describeState(watched),
+    skipped,
     stale,
     restartLsn: lsnText(slot?.restartLsn),
     confirmedFlushLsn: lsnText(slot?.confirmedFlushLsn),
@@ -71,6 +59,8 @@ function positionsOf(
 class Timeline extends Owner {
   private transactions?: Transactions;
   private backlog?: Backlog;
+  /** A panel that has been closed throws at any touch, and what it began may end later. */
+  private isClosed = false;
   private readonly running = new Map<string, AbortController>();
 
   constructor(
@@ -80,9 +70,8 @@ class Timeline extends Owner {
   ) {
     super();
     const { root, monitor, debug } = around;
-    const dist = vscode.Uri.joinPath(root, 'dist');
-    panel.webview.options = { enableScripts: true, localResourceRoots: [dist] };
-    panel.webview.html = page(panel.webview, dist, subject);
+    loadPage(panel.webview, root, 'webview', 'Timeline', subject);
+
     this.own(panel);
     this.own(panel.webview.onDidReceiveMessage((message) => v.is(FromPage, message) && this.receive(message)));
     this.own(panel.onDidChangeViewState(() => monitor.setWatching(this, panel.visible)));
@@ -90,6 +79,7 @@ class Timeline extends Owner {
     this.own(debug.onDidChange(() => void monitor.refresh()));
     this.own({ dispose: () => this.running.forEach((cancellation) => cancellation.abort()) });
     this.own({ dispose: () => monitor.setWatching(this, false) });
+    this.own({ dispose: () => (this.isClosed = true) });
     monitor.setWatching(this, true);
   }
 
@@ -98,15 +88,22 @@ class Timeline extends Owner {
   }
 
   private post(message: ToPage): void {
-    if (this.panel.visible) void this.panel.webview.postMessage(message);
+    if (!this.isClosed && this.panel.visible) void this.panel.webview.postMessage(message);
   }
 
   private sendPositions(): void {
+    if (this.isClosed || !this.panel.visible) return;
     const { watched } = this;
     const { monitor, debug } = this.around;
     const { snapshot, error } = monitor.fleet.server(this.subject.connection) ?? {};
-    if (watched && this.panel.visible)
-      this.post(positionsOf(watched, error?.message, debug.attachedTo(this.subject)?.adapter.breakpointLsns() ?? []));
+    if (watched)
+      this.post(
+        positionsOf(
+          watched,
+          (error ?? watched.publisher?.error)?.message,
+          debug.attachedTo(this.subject)?.adapter.breakpointLsns() ?? [],
+        ),
+      );
     else if (snapshot ?? error)
       this.post({ type: 'failure', message: error?.message ?? 'This subscription no longer exists.' });
   }

@@ -22,6 +22,8 @@ export interface Positions {
   /** [time, lag in bytes] */
   history: [number, number][];
   breakpoints: string[];
+  /** The ends of the transactions that are known to have been skipped. */
+  skipped: string[];
 }
 
 export interface Mark {

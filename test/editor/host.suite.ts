@@ -24,7 +24,7 @@ const TESTS = {
     assert.deepEqual(
       Object.values(menus)
         .flat()
-        .filter((item) => !declared.includes(item.command)),
+        .filter((item) => !(item.submenu ? menus[item.submenu] : declared.includes(item.command))),
       [],
     );
   },

@@ -30,7 +30,7 @@ beforeAll(async () => {
       policyViolations.push(message.text()),
   );
   ui = new Workbench(page);
-  await ui.open(editor.url);
+  await ui.open(editor.url, 520);
 });
 
 afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\W+/g, ' ')}`));
@@ -132,10 +132,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
       ['Dark High Contrast', 'vscode-high-contrast'],
       ['Dark Modern', 'vscode-dark'],
     ]) {
-      await ui.palette('Preferences: Color Theme');
-      await page.getByPlaceholder(/Select Color Theme/).fill(theme);
-      await page.locator('.quick-input-widget .monaco-list-row', { hasText: theme }).first().click();
-      await webview.locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
+      await ui.theme(theme, kind);
       await ui.screenshot(`timeline ${theme}`);
     }
     expect(policyViolations).toEqual([]);
@@ -173,7 +170,9 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     expect(await orders()).toBe(0);
     await ui.command('Step');
     await ui.pick('Step', 'sales_copy');
-    await ui.confirm('Step');
+    expect(await ui.confirm('Step')).toMatch(
+      /source is the publisher, shop[^]*1 transaction, from LSN \S+ to \S+, to public.order/,
+    );
     await ui.toast('Applied 1 transaction').waitFor();
     expect(await orders()).toBe(1);
     await ui.row('Paused by Replica Lens').waitFor();
@@ -191,17 +190,11 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.menu(ui.row('sales_copy', 'paused'), 'Debug Catch-up');
     await ui.confirm('Attach');
     await ui.editorText('next to be applied');
-    // The editor says "Paused" as soon as it knows the threads, but ignores F5 and F10 until it has the stack too.
-    // The toolbar's buttons follow the same state as the keys.
-    const pausedOn = async (reason) => {
-      await page.locator('.call-stack-state-message', { hasText: `Paused on ${reason}` }).waitFor();
-      await page.locator('.debug-toolbar a[aria-label^="Continue"]:not(.disabled)').waitFor();
-    };
-    await pausedOn('entry');
+    await ui.pausedOn('entry');
     await page.locator('.part.editor .codicon-debug-stackframe').first().waitFor();
     await page.keyboard.press('F10');
     await becomes('the number of orders', orders, 5);
-    await pausedOn('step');
+    await ui.pausedOn('step');
     // Lines 1 and 2 are the heading, and line 3 was the fifth order.
     await page.locator('.part.editor .view-line', { hasText: 'next' }).first().click();
     await page.keyboard.press('Control+g');
@@ -211,13 +204,13 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await page.locator('.part.editor .codicon-debug-breakpoint').waitFor();
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 9);
-    await pausedOn('breakpoint');
+    await ui.pausedOn('breakpoint');
 
     await page.locator('.debug-variables .monaco-list-row', { hasText: 'INSERT public.orders' }).first().waitFor();
     await ui.screenshot('debugger');
     await page.keyboard.press('F5');
     await becomes('the number of orders', orders, 20);
-    await pausedOn('schema change');
+    await ui.pausedOn('schema change');
     await page.locator('.repl .monaco-list-row', { hasText: 'public.orders loses fax' }).waitFor();
     await page.locator('.debug-toolbar a[aria-label^="Disconnect"]').click();
     await ui.confirm('Stay Paused');
@@ -263,13 +256,15 @@ describe.sequential('the packaged extension, on the demo shop', () => {
       /'customer7@example.com'\s+'stale@example.com'/,
     );
     await ui.screenshot('verify');
-    await ui.row('Rows of public.customers differ').waitFor();
+    await ui.row('customers: rows differ').waitFor();
     await ui.toast('3 rows differ in 1 table').getByRole('button', { name: 'Repair' }).click();
     await ui.toast('Read the plan').getByRole('button', { name: 'Apply' }).click();
-    await ui.confirm('Repair');
+    expect(await ui.confirm('Repair')).toMatch(
+      /the publisher, shop[^]*public.customers will have the publisher's rows as of LSN \w+\/\w+/,
+    );
     await ui.toast('inserted 1, updated 1, deleted 1').waitFor();
     expect(await catalog.differing('customers')).toEqual([]);
-    await ui.row('Rows of public.customers differ').waitFor({ state: 'detached' });
+    await ui.row('customers: rows differ').waitFor({ state: 'detached' });
   });
 
   test('resyncs a table from the palette, under writes', async () => {
@@ -280,7 +275,9 @@ describe.sequential('the packaged extension, on the demo shop', () => {
     await ui.pick('Resync Table', 'public.order_lines');
     await page.locator('.monaco-dialog-box').waitFor();
     await ui.screenshot('resync');
-    expect(await ui.confirm('Resync')).toContain('Deletes every row of public.order_lines');
+    expect(await ui.confirm('Resync')).toMatch(
+      /source is the publisher, shop[^]*as of LSN \w+\/\w+[^]*Deletes every row of public.order_lines/,
+    );
     await ui.toast('Resynced public.order_lines').waitFor();
     await stopWrites();
     expect(await sales.differing('orders', 'order_lines')).toEqual([]);

@@ -50,7 +50,7 @@ beforeAll(async () => {
   );
   ({ browser, page } = await openBrowser({ width: 1400, height: 1100 }));
   ui = new Workbench(page);
-  await ui.open(editor.url);
+  await ui.open(editor.url, 520);
 });
 
 afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\W+/g, ' ')}`));
@@ -121,6 +121,7 @@ describe.sequential('moving a database from 14 to 18', () => {
     await applyShownPlan();
     await ui.confirm('Set Up');
     await ui.row('Set-up is running').waitFor();
+    expect(await ui.editorText('running  ')).toMatch(/done[^]*running[^]*to do[^]*Afterwards/);
     await ui.screenshot('setup running');
     await ui.toast('32 of 32 tables verified equal').waitFor({ timeout: 120_000 });
     await statusBar('streaming');
@@ -157,8 +158,9 @@ describe.sequential('moving a database from 14 to 18', () => {
     await page
       .locator('.activitybar .action-item:has(a[aria-label^="Replica Lens"]) .badge-content', { hasText: '1' })
       .waitFor();
+    await ui.row('public.archive_3', /^\S*no replica identity; ready/).waitFor();
     await ui.screenshot('finding');
-    await ui.inline(ui.row('public.archive_3 has no replica identity'), 'Fix Finding...');
+    await ui.inline(ui.row('archive_3: no replica identity'), 'Fix Finding...');
     await ui.confirm('Apply');
     await statusBar('streaming');
     expect(await old.sql("SELECT relreplident FROM pg_class WHERE relname = 'archive_3'")).toBe('d');
@@ -263,6 +265,8 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.toast('point the application at the subscriber').waitFor();
     await ui.row('all_tables_to_new_reverse', 'streaming, from new').waitFor();
     await ui.row('old', 'writes blocked').waitFor();
+    expect(await ui.editorText('Next: the application writes to new')).not.toMatch(/to do|running/);
+    await ui.screenshot('cutover done');
     await app.writes();
     expect([(await app.stop()).errors, app.switches(), await fresh.sql('SELECT length(lo_get(50001))')]).toEqual([
       [],

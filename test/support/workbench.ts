@@ -1,4 +1,4 @@
-import { mkdirSync } from 'node:fs';
+import { mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { chromium } from 'playwright-core';
 import { findChromium } from '../../scripts/tools/editor';
@@ -26,17 +26,25 @@ export async function openBrowser(viewport = { width: 1400, height: 900 }) {
 
 const exactly = (text) => new RegExp(`^${text.replace(/[.*+?^${}()|[\]\\]/g, '\\$&')}$`);
 
+function submenuOf(title) {
+  const { commands, menus, submenus } = JSON.parse(readFileSync('package.json', 'utf8')).contributes;
+  const { command } = commands.find((each) => each.title === title);
+  return submenus.find(({ id }) => menus[id].some((item) => item.command === command))?.label ?? title;
+}
+
 /** VS Code in a browser, worked as a person would. */
 export class Workbench {
   constructor(readonly page) {}
 
-  async open(url) {
+  /** Without a width, the side bar keeps its default. */
+  async open(url, width?) {
     await this.page.goto(url, { waitUntil: 'commit' });
     await this.showView();
+    if (!width) return;
     const sash = await this.page.locator('.part.sidebar').boundingBox();
     await this.page.mouse.move(sash.x + sash.width, 400);
     await this.page.mouse.down();
-    await this.page.mouse.move(520, 400);
+    await this.page.mouse.move(width, 400);
     await this.page.mouse.up();
   }
 
@@ -129,7 +137,10 @@ export class Workbench {
   menu(row, name) {
     return this.attempt(`${name} is chosen`, async (patience) => {
       await row.click({ ...patience, button: 'right' });
-      await this.page.getByRole('menuitem', { name, exact: true }).click({ ...patience, delay: 150 });
+      const item = (label) => this.page.getByRole('menuitem', { name: label, exact: true });
+      await this.page.locator('.monaco-menu').first().waitFor(patience);
+      if (!(await item(name).count())) await item(submenuOf(name)).hover(patience);
+      await item(name).click({ ...patience, delay: 150 });
     });
   }
 
@@ -139,6 +150,19 @@ export class Workbench {
       const text = (await this.page.locator(selector).allInnerTexts()).join('\n').replaceAll('\u00a0', ' ');
       return text.includes(expected) && text;
     });
+  }
+
+  async theme(name, kind) {
+    await this.palette('Preferences: Color Theme');
+    await this.page.getByPlaceholder(/Select Color Theme/).fill(name);
+    await this.page.locator('.quick-input-widget .monaco-list-row', { hasText: name }).first().click();
+    await this.webview.locator(`body[data-vscode-theme-kind="${kind}"]`).waitFor();
+  }
+
+  /** The editor says "Paused" as soon as it knows the threads, but ignores F5 and F10 until it has the stack too. */
+  async pausedOn(reason) {
+    await this.page.locator('.debug-call-stack, .pane-header').getByText(`Paused on ${reason}`).first().waitFor();
+    await this.page.locator('.debug-toolbar a[aria-label^="Continue"]:not(.disabled)').waitFor();
   }
 
   get webview() {

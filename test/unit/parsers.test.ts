@@ -245,3 +245,22 @@ describe('settings', () => {
       }),
     ));
 });
+
+test('no part of a password with a raw @ or / becomes a part of the address', () => {
+  const password = fc
+    .array(fc.constantFrom('SECRET', '@', '@', '/', '?', ':', '12'), { minLength: 1, maxLength: 6 })
+    .map((parts) => parts.join(''));
+  fc.assert(
+    fc.property(password, (text) =>
+      resultOrClearError(() => {
+        const { password: _, ...shown } = parseConninfo(`postgresql://me:${text}@host/db`);
+        if (JSON.stringify(shown).includes('SECRET')) throw new Error(`It shows in ${JSON.stringify(shown)}`);
+      }),
+    ),
+  );
+  expect(parseConninfo('postgresql://me:p@ss@host/db?application_name=a@b')).toMatchObject({
+    password: 'p@ss',
+    host: 'host',
+    dbname: 'db',
+  });
+});

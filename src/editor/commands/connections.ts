@@ -1,24 +1,47 @@
 import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
+import { listSome } from '../../core/names';
 import { oneLine } from '../../core/text';
+import { resolveAddresses } from '../../engine/connection/address';
 import { formatConninfo } from '../../engine/connection/conninfo';
 import type { PoolerError } from '../../engine/connection/failures';
 import { readServices } from '../../engine/connection/libpqFiles';
-import { askConnection, askName, askOnce, askPassword, askWhatToEdit } from '../connections/form';
+import { askConnection, askName, askOnce, askWhatToEdit, askNewPassword } from '../connections/form';
 import type { Profile, Profiles } from '../connections/profiles';
-import { answered, chooseMany, requireTrust } from '../feedback';
+import { answered, chooseMany, requireTrust, validateBy } from '../feedback';
 import type { Command, Services } from '../services';
 
 const UNTRUSTED = 'Connections cannot be changed';
 
 /** The entries of pg_service.conf that are not connections yet. They stay in that file, passwords included. */
-function importable(profiles: Profiles): Profile[] {
-  return [...readServices().keys()]
-    .map((name) => ({ name, connection: formatConninfo({ service: name }) }))
-    .filter(
-      ({ name, connection }) => !profiles.all().some((other) => other.name === name || other.connection === connection),
-    );
+function readImports(profiles: Profiles): { importable: Profile[]; unusable: string[] } {
+  const [importable, unusable]: [Profile[], string[]] = [[], []];
+  for (const name of readServices().keys()) {
+    const connection = formatConninfo({ service: name });
+    if (profiles.all().some((other) => other.connection === connection)) continue;
+    const why = profiles.all().some((other) => other.name === name)
+      ? 'Another connection has that name; rename that one first.'
+      : validateBy(() => resolveAddresses({ service: name }))('');
+    if (why === undefined) importable.push({ name, connection });
+    else unusable.push(`Service ${name} cannot be imported. ${why}`);
+  }
+  return { importable, unusable };
+}
+
+/** One login has one saved password, whichever connection it was typed for. */
+async function confirmSharing(
+  profiles: Profiles,
+  name: string | undefined,
+  connection: string,
+  password: string | undefined,
+): Promise<void> {
+  const others = await profiles.changedWith(connection, password, name);
+  if (!others.length) return;
+  const detail = `The same role on the same server has one saved password, so it changes for ${listSome(others, 10)} too.`;
+  await answered(
+    vscode.window.showWarningMessage('Save this password?', { modal: true, detail: oneLine(detail) }, 'Save'),
+  );
 }
 
 async function setDirectAddress({ profiles, feedback }: Services, profile: Profile): Promise<void> {
@@ -46,19 +69,25 @@ export const connectionCommands: Record<string, Command> = {
     const title = 'Add Connection';
     const { connection, password, suggestedName } = await askConnection(title, profiles, feedback);
     const name = await askName(title, suggestedName, (text) => profiles.all().some((profile) => profile.name === text));
+    await confirmSharing(profiles, undefined, connection, password);
     await profiles.save({ name, connection }, undefined, password);
     await vscode.commands.executeCommand('replicaLens.tree.focus');
-    if (profiles.all().length === 1 && importable(profiles).length)
+    if (profiles.all().length === 1 && readImports(profiles).importable.length)
       feedback.tell('Your pg_service.conf has entries that can be connections too.', {
         actions: { Import: ['importServices'] },
       });
   },
 
-  async importServices({ profiles }) {
+  async importServices({ profiles, feedback }) {
     requireTrust(UNTRUSTED);
-    const choices = importable(profiles).map((value) => ({ label: value.name, value, picked: true }));
+    const { importable, unusable } = readImports(profiles);
+    const choices = importable.map((value) => ({ label: value.name, value, picked: true }));
     if (!choices.length)
-      throw new LensError('input', 'There is no pg_service.conf with an entry that is not a connection already.');
+      throw new LensError(
+        'input',
+        unusable.join(' ') || 'There is no pg_service.conf with an entry that is not a connection already.',
+      );
+    if (unusable.length) feedback.tell(unusable.join(' '), { warn: true });
     for (const profile of await chooseMany('Import from pg_service.conf', choices)) await profiles.save(profile);
   },
 
@@ -71,10 +100,14 @@ export const connectionCommands: Record<string, Command> = {
     switch (await askWhatToEdit(profile)) {
       case 'address': {
         const { connection, password } = await askConnection(title, profiles, feedback, profile);
+        await confirmSharing(profiles, name, connection, password);
         return profiles.save({ ...profile, connection }, name, password);
       }
-      case 'password':
-        return profiles.save(profile, name, await askPassword(title, `The new password for ${name}`));
+      case 'password': {
+        const password = await askNewPassword(title, profiles.endpoint(profile), feedback);
+        await confirmSharing(profiles, name, profile.connection, password);
+        return profiles.save(profile, name, password);
+      }
       case 'direct':
         return setDirectAddress(services, profile);
       case 'passwordCommand': {

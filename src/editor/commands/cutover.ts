@@ -14,9 +14,11 @@ import { choose } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command } from '../services';
 import { cutoverSettings, marginSetting } from '../settings';
+import { Stages } from '../stages';
 import { sole } from '../targets';
 
 const TITLE = 'Cut Over';
+const THEN = 'Next: once every line has passed, you are asked to confirm the switch. Nothing has changed so far.';
 
 const REMEDIES: Partial<Record<Item['id'], [label: string, command: string]>> = {
   schemas: ['Diff Schemas', 'diffSchemas'],
@@ -100,7 +102,10 @@ export const cutoverCommands: Record<string, Command> = {
     };
     const path = ['cutover', connection, `${subscription} cutover.report`];
     const heading = `-- Cut over from ${link.publisher.name} to ${connection}.${request.blockWrites ? '' : ' The list is checked until the writes have stopped.'}`;
-    const checklist = new Checklist((items) => void documents.put(path, [heading, '', ...reportChecklist(items)]));
+    const page: { stages?: Stages } = {};
+    const checklist = new Checklist(
+      (items) => void (page.stages ?? documents.put(path, [heading, '', ...reportChecklist(items), '', THEN])),
+    );
     const prepare = (): Promise<Prepared<CutoverPlan, CutoverResult>> =>
       plans.prepare(cuttingOver(link, request, checklist), 'Planning the cutover');
     let prepared = await prepare();
@@ -127,6 +132,13 @@ export const cutoverCommands: Record<string, Command> = {
       request.ignored = [...(request.ignored ?? []), ...failed().map(({ id }) => ({ id }))];
       prepared = await prepare();
     }
+    const stages = new Stages(documents, {
+      path,
+      heading: `Cut over from ${link.publisher.name} to ${connection}`,
+      after: `the application writes to ${connection}.`,
+      below: () => reportChecklist(checklist.items),
+    });
+    page.stages = stages;
     await plans.propose({
       prepared,
       title: `Cut over from ${link.publisher.name} to ${connection}`,
@@ -134,14 +146,10 @@ export const cutoverCommands: Record<string, Command> = {
         ...(checklist.predictedMs ? [`Writes are expected to stop for about ${checklist.predictedMs} ms.`] : []),
         ...prepared.plan.notes,
       ],
-      async report(executed) {
+      stages,
+      report(executed) {
         const done = describeCutover(executed);
-        await documents.show(path, [
-          ...done.split(/(?<=\.) /),
-          `The new address: ${describeEndpoint(link.subscriber)}.`,
-          '',
-          ...reportChecklist(checklist.items),
-        ]);
+        stages.end([...done.split(/(?<=\.) /), `The new address: ${describeEndpoint(link.subscriber)}.`]);
         feedback.tell(done);
       },
     });

@@ -1,8 +1,11 @@
 import { hasCode, LensError, messageOf } from '../../core/error';
+import { formatLsn } from '../../core/lsn';
+import { listSome } from '../../core/names';
 import { count } from '../../core/units';
 import type { Watched } from '../../engine/monitor/fleet';
 import { prepare } from '../../engine/plan/runner';
 import { describeResync, resyncing } from '../../engine/resync/run';
+import type { SubscriptionView } from '../../engine/topology/link';
 import { repairing, summariseMended } from '../../engine/verify/repair';
 import { describeVerification, summariseUnequal, verdictsOf } from '../../engine/verify/report';
 import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
@@ -40,6 +43,9 @@ async function askTables({ targets }: Services, watched: Watched): Promise<strin
   );
 }
 
+const fromHereOn = ({ view: { publisher } }: { view: SubscriptionView }, tables: readonly string[]): string =>
+  `${listSome(tables, 10)} will have the publisher's rows${publisher ? ` as of LSN ${formatLsn(publisher.server.lsn)} or later` : ''}.`;
+
 export const dataCommands: Record<string, Command> = {
   async resyncTable(services, target, selection) {
     const { targets, plans, feedback, monitor } = services;
@@ -54,7 +60,7 @@ export const dataCommands: Record<string, Command> = {
     );
     await plans.propose({
       prepared,
-      summary: prepared.plan.notes,
+      summary: [fromHereOn(watched, prepared.plan.tables), ...prepared.plan.notes],
       report({ plan, result }) {
         monitor.fleet.noteRows(link, [...plan.tables.map((table) => ({ table })), ...verdictsOf(result.unequal)]);
         feedback.tell(describeResync({ plan, result }), { warn: result.warnings.length > 0 });
@@ -64,7 +70,7 @@ export const dataCommands: Record<string, Command> = {
 
   /** On a publication, it goes through every subscriber downstream. */
   async verify(services, target, selection) {
-    const { targets, documents, feedback, monitor } = services;
+    const { targets, reports, feedback, monitor } = services;
     const tables = selectedTables(target, selection);
     const all =
       target.publication === undefined
@@ -99,7 +105,11 @@ export const dataCommands: Record<string, Command> = {
         unsound.push({ connection, subscription });
       }
     }
-    await documents.show(['verify', target.connection ?? '', 'verification.report'], lines);
+    await reports.show(
+      ['verify', target.connection ?? '', 'verification.report'],
+      lines,
+      unsound.length === 1 ? unsound[0] : {},
+    );
     if (unsound.length)
       feedback.tell(summariseUnequal(verified), {
         warn: true,
@@ -109,11 +119,11 @@ export const dataCommands: Record<string, Command> = {
   },
 
   async repair(services, target, selection) {
-    const { targets, plans, feedback, documents, monitor } = services;
+    const { targets, plans, feedback, reports, monitor } = services;
     const link = await targets.link('Repair', target);
     const tables = selectedTables(target, selection);
     const report = (results: TableVerification[]): Promise<unknown> =>
-      documents.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification));
+      reports.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification), link);
     const [prepared] = await askingPredicates(
       services,
       `Finding the rows that differ in ${link.subscription}`,
@@ -125,6 +135,12 @@ export const dataCommands: Record<string, Command> = {
     if (!preview.steps.length) return report(preview.verification);
     await plans.propose({
       prepared,
+      summary: [
+        fromHereOn(
+          preview,
+          preview.steps.flatMap(({ work }) => work?.table ?? []),
+        ),
+      ],
       async report({ result: { mended, verification } }) {
         const sound = verification.every(isEqual);
         monitor.fleet.noteRows(link, verdictsOf(verification));

@@ -2,6 +2,7 @@ import * as vscode from 'vscode';
 import { version } from '../../../package.json';
 import { LensError } from '../../core/error';
 import { diagnosticReport } from '../../engine/monitor/diagnosticReport';
+import { findingKey } from '../../engine/monitor/fleet';
 import { serversChanged } from '../../engine/plan/plan';
 import { fixing } from '../../engine/plan/runner';
 import type { Ignored } from '../../engine/schema/diff';
@@ -9,10 +10,9 @@ import type { Link } from '../../engine/topology/graph';
 import { check, reportFindings } from '../../engine/workflows/check';
 import { choose } from '../feedback';
 import type { Command } from '../services';
-import { findingKey } from '../tree/node';
 
 export const diagnosisCommands: Record<string, Command> = {
-  async check({ profiles, feedback, documents }, { connection, subscription, publication }) {
+  async check({ profiles, feedback, reports }, { connection, subscription, publication }) {
     const members = profiles.members();
     if (connection !== undefined) profiles.get(connection);
     if (!members.length)
@@ -28,7 +28,11 @@ export const diagnosisCommands: Record<string, Command> = {
     const findings = await feedback.progress('Checking replication', (task) =>
       check({ members, only, subscription, ignored }, task),
     );
-    await documents.show(['check', 'findings.report'], reportFindings(findings));
+    await reports.show(
+      ['check', 'findings.report'],
+      reportFindings(findings),
+      subscription === undefined ? {} : { connection, subscription },
+    );
   },
 
   async fix({ targets, plans, profiles, monitor }, target) {
@@ -79,4 +83,6 @@ export const diagnosisCommands: Record<string, Command> = {
   },
 
   find: ({ tree }) => tree.find(),
+
+  showOverview: ({ overview }) => Promise.resolve(overview.show()),
 };

@@ -12,9 +12,10 @@ import type { SetupPlan } from '../../engine/workflows/setup/plan';
 import { describeSetup, settingUp, setupProblems, type SetupResult } from '../../engine/workflows/setup/run';
 import { publishableTables, type SetupRequest } from '../../engine/workflows/setup/subject';
 import { askOnce, askSource } from '../connections/form';
-import { type Choice, choose, chooseMany } from '../feedback';
+import { type Choice, choose, chooseMany, tick } from '../feedback';
 import type { Command, Services } from '../services';
 import { privilegesSetting } from '../settings';
+import { Stages } from '../stages';
 import { sole, type Target } from '../targets';
 
 const TITLE = 'Set Up Replica';
@@ -110,7 +111,7 @@ async function askSetup(services: Services, given: Target): Promise<{ pair: Pair
 
 export const setupCommands: Record<string, Command> = {
   async setUp(services, target) {
-    const { plans, feedback, profiles, monitor } = services;
+    const { plans, feedback, profiles, monitor, documents } = services;
     const { pair, request: asked } = await askSetup(services, target);
     const request = {
       ...asked,
@@ -131,10 +132,17 @@ export const setupCommands: Record<string, Command> = {
         false,
       );
     });
+    const stages = new Stages(documents, {
+      path: ['setup', pair.subscriber.name ?? '', 'set-up.report'],
+      heading: `Set up a replica of ${pair.publisher.name} in ${pair.subscriber.name}`,
+      after: 'the replica follows the publisher. To move the application there, use Cut Over.',
+    });
     const report = ({ plan, result }: Executed<SetupPlan, SetupResult>): void => {
       const link = { connection: pair.subscriber.name ?? '', subscription: plan.subject.name };
       monitor.fleet.noteRows(link, verdictsOf(result.verification));
       const warn = setupProblems(result).length > 0;
+      stages.end(describeSetup({ plan, result }).split(/(?<=\.) /));
+      tick('setUp');
       feedback.tell(describeSetup({ plan, result }), {
         warn,
         actions: warn ? { 'Diff Schemas': ['diffSchemas', link] } : { 'Cut Over': ['cutOver', link] },
@@ -143,7 +151,7 @@ export const setupCommands: Record<string, Command> = {
     const offer = async (): Promise<void> => {
       const prepared = await plans.prepare(operation, 'Checking that the replica can be set up');
       const { steps, notes } = prepared.plan;
-      await (steps.length ? plans.propose({ prepared, report, failed }) : feedback.tell(notes.join(' ')));
+      await (steps.length ? plans.propose({ prepared, report, failed, stages }) : feedback.tell(notes.join(' ')));
     };
     await offer();
   },

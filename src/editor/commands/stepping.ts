@@ -2,7 +2,7 @@ import * as vscode from 'vscode';
 import { formatLsn, isLsn, parseLsn } from '../../core/lsn';
 import { prepare } from '../../engine/plan/runner';
 import { describePending, listPending } from '../../engine/stepping/pending';
-import { describeStop, type Goal, stepping, type StepPlan } from '../../engine/stepping/step';
+import { describeStop, type Goal, stepping, type StepPlan, foreseeStep } from '../../engine/stepping/step';
 import type { Stop } from '../../engine/stepping/stepper';
 import { DEBUG_TYPE } from '../debugger';
 import { SCHEME } from '../documents';
@@ -18,7 +18,11 @@ const pendingPath = ({ connection, subscription }: Chosen): string[] => [
   `${subscription} pending.report`,
 ];
 
-async function advance({ plans, feedback, debug, documents }: Services, link: Chosen, goal: Goal): Promise<void> {
+async function advance(
+  { plans, feedback, debug, documents, reports }: Services,
+  link: Chosen,
+  goal: Goal,
+): Promise<void> {
   const attached = debug.attachedTo(link);
   if (attached)
     return void (await attached.session.customRequest(
@@ -37,12 +41,19 @@ async function advance({ plans, feedback, debug, documents }: Services, link: Ch
         actions: Object.fromEntries(Object.entries(actions).map(([label, command]) => [label, [command, target]])),
       });
       if (documents.isOpen(pendingPath(link)) && !task.signal?.aborted)
-        await documents.put(pendingPath(link), describePending(await listPending(link, LISTED, task)));
+        await reports.put(pendingPath(link), describePending(await listPending(link, LISTED, task)), {
+          ...link,
+          moves: true,
+        });
     },
   };
   // Whoever paused it for stepping has agreed to steps.
   const { enabled, journal } = prepared.plan.view.subscription;
-  await ('count' in goal && journal.stepping && !enabled ? plans.run(proposal) : plans.propose(proposal));
+  if ('count' in goal && journal.stepping && !enabled) return plans.run(proposal);
+  const summary = await feedback.progress(`Reading what is pending for ${link.subscription}`, (task) =>
+    foreseeStep(link, goal, task),
+  );
+  await plans.propose({ ...proposal, summary: [summary] });
 }
 
 /** The LSN that begins the cursor's line in a list of pending transactions. */
@@ -54,12 +65,12 @@ function lsnAtCursor(): string | undefined {
 }
 
 export const steppingCommands: Record<string, Command> = {
-  async showPending({ targets, feedback, documents }, target) {
+  async showPending({ targets, feedback, reports }, target) {
     const link = await targets.link('Show Pending Transactions', target);
     const pending = await feedback.progress(`Reading what is pending for ${link.subscription}`, (task) =>
       listPending(link, LISTED, task),
     );
-    await documents.show(pendingPath(link), describePending(pending));
+    await reports.show(pendingPath(link), describePending(pending), { ...link, moves: true });
   },
 
   async step(services, target) {

@@ -1,3 +1,4 @@
+import { formatLsn } from '../../core/lsn';
 import { RemovalPlan, removingLocalRow } from '../../engine/stuck/removeLocalRow';
 import { skipping } from '../../engine/stuck/skip';
 import { explainStuck, Standstill } from '../../engine/stuck/standstill';
@@ -14,10 +15,13 @@ const BUTTONS: Record<WayOut, [label: string, command: string]> = {
   skip: ['Skip Transaction...', 'skip'],
 };
 
-async function showStandstill({ documents, feedback }: Services, link: Chosen, standstill: Standstill): Promise<void> {
+async function showStandstill({ reports, feedback }: Services, link: Chosen, standstill: Standstill): Promise<void> {
   const { blocker, cause, isFailing } = standstill;
   if (!blocker && !cause && !isFailing) return feedback.tell(summariseStandstill(standstill));
-  await documents.show(['stuck', link.connection, `${link.subscription} stuck.report`], describeStandstill(standstill));
+  await reports.show(['stuck', link.connection, `${link.subscription} stuck.report`], describeStandstill(standstill), {
+    ...link,
+    moves: true,
+  });
   const ways = waysOut(standstill);
   const actions = Object.fromEntries(
     ways.map((way) => [BUTTONS[way][0], [BUTTONS[way][1], targetOf(link, cause?.table)] as [string, Target]]),
@@ -75,7 +79,22 @@ export const stuckCommands: Record<string, Command> = {
     });
   }),
 
-  async skip({ targets, plans }, target) {
-    await plans.offer(skipping(await targets.link('Skip Transaction', target)), 'Finding the blocking transaction');
+  async skip({ targets, plans, feedback, monitor }, target) {
+    const link = await targets.link('Skip Transaction', target);
+    const prepared = await plans.prepare(skipping(link), 'Finding the blocking transaction');
+    const { xid, endLsn, tables } = prepared.plan.transaction;
+    await plans.propose({
+      prepared,
+      summary: [`Transaction ${xid} ends at LSN ${formatLsn(endLsn)}.`],
+      report({ plan }) {
+        monitor.fleet.find(link.connection, link.subscription)?.skipped.push(formatLsn(endLsn));
+        const reason = `transaction ${xid} was skipped`;
+        monitor.fleet.noteRows(
+          link,
+          tables.filter(({ subscribed }) => subscribed).map(({ table }) => ({ table, reason, isUnchecked: true })),
+        );
+        feedback.tell(plan.done ?? '', { actions: { Verify: ['verify', targetOf(link)] } });
+      },
+    });
   },
 };

@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../../core/error';
+import { oneLine } from '../../core/text';
 import { describeAddress, resolveAddresses } from '../../engine/connection/address';
 import { type Conninfo, formatConninfo, parseConninfo, withoutSecrets } from '../../engine/connection/conninfo';
 import type { Endpoint } from '../../engine/connection/endpoint';
@@ -101,6 +102,31 @@ async function askAddress(title: string, initial: Conninfo | undefined): Promise
 
 export function askPassword(title: string, prompt: string): Promise<string> {
   return askOnce({ title, prompt: inert(prompt), password: true });
+}
+
+/** Asks until the server takes it, or the user keeps one that could not be tried. */
+export async function askNewPassword(title: string, endpoint: Endpoint, feedback: Feedback): Promise<string> {
+  for (let prompt = `The new password for ${endpoint.name}`; ;) {
+    const password = await askPassword(title, prompt);
+    if (!password) throw new Dismissed();
+    const trying = { ...endpoint, conninfo: { ...endpoint.conninfo, password } };
+    try {
+      await feedback.progress(`Connecting to ${endpoint.name}`, (task) => readServer(trying, task));
+      return password;
+    } catch (error) {
+      if (hasCode(error, 'cancelled')) throw error;
+      prompt = messageOf(error);
+      if (hasCode(error, 'password')) continue;
+      await answered(
+        vscode.window.showWarningMessage(
+          'The password could not be tried.',
+          { modal: true, detail: oneLine(prompt) },
+          'Save Anyway',
+        ),
+      );
+      return password;
+    }
+  }
 }
 
 /** The connection string that one server keeps to reach another. A saved password is never passed on, so it is typed anew. */

@@ -136,6 +136,18 @@ export class Profiles extends Owner {
     }));
   }
 
+  /** The other connections whose saved password would become this one. */
+  async changedWith(connection: string, password: string | undefined, except?: string): Promise<string[]> {
+    const keys: string[] = [];
+    for (const key of password ? addressesOf({ connection }).map(secretKey) : [])
+      if (((await this.secrets.get(key)) ?? password) !== password) keys.push(key);
+    const shares = (profile: Profile): boolean =>
+      addressesOf(profile).some((address) => keys.includes(secretKey(address)));
+    return this.all().flatMap((profile) =>
+      profile.name !== except && !profile.passwordCommand && shares(profile) ? profile.name : [],
+    );
+  }
+
   async storePassword(connection: string, password: string | undefined): Promise<void> {
     for (const address of password ? addressesOf({ connection }) : [])
       await this.secrets.store(secretKey(address), password ?? '');

@@ -1,11 +1,13 @@
 import { lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
-import { formatDuration } from '../../core/units';
+import { formatDuration, count } from '../../core/units';
 import { isAtRisk, isLost, PEEK_SLOTS, slotsOfInterest, syncSlotOf } from '../../engine/catalog/slots';
 import type { Publication, Slot, Snapshot } from '../../engine/catalog/snapshot';
 import type { Finding } from '../../engine/diagnose/finding';
+import { hasGuard } from '../../engine/diagnose/guard';
 import { describePublication, describePublishedTable, describeSlot } from '../../engine/diagnose/wording';
-import type { Fleet } from '../../engine/monitor/fleet';
+import { describeState, type Fleet } from '../../engine/monitor/fleet';
+import { hasMarkers } from '../../engine/stepping/markerTrigger';
 import type { Profile } from '../connections/profiles';
 import { findingNodes, folder, type Node, type Tone, toneOf } from './node';
 import { subscriptionNode } from './subscriptionNode';
@@ -16,12 +18,12 @@ function publicationNode(fleet: Fleet, connection: string, publication: Publicat
   const subscribers = fleet.subscribersOf(connection, publication.name);
   const context = ['named', subscribers.length > 0 && 'comparable', writable && 'writable'];
   const children = (): Node[] => [
-    ...subscribers.map(({ connection: subscriber, view: { subscription }, health, findings }): Node => ({
-      key: `to ${subscriber} ${subscription.name}`,
-      label: `to ${subscriber}`,
-      description: `${subscription.name}: ${fleet.server(subscriber)?.error ? 'not known just now' : health.state}`,
+    ...subscribers.map((link): Node => ({
+      key: `to ${link.connection} ${link.view.subscription.name}`,
+      label: `to ${link.connection}`,
+      description: `${link.view.subscription.name}: ${describeState(link)}`,
       icon: 'arrow-right',
-      tone: toneOf(findings),
+      tone: toneOf(link.findings),
     })),
     ...publication.tables.map((table): Node => ({
       key: qualify(table),
@@ -126,7 +128,9 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
     ];
   };
   const isBlocked = snapshot?.writeBlocks.some(({ blockedFor }) => blockedFor !== undefined);
+  const problems = fleet.problems(name).length;
   const facts = snapshot && [
+    problems > 0 && count(problems, 'problem'),
     isBlocked && 'writes blocked',
     `PostgreSQL ${snapshot.server.version}`,
     snapshot.server.database,
@@ -147,6 +151,8 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
       snapshot && 'lsn',
       snapshot?.publications.length ? 'publishing' : undefined,
       snapshot?.writeBlocks.length ? 'blocked' : undefined,
+      snapshot && hasMarkers(snapshot.server) && 'markers',
+      snapshot && hasGuard(snapshot.server) && 'guard',
       writable && 'writable',
     ],
     expanded: true,

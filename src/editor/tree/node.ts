@@ -1,5 +1,6 @@
 import { count } from '../../core/units';
-import { type Finding, isProblem } from '../../engine/diagnose/finding';
+import { type Finding, isProblem, type Remedy } from '../../engine/diagnose/finding';
+import { distinct, findingKey } from '../../engine/monitor/fleet';
 import type { Target } from '../targets';
 
 export type Tone = 'good' | 'warning' | 'error';
@@ -32,29 +33,41 @@ export function folder(label: string, nodes: Node[], expanded = true): Node[] {
   return nodes.length ? [{ key: label, label, icon: FOLDER, expanded, children: () => nodes }] : [];
 }
 
-export const findingKey = ({ code, object, title }: Finding): string =>
-  `${code} ${object} ${code.startsWith('schema') ? title : ''}`;
+/** The side bar is narrow, and most tables are in this schema. */
+const shortened = (text: string): string => text.replace(/(?<![\w."])public\./g, '');
 
-export function findingNodes(findings: readonly Finding[], target: Target, writable: boolean): Node[] {
-  const nodes = [...new Map(findings.map((each) => [findingKey(each), each]))].map(([key, finding]): Node => {
-    const { code, severity, title, message, detail, remedy, tables, fix } = finding;
+/** Its object and cause, in as few words as can say them. */
+export const briefOf = ({ brief, title }: Finding): string => shortened(brief?.join(': ') ?? title);
+
+export const remedyOf = ({ code, remedy }: Finding): Remedy | 'pair' | undefined =>
+  code === 'publisher-unknown' || code === 'wrong-publisher' ? 'pair' : remedy;
+
+/** The table that its remedy is for. */
+export const tableMeantBy = ({ code, tables }: Finding): string | undefined =>
+  ['copy-failing', 'rows-differ', 'not-checked'].includes(code) && tables?.length === 1 ? tables[0] : undefined;
+
+export function findingNodes(all: readonly Finding[], target: Target, writable: boolean): Node[] {
+  const findings = distinct(all);
+  const nodes = findings.map((finding): Node => {
+    const key = findingKey(finding);
+    const { code, severity, title, message, detail, fix } = finding;
     return {
       key,
-      label: title,
-      description: message,
+      label: briefOf(finding),
+      description: shortened(message),
       tooltip: [title, message, detail].filter(Boolean).join('\n\n'),
       icon: severity === 'note' ? 'info' : severity,
       tone: toneOf([finding]),
       context: [
         'finding',
-        `remedy-${code === 'publisher-unknown' || code === 'wrong-publisher' ? 'pair' : (remedy?.replace(' ', '-') ?? 'none')}`,
+        `remedy-${remedyOf(finding)?.replace(' ', '-') ?? 'none'}`,
         code === 'setup-unfinished' && 'setting-up',
         fix && 'fixable',
         writable && 'writable',
       ],
       ...target,
       finding: key,
-      table: (code === 'copy-failing' || code === 'rows-differ') && tables?.length === 1 ? tables[0] : undefined,
+      table: tableMeantBy(finding),
     };
   });
   if (nodes.length <= MOST_FINDINGS) return nodes;

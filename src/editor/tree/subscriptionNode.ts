@@ -6,7 +6,7 @@ import { count, formatBytes } from '../../core/units';
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/catalog/snapshot';
 import { type Finding, isProblem } from '../../engine/diagnose/finding';
 import { describeRelation, describeSource } from '../../engine/diagnose/wording';
-import { isFlowing, type Watched } from '../../engine/monitor/fleet';
+import { isFlowing, type Watched, describeState, staleSince } from '../../engine/monitor/fleet';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
 import { findingNodes, FOLDER, type Node, toneOf } from './node';
 /** Above this, a subscription's tables are grouped by state. */
@@ -23,6 +23,12 @@ function problemsByTable({ findings }: Watched): Map<string, Finding[]> {
   for (const finding of findings.filter(isProblem))
     for (const table of finding.tables ?? []) append(byTable, table, finding);
   return byTable;
+}
+
+/** Without the table's own name, which stands before it. */
+function causeIn({ brief, title }: Finding, table: string): string {
+  const [object = table, cause = title] = brief ?? [];
+  return object === table ? cause : `${object.replace(`${table}.`, () => '')} ${cause}`;
 }
 
 function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
@@ -45,11 +51,13 @@ function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
     const table = qualify(relation);
     const ready = relation.state === 'r';
     const settingUp = setup && (setup.tables?.includes(table) ?? true);
-    const tone = stale ? undefined : toneOf(problems.get(table));
+    const [trouble] = (!stale && problems.get(table)) || [];
+    const tone = trouble && toneOf([trouble]);
     return {
       key: table,
       label: table,
       description: [
+        trouble && causeIn(trouble, table),
         describeRelation(relation, health) +
           (ready && ['failing', 'blocked', 'paused', 'disabled'].includes(health.state)
             ? ', but receives nothing'
@@ -166,13 +174,15 @@ export function subscriptionNode(shown: Shown): Node {
   const tone = stale ? undefined : (toneOf(findings) ?? (isFlowing(shown) && !journal.setup ? 'good' : undefined));
   const source = describeSource(shown);
   // The folder of sequences, and the row's own description, say the same.
-  const listed = findings.filter(({ code }) => code !== 'sequences-behind' && code !== 'pair-unproven');
+  const listed = shown.subscriber.error
+    ? []
+    : findings.filter((finding) => isProblem(finding) || !['sequences-behind', 'pair-unproven'].includes(finding.code));
   const ready = relations.every(({ state }) => state === 'r');
   return {
     key: subscription.name,
     label: subscription.name,
     description: [
-      stale ? 'not known just now' : health.state,
+      stale && staleSince(shown) === undefined ? 'not known just now' : describeState(shown),
       findings.some(({ code }) => code === 'upstream-trouble') && 'trouble upstream',
       source,
     ]
@@ -193,6 +203,7 @@ export function subscriptionNode(shown: Shown): Node {
       'named',
       enabled ? 'enabled' : journal.stepping ? 'paused' : 'disabled',
       enabled && 'comparable',
+      (health.state !== 'streaming' || !ready) && 'standing',
       ready && !twoPhase && !journal.resync && !journal.cutover && 'steppable',
       !journal.cutover && 'resyncable',
       journal.setup && 'setting-up',
@@ -203,7 +214,7 @@ export function subscriptionNode(shown: Shown): Node {
     expanded: view.subscriber.subscriptions.length <= 5 || tone === 'error',
     children: () => [
       ...findingNodes(listed, target, writable),
-      ...(stale ? [] : [lagNode(shown)]),
+      ...(stale || staleSince(shown) ? [] : [lagNode(shown)]),
       ...tableNodes(shown),
       ...sequenceNodes(shown),
     ],

@@ -57,8 +57,9 @@ export class ReplicationTree extends Owner implements vscode.TreeDataProvider<Ro
     this.reconcile(this.root, changed);
     if (changed.length) this.changes.fire(changed.includes(this.root) ? undefined : changed);
     const problems = this.monitor.fleet.problems().length;
+
     if (problems !== (this.view.badge?.value ?? 0))
-      this.view.badge = { value: problems, tooltip: count(problems, 'problem') };
+      this.view.badge = { value: problems, tooltip: problems ? count(problems, 'problem') : '' };
   }
 
   /** Brings the rows that have been asked for up to date, and notes only those that look different. */

@@ -34,11 +34,13 @@ export interface TableRow {
   partitioned: boolean;
   permanent: boolean;
   parent: number | null;
+
+  estimatedRows?: number;
 }
 
 /** Gives `TableRow`s. */
 export const TABLES = `SELECT c.oid, nspname AS schema, relname AS name, relkind = 'p' AS partitioned, relpersistence = 'p' AS permanent,
-    CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent
+    CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent, reltuples AS "estimatedRows"
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND c.oid >= ${FIRST_USER_OID}`;
 
 export function publicationQueries(version: number): string[] {
@@ -95,6 +97,7 @@ function publishedTables(
       schema: table.schema,
       name: table.name,
       partitioned: table.partitioned,
+      estimatedRows: table.estimatedRows,
       ancestors: ancestors.map(({ oid }) => oid),
       columns: own?.columns ?? undefined,
       rowFilter: own?.rowFilter ?? undefined,

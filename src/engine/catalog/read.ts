@@ -28,6 +28,7 @@ function serverQuery(version: number): string {
     current_setting('synchronous_standby_names') AS "synchronousStandbyNames",
     (SELECT coalesce(json_object_agg(pid, application_name), '{}') FROM pg_stat_replication) AS senders,
     ${version >= 18 ? "extract(epoch FROM current_setting('idle_replication_slot_timeout')::interval)" : '0'}::float8 AS "idleSlotTimeout",
+    ARRAY(SELECT evtname::text FROM pg_event_trigger) AS "eventTriggers",
     ${capacityQuery(version)} AS capacity`;
 }
 

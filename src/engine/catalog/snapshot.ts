@@ -34,6 +34,7 @@ export interface Server {
   canMonitor: boolean;
   /** autovacuum_freeze_max_age. */
   freezeMaxAge: number;
+  eventTriggers: string[];
   encoding: string;
   synchronousStandbyNames: string;
   /** The application names of its walsenders, by process. */
@@ -72,6 +73,8 @@ export interface PublishedTable extends QualifiedName {
   partitioned: boolean;
   /** The tables that it is a partition of. */
   ancestors: number[];
+  /** Not above 0 until it has been analyzed. */
+  estimatedRows?: number;
   /** The column list, if it has one. */
   columns?: string[];
   rowFilter?: string;

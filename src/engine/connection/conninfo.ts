@@ -73,7 +73,10 @@ function decode(text: string): string {
 
 function parseUri(rest: string): Conninfo {
   const [, user, password, hosts = '', dbname, query] =
-    /^(?:([^:@/]*)(?::([^@/]*))?@)?([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(rest) ?? [];
+    /^(?:([^:@/]*)(?::([^/]*?))?@(?![^/?]*@))?([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(rest) ?? [];
+  // The start of a password would be taken for the host, and the rest for the database, and both are shown.
+  if (dbname?.includes('@') && rest.slice(0, rest.indexOf('@')).includes(':'))
+    throw invalid('has an @ after its host; write @ as %40, and in a password / as %2F');
   const addresses = hosts.split(',').map((address) => {
     const match = /^(?:\[([^\]]+)\]|([^:@[\]]*))(?::(\d*))?$/.exec(address);
     if (!match) throw invalid('has a bad host or port; in a password, write @ as %40 and / as %2F');

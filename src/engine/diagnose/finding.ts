@@ -26,6 +26,8 @@ export interface Finding {
   object: string;
   /** A few words. */
   title: string;
+  /** For a narrow place, where the title would be cut off before it had named them. */
+  brief?: [object: string, cause: string];
   /** The cause, the consequence and the fix. It holds no row values. */
   message: string;
   /** What may quote a row, and so stays out of reports. */

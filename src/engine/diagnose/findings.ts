@@ -14,21 +14,35 @@ import { workerFindings } from './workers';
 export interface Knowledge {
   inspection?: Inspection;
   /** By table: how its rows differed when they were last compared. */
-  damage?: ReadonlyMap<string, string>;
+  damage?: ReadonlyMap<string, Damage>;
   /** The watching is over. The tree can go on, so there an open verdict is no fault. */
   final?: boolean;
 }
 
-function damageFindings(damage: ReadonlyMap<string, string>): Finding[] {
-  return [...damage].flatMap(([table, reason]) =>
+/** How a table's rows differed, or why they could not be compared. */
+export interface Damage {
+  reason: string;
+  isUnchecked?: boolean;
+}
+
+function damageFindings(damage: ReadonlyMap<string, Damage>): Finding[] {
+  return [...damage].flatMap(([table, { reason, isUnchecked }]) =>
     gather(`table ${table}`, [
-      finding(
-        'rows-differ',
-        'error',
-        `Rows of ${table} differ`,
-        `When they were last compared: ${reason}. Replication does not mend that; repair or resync the table.`,
-        { tables: [table], remedy: 'repair' },
-      ),
+      isUnchecked
+        ? finding(
+            'not-checked',
+            'warning',
+            `Rows of ${table} not checked`,
+            `They may differ: ${reason.replace(/\.$/, '')}. Verify the table.`,
+            { tables: [table], remedy: 'verify', brief: [table, 'not checked'] },
+          )
+        : finding(
+            'rows-differ',
+            'error',
+            `Rows of ${table} differ`,
+            `When they were last compared: ${reason}. Replication does not mend that; repair or resync the table.`,
+            { tables: [table], remedy: 'repair', brief: [table, 'rows differ'] },
+          ),
     ]),
   );
 }

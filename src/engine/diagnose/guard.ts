@@ -1,4 +1,5 @@
 import { dollarQuote } from '../../core/names';
+import type { Server } from '../catalog/snapshot';
 import { makePlan, type Plan, publisherStep } from '../plan/plan';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 
@@ -68,3 +69,6 @@ export function planRemoveGuard(): Plan {
     publisherStep('Drop its event triggers', statements),
   ]);
 }
+
+export const hasGuard = ({ eventTriggers }: Server): boolean =>
+  EVENTS.some((event) => eventTriggers.includes(triggerFor(event)));

@@ -13,7 +13,7 @@ import { describeDrift, type Drifts, hasDrifted } from '../sequences/drift';
 import { OwnerObstacle } from '../subscription/owner';
 import type { CopyObstacle } from '../subscription/source';
 import type { LinkView } from '../topology/link';
-import { finding, fix, type Found, type Severity } from './finding';
+import { finding, fix, type Found, type Severity, type Finding } from './finding';
 /** What takes more than a snapshot to find out. */
 export interface Inspection {
   takenAt: number;
@@ -46,10 +46,14 @@ export const SEVERITY_OF: Record<Verdict, Severity> = {
   harmless: 'note',
 };
 
+const CHANGES = { missing: 'missing', extra: 'only here', changed: 'differs' };
+
 function faultFinding(fault: Difference | Risk): Found {
   const { verdict, reason, relation } = fault;
   const object = 'id' in fault ? `${fault.kind} ${fault.name}` : `table ${relation}`;
-  const more = { object, tables: relation ? [relation] : undefined };
+  const cause = 'id' in fault ? CHANGES[fault.change] : fault.unidentified ? 'no replica identity' : VERDICTS[verdict];
+  const name = 'id' in fault ? fault.name : (fault.unidentified ?? fault.relation);
+  const more: Partial<Finding> = { object, tables: relation ? [relation] : undefined, brief: [name, cause] };
   const title = capitalise(`${object} ${VERDICTS[verdict]}`);
   if ('id' in fault) {
     if (fault.kind === 'table' && fault.change === 'missing' && verdict === 'stops-apply')

@@ -78,6 +78,6 @@ export function upstreamFinding({ subscriber, view }: Link, own: readonly Findin
     worst?.severity ?? 'warning',
     `Upstream, ${name}: ${worst?.title ?? 'not known just now'}`,
     `These rows first pass through subscription "${name}" on ${subscriber.name}, so they may be missing or out of date here too; see to that one.`,
-    { object: `upstream subscription ${name}` },
+    { object: `upstream subscription ${name}`, brief: [name, 'trouble upstream'] },
   );
 }

@@ -1,11 +1,15 @@
+import { bytesBetween } from '../../core/lsn';
+import { formatDuration } from '../../core/units';
+import { databaseOf, type Snapshot, slotOf } from '../catalog/snapshot';
 import { databaseFindings } from '../diagnose/database';
 import { type Finding, isProblem } from '../diagnose/finding';
-import { diagnose } from '../diagnose/findings';
+import { diagnose, type Damage } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
 import type { Ignored } from '../schema/diff';
-import { downstreamOf, subscribersOf } from '../topology/flow';
+import { downstreamOf, subscribersOf, otherSlots } from '../topology/flow';
 import { type Database, type Graph, isReachable, type Link, type Member } from '../topology/graph';
 import { Topology } from '../topology/topology';
+import { copyProgress } from './copyProgress';
 import { History } from './history';
 import { Inspector, type Subject } from './inspector';
 import { Poller } from './poller';
@@ -17,8 +21,16 @@ export interface Connection extends Member {
 /** What is kept about a link from one graph to the next. */
 interface Notes {
   history: History;
-  /** By table: how its rows differed when they were last compared from here. */
-  damage: Map<string, string>;
+  /** By table: what came of the last comparison from here, unless the rows were equal. */
+  damage: Map<string, Damage>;
+  /** The ends of the transactions that were skipped from here. */
+  skipped: string[];
+}
+
+/** No server knows that rows differ, so the host remembers it. */
+export interface DamageStore {
+  get(subscription: string): [table: string, Damage][] | undefined;
+  set(subscription: string, tables: [table: string, Damage][] | undefined): void;
 }
 
 export interface Watched extends Link, Notes {
@@ -34,6 +46,34 @@ export function isFlowing({ health, inspection, findings }: Watched): boolean {
   const concernsAll = (finding: Finding): boolean => isProblem(finding) && !finding.tables?.length;
   return health.state === 'streaming' && inspection !== undefined && !findings.some(concernsAll);
 }
+
+/** When the figures about it were read, if either of its servers has not answered since. */
+export function staleSince({ subscriber, publisher, standing }: Link): number | undefined {
+  const silent = [subscriber, standing === 'contradicted' ? undefined : publisher].flatMap(
+    (end) => (end?.error && end.snapshot) ?? [],
+  );
+  return silent.length ? Math.min(...silent.map(({ takenAt }) => takenAt)) : undefined;
+}
+
+/** A subscriber that answers can show by itself that it gets nothing, and only that. */
+export function describeState(link: Link): string {
+  const since = staleSince(link);
+  const isKnown =
+    since === undefined ||
+    (!link.subscriber.error && ['failing', 'blocked', 'paused', 'disabled'].includes(link.health.state));
+  return isKnown ? link.health.state : `stale, as of ${formatDuration(Date.now() - since)} ago`;
+}
+
+/** Two findings with one key are shown, and counted, once. */
+export const findingKey = ({ code, object, title }: Finding): string =>
+  `${code} ${object} ${code.startsWith('schema') ? title : ''}`;
+export const distinct = (findings: readonly Finding[]): Finding[] => [
+  ...new Map(findings.map((each) => [findingKey(each), each])).values(),
+];
+
+/** The same under any name of its connection. */
+const identityOf = ({ view: { subscriber, subscription } }: Link): string =>
+  `${databaseOf(subscriber)} ${subscription.oid}`;
 
 const keyOf = ({ subscriber, view }: Link): string => `${view.subscription.oid} ${subscriber.name}`;
 
@@ -58,7 +98,12 @@ export class Fleet {
   private watched: Watched[] = [];
   private readonly inspector = new Inspector(() => this.digest());
 
-  constructor(private readonly onChange: () => void) {}
+  private slotHistories = new Map<string, History>();
+
+  constructor(
+    private readonly onChange: () => void,
+    private readonly store?: DamageStore,
+  ) {}
 
   /** `changed` names those whose address or password is new. */
   setMembers(connections: readonly Connection[], changed: (name: string) => boolean): void {
@@ -93,12 +138,15 @@ export class Fleet {
     return database && isReachable(database) ? databaseFindings(this.graph, database) : [];
   }
 
-  /** Every error and warning in a few words. A server that cannot be read is one. */
-  problems(): string[] {
+  /** Every error and warning in a few words. A server that cannot be read is one, and nothing else is known of it. */
+  problems(connection?: string): string[] {
     return this.graph.databases.flatMap(({ name, error }) => {
+      if (name !== (connection ?? name)) return [];
       if (error) return `${name}: not reachable`;
       const titles = (findings: Finding[], owner: string): string[] =>
-        findings.filter(isProblem).map(({ title }) => `${owner}: ${title}`);
+        distinct(findings)
+          .filter(isProblem)
+          .map(({ title }) => `${owner}: ${title}`);
       return [
         ...titles(this.serverFindings(name), name),
         ...this.subscriptions(name).flatMap(({ findings, view }) => titles(findings, view.subscription.name)),
@@ -106,21 +154,30 @@ export class Fleet {
     });
   }
 
+  slotHistory(connection: string, slot: string): History | undefined {
+    return this.slotHistories.get(`${slot} ${connection}`);
+  }
+
   subscribersOf(connection: string, publication: string, reach: 'direct' | 'downstream' = 'direct'): Watched[] {
     const publisher = this.server(connection);
     return publisher ? (reach === 'direct' ? subscribersOf : downstreamOf)(this.watched, publisher, publication) : [];
   }
 
-  /** No server knows that rows differ, so it is remembered here. A table without a reason is equal again. */
+  /** A table without a reason is equal again. */
   noteRows(
     { connection, subscription }: { connection: string; subscription: string },
-    tables: readonly { table: string; reason?: string }[],
+    tables: readonly ({ table: string } & Partial<Damage>)[],
   ): void {
-    const { damage } = this.find(connection, subscription) ?? {};
-    for (const { table, reason } of tables) {
-      if (reason === undefined) damage?.delete(table);
-      else damage?.set(table, reason);
+    const watched = this.find(connection, subscription);
+    if (!watched) return;
+    const { damage } = watched;
+    for (const { table, reason, isUnchecked } of tables) {
+      if (reason === undefined) damage.delete(table);
+      // That a check has failed does not unsay what an earlier one found.
+      else if (!isUnchecked || (damage.get(table)?.isUnchecked ?? !damage.has(table)))
+        damage.set(table, { reason, isUnchecked });
     }
+    this.store?.set(identityOf(watched), damage.size ? [...damage] : undefined);
     this.digest();
   }
 
@@ -144,6 +201,9 @@ export class Fleet {
   }
 
   async poll(force = false): Promise<void> {
+    // A read that hangs brings no news of its own.
+    if (this.graph.databases.some(({ name, error }) => error ?? this.connections.get(name)?.poller.error))
+      this.digest();
     await Promise.all([...this.connections.values()].map(({ poller }) => poller.poll(force).then(() => this.digest())));
   }
 
@@ -152,8 +212,26 @@ export class Fleet {
     for (const { poller } of this.connections.values()) poller.rest();
   }
 
+  private sampleSlots(sampled: ReadonlySet<Snapshot | undefined>): void {
+    const histories = new Map<string, History>();
+    for (const { name, snapshot } of this.graph.databases)
+      for (const { name: slot, confirmedFlushLsn: appliedLsn, restartLsn } of snapshot
+        ? otherSlots(this.graph, name)
+        : []) {
+        const history = this.slotHistory(name, slot) ?? new History();
+        histories.set(`${slot} ${name}`, history);
+        const [lagBytes, retainedBytes] = [appliedLsn, restartLsn].map((lsn) =>
+          bytesBetween(lsn, snapshot?.server.lsn),
+        );
+        if (snapshot && !sampled.has(snapshot) && appliedLsn !== undefined && lagBytes !== undefined)
+          history.add({ time: snapshot.takenAt, appliedLsn, lagBytes, retainedBytes });
+      }
+    this.slotHistories = histories;
+  }
+
   private digest(): void {
     const before = new Map(this.watched.map((each) => [keyOf(each), each]));
+    const read = new Set(this.graph.databases.map(({ snapshot }) => snapshot));
     this.graph = this.topology.observe(
       [...this.connections.values()].map(({ poller: { snapshot, error }, ...member }) => ({
         ...member,
@@ -167,12 +245,26 @@ export class Fleet {
         health: { appliedLsn, lagBytes },
       } = link;
       const last = before.get(keyOf(link));
-      const { history = new History(), damage = new Map<string, string>() } = last ?? {};
+      const { history = new History(), damage = new Map(this.store?.get(identityOf(link))), skipped = [] } = last ?? {};
+      const retainedBytes = bytesBetween(
+        slotOf(view.subscription, view.publisher)?.restartLsn,
+        view.publisher?.server.lsn,
+      );
       if (last?.view.subscriber !== view.subscriber && appliedLsn !== undefined && lagBytes !== undefined)
-        history.add({ time: view.subscriber.takenAt, appliedLsn, lagBytes });
-      return [link, { history, damage, inspection: view.publisher && this.inspector.get(keyOf(link)) }] as const;
+        history.add({
+          time: view.subscriber.takenAt,
+          appliedLsn,
+          lagBytes,
+          retainedBytes,
+          copied: copyProgress(view)?.share,
+        });
+      return [
+        link,
+        { history, damage, skipped, inspection: view.publisher && this.inspector.get(keyOf(link)) },
+      ] as const;
     });
     this.watched = watch(this.graph, new Map(known));
+    this.sampleSlots(read);
     this.onChange();
   }
 }

@@ -4,12 +4,15 @@ export interface Sample {
   time: number;
   appliedLsn: Lsn;
   lagBytes: number;
+  retainedBytes?: number;
+  /** How much of the tables' first copies is done, from 0 to 1. */
+  copied?: number;
 }
 
 const MOST_SAMPLES = 900;
 const RATE_WINDOW = 15_000;
 
-/** A subscription's recent lag. */
+/** The recent lag of a subscription, or of another consumer's slot. */
 export class History {
   readonly samples: Sample[] = [];
 
@@ -28,5 +31,24 @@ export class History {
       rate: (1000 * Number(last.appliedLsn - first.appliedLsn)) / elapsed,
       timeLeft: last.lagBytes === 0 ? 0 : gained > 0 ? (last.lagBytes * elapsed) / gained : undefined,
     };
+  }
+
+  /**
+   * For how many milliseconds the oldest WAL that is not applied has been seen on the publisher. Where it was there before
+   * the first sample, the true figure is larger.
+   */
+  delay(): { milliseconds: number; isAtLeast: boolean } | undefined {
+    const last = this.samples.at(-1);
+    if (!last) return undefined;
+    const first = this.samples.find(({ appliedLsn, lagBytes }) => appliedLsn + BigInt(lagBytes) > last.appliedLsn);
+    return { milliseconds: last.time - (first ?? last).time, isAtLeast: first === this.samples[0] };
+  }
+
+  /** Milliseconds until the copies are done, at their pace so far. */
+  copyTimeLeft(): number | undefined {
+    const { time = 0, copied } = this.samples.at(-1) ?? {};
+    const first = this.samples[this.samples.findLastIndex((each) => each.copied === undefined) + 1];
+    const gained = (copied ?? 0) - (first?.copied ?? 0);
+    return first && gained > 0 ? ((1 - (copied ?? 0)) * (time - first.time)) / gained : undefined;
   }
 }

@@ -4,6 +4,8 @@ import type { Snapshot } from '../catalog/snapshot';
 import type { Endpoint } from '../connection/endpoint';
 import { Session } from '../connection/session';
 const DEADLINE = 20_000;
+const OVERDUE = 3000;
+const SILENT = new LensError('timeout', 'The server is not answering; check it and the network.');
 /** Trying a rejected password over and over can lock the account. */
 const PASSWORD_RETRY = 60_000;
 
@@ -11,13 +13,22 @@ const PASSWORD_RETRY = 60_000;
 export class Poller {
   /** The last good reading. It is stale while there is an `error`. */
   snapshot?: Snapshot;
-  error?: LensError;
+  private failure?: LensError;
+  /** When the read that is under way began, and how long the last good one took. */
+  private askedAt?: number;
+  private took = 0;
   private failedAt = 0;
   private session?: Session;
   private reading?: Promise<void>;
   private stopping = new AbortController();
 
   constructor(readonly endpoint: Endpoint) {}
+
+  /** A server that is slow to answer has one long before its read gives up. */
+  get error(): LensError | undefined {
+    const isOverdue = this.snapshot && Date.now() - (this.askedAt ?? Infinity) > Math.max(OVERDUE, 3 * this.took);
+    return this.failure ?? (isOverdue ? SILENT : undefined);
+  }
 
   /** Never rejects. While a read is under way, it joins that one. */
   poll(force = false): Promise<void> {
@@ -29,6 +40,7 @@ export class Poller {
   private async read(): Promise<void> {
     const { signal } = this.stopping;
     let silent = false;
+    const askedAt = (this.askedAt = Date.now());
     const deadline = setTimeout(() => {
       silent = true;
       this.session?.destroy();
@@ -36,19 +48,20 @@ export class Poller {
     try {
       this.session ??= await Session.open(this.endpoint, signal);
       this.snapshot = await readSnapshot(this.session);
-      this.error = undefined;
+      [this.failure, this.took] = [undefined, Date.now() - askedAt];
     } catch (error) {
       this.session?.destroy();
       this.session = undefined;
       if (signal.aborted) return;
       this.failedAt = Date.now();
-      this.error = silent
+      this.failure = silent
         ? new LensError('timeout', `The server has not answered for ${DEADLINE / 1000} s; check it and the network.`)
         : error instanceof LensError
           ? error
           : new LensError('connect', messageOf(error));
     } finally {
       clearTimeout(deadline);
+      this.askedAt = undefined;
     }
   }
 

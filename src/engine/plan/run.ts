@@ -34,7 +34,7 @@ export const SIDES: Ends = { publisher: 'publisher', subscriber: 'subscriber' };
 
 export interface RunTask extends Task {
   /** Told as each step is about to begin. */
-  onStep?: () => void;
+  onStep?: (step: Step<unknown>) => void;
   /** Asked when proof of a pair was expected and could not be had. It throws to decline. */
   acceptUnproven?: (hazard: Hazard) => Promise<void>;
 }
@@ -240,7 +240,7 @@ export class Run {
         throwIfCancelled(task.signal);
         if (!within) {
           this.task.progress?.(length > 1 ? `${i + 1}/${length} ${titleOf(step)}` : titleOf(step));
-          this.task.onStep?.();
+          this.task.onStep?.(step);
         }
         this.begun.push(step);
         await runStep(await sessionOn(serverOf(step)), step, task, perform);

@@ -1,5 +1,6 @@
 import { LensError } from '../../core/error';
 import { dollarQuote } from '../../core/names';
+import type { Server } from '../catalog/snapshot';
 import { makePlan, type Plan } from '../plan/plan';
 import { CREATE_OWN_SCHEMA, DROP_OWN_SCHEMA, OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../schema/ownSchema';
 import { AUTHOR_SETTINGS } from '../subscription/settings';
@@ -74,3 +75,5 @@ export function planRemoveMarkers(): Plan {
     { side: 'publisher', statements, transactional: true, hazards: [] },
   ]);
 }
+
+export const hasMarkers = ({ eventTriggers }: Server): boolean => eventTriggers.includes(TRIGGER);

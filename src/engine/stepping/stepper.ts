@@ -38,7 +38,11 @@ export interface Stop {
   reason: 'reached' | 'failed' | 'interrupted' | 'overshot';
   position: Lsn;
   applied: number;
+  /** Where none ended in time: how many wait, up to MOST_COUNTED, and where the first of them ends. */
+  waiting?: { count: number; firstEnd: Lsn };
 }
+
+export const MOST_COUNTED = 10_000;
 
 /** Up to this many turns, a table gate is quicker than a further start of the worker. */
 const FEW_TURNS = 50;
@@ -124,6 +128,15 @@ export class Stepper {
     return (this.view = await readLink(this.sessions, this.subscription.name));
   }
 
+  /** What someone else has done to the subscription since the last stop, if anything. */
+  async outsideChange(): Promise<'dropped' | 'enabled' | 'moved' | undefined> {
+    const [now] = await this.sessions.subscriber.query<{ enabled: boolean; origin: string | null }>(
+      `SELECT subenabled AS enabled, pg_replication_origin_progress(${originOf(this.subscription)}, false) AS origin FROM pg_subscription WHERE oid = ${this.subscription.oid}`,
+    );
+    if (!now || now.enabled) return now ? 'enabled' : 'dropped';
+    return optionalLsn(now.origin) === this.origin ? undefined : 'moved';
+  }
+
   publisherLsn(): Promise<Lsn> {
     return currentLsn(this.sessions.publisher);
   }
@@ -164,6 +177,13 @@ export class Stepper {
       await this.sessions.subscriber.query(writeJournal(name, journal));
     }
     return { reason, position: this.position, applied: goal.filter(({ endLsn }) => endLsn <= this.position).length };
+  }
+
+  /** The same for a user, who must be told if the LSN lay before all that waits. */
+  async runUpTo(lsn: Lsn, task: Task = {}): Promise<Stop> {
+    const stop = await this.runTo(lsn, task);
+    const rest = stop.reason === 'reached' && !stop.applied ? await this.upcoming(MOST_COUNTED) : [];
+    return rest[0] ? { ...stop, waiting: { count: rest.length, firstEnd: rest[0].endLsn } } : stop;
   }
 
   /** Runs to `lsn` so that DDL may follow: exactly, and with nothing before it left to be sent again. */

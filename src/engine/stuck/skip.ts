@@ -7,6 +7,7 @@ import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { type Hazard, makePlan, type Plan, type Step, subscriberStep } from '../plan/plan';
 import { type Operation, serversOf } from '../plan/runner';
+import type { PendingTransaction } from '../stepping/backlog';
 import { readChanges, showChange } from '../stepping/changes';
 import { canAdvanceOrigin, grantAdvice, ORIGIN_ADVANCE, requireOriginAccess } from '../stepping/position';
 import { summariseTables } from '../stepping/summary';
@@ -59,7 +60,9 @@ async function proofSteps(subscriber: Session, blocker: Blocker): Promise<Step<B
   );
 }
 
-async function planSkip({ publisher, subscriber }: Sessions, blocker: Blocker): Promise<Plan<Blocker>> {
+export type SkipPlan = Plan<Blocker> & { transaction: PendingTransaction };
+
+async function planSkip({ publisher, subscriber }: Sessions, blocker: Blocker): Promise<SkipPlan> {
   const { view, transaction } = blocker;
   const { subscription } = view;
   const { name, oid, enabled } = subscription;
@@ -109,11 +112,14 @@ async function planSkip({ publisher, subscriber }: Sessions, blocker: Blocker): 
     ...changes.map((change) => showChange(change)),
     ...(unlisted > 0 ? [`and ${count(unlisted, 'more change')}, too many to list.`] : []),
   ];
-  return makePlan<Blocker>(`Skip a transaction of subscription ${name}`, steps, { notes, done: `Skipped. ${advice}` });
+  return {
+    ...makePlan<Blocker>(`Skip a transaction of subscription ${name}`, steps, { notes, done: `Skipped. ${advice}` }),
+    transaction,
+  };
 }
 
 /** Discards the transaction that apply fails on, all of it. A subscription that was running runs again afterwards. */
-export function skipping(link: LinkRequest): Operation<Plan<Blocker>> {
+export function skipping(link: LinkRequest): Operation<SkipPlan> {
   return {
     kind: 'skip',
     servers: serversOf(link),

@@ -1,7 +1,8 @@
 import { closure } from '../../core/collections';
 import { qualify } from '../../core/names';
 import type { ReceivedTable } from '../catalog/publications';
-import { type SubscribedRelation, subscribedTables } from '../catalog/snapshot';
+import { syncSlotOf } from '../catalog/slots';
+import { type SubscribedRelation, subscribedTables, type Slot } from '../catalog/snapshot';
 import { type Database, type Graph, isCopyOf, isOneDatabase, type Link } from './graph';
 import { tablesReceived } from './link';
 
@@ -83,4 +84,18 @@ export function joinedTo({ links }: Graph, name: string, way?: 'downstream'): st
       pairs.filter((pair) => (way === 'downstream' ? pair[0] === each : pair.includes(each))).flat(),
     ),
   ];
+}
+
+/** A database's logical slots that no subscription in view accounts for. */
+export function otherSlots({ databases, links }: Graph, name: string): Slot[] {
+  const database = databases.find((each) => each.name === name);
+  const own = new Set(
+    links.flatMap(({ publisher, standing, view }) =>
+      standing !== 'contradicted' && isOneDatabase(publisher, database) ? (view.subscription.slotName ?? []) : [],
+    ),
+  );
+  const { slots = [], server } = database?.snapshot ?? {};
+  return slots.filter(
+    (slot) => slot.database === server?.database && !slot.temporary && !own.has(slot.name) && !syncSlotOf(slot),
+  );
 }

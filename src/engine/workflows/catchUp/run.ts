@@ -1,6 +1,7 @@
 import { hasCode, LensError, required } from '../../../core/error';
 import { listSome } from '../../../core/names';
 import type { LinkRequest } from '../../connection/endpoint';
+import type { Damage } from '../../diagnose/findings';
 import type { Run } from '../../plan/run';
 import { type Executed, type Operation, serversOf } from '../../plan/runner';
 import { awaitCopy } from '../../resync/awaitCopy';
@@ -17,7 +18,7 @@ import { type CatchUpPlan, type CatchUpRequest, type CatchUpWork, planCatchUp } 
 
 export interface CatchUpResult {
   /** Tables whose rows differ, or could not be shown equal, each with the reason. */
-  needResync: { table: string; reason: string }[];
+  needResync: ({ table: string } & Damage)[];
 }
 
 async function perform(stepper: Stepper, work: CatchUpWork, result: CatchUpResult, run: Run): Promise<void> {
@@ -32,7 +33,9 @@ async function perform(stepper: Stepper, work: CatchUpWork, result: CatchUpResul
   const view = await stepper.reread();
   const doubt = (tables: string[]) => (error: unknown) => {
     if (!hasCode(error, 'refused', 'privilege', 'locked', 'timeout', 'server')) throw error;
-    result.needResync.push(...tables.map((table) => ({ table, reason: `it could not be checked: ${error.message}` })));
+    result.needResync.push(
+      ...tables.map((table) => ({ table, reason: `it could not be checked: ${error.message}`, isUnchecked: true })),
+    );
   };
   switch (work.kind) {
     case 'record':
@@ -52,7 +55,11 @@ async function perform(stepper: Stepper, work: CatchUpWork, result: CatchUpResul
       for (const name of work.tables) {
         const [table] = (await verifyOnSessions(sessions, view, { tables: [name] }, task).catch(doubt([name]))) ?? [];
         if (table && table.state !== 'equal' && table.state !== 'changing')
-          result.needResync.push({ table: name, reason: table.note ?? summariseVerification(table) });
+          result.needResync.push({
+            table: name,
+            reason: table.note ?? summariseVerification(table),
+            ...(table.state !== 'different' && { isUnchecked: true }),
+          });
       }
   }
 }
@@ -92,6 +99,9 @@ export function catchingUp(link: LinkRequest, request: CatchUpRequest): Operatio
 }
 
 export function describeCatchUp({ plan, result: { needResync } }: Executed<CatchUpPlan, CatchUpResult>): string {
-  const tables = needResync.map(({ table, reason }) => ` ${table} needs a resync (${reason}).`);
+  const tables = needResync.map(
+    ({ table, reason, isUnchecked }) =>
+      ` ${table} ${isUnchecked ? 'was not checked, and may need' : 'needs'} a resync (${reason}).`,
+  );
   return `Subscription ${plan.subscription} has caught up and is running.${tables.join('')}`;
 }

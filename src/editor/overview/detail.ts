@@ -1,0 +1,120 @@
+import { count, formatBytes, formatDuration } from '../../core/units';
+import type { Remedy } from '../../engine/diagnose/finding';
+import { describeSource } from '../../engine/diagnose/wording';
+import { copyProgress } from '../../engine/monitor/copyProgress';
+import { findingKey } from '../../engine/monitor/fleet';
+import type { Action, Arrow, Detail, Place } from '../../protocol/overview';
+import type { Target } from '../targets';
+import { remedyOf, tableMeantBy } from '../tree/node';
+import type { Drawn } from './picture';
+
+// What the map says of the link or database that is selected, and what can be done about it.
+
+type Choice = [label: string, command: string];
+
+const REMEDIES: Record<Remedy | 'pair', Choice> = {
+  'why stuck': ['Why Is It Stuck?', 'whyStuck'],
+  resume: ['Resume', 'resume'],
+  resync: ['Resync', 'resyncTable'],
+  refresh: ['Refresh Publication', 'refreshPublication'],
+  verify: ['Verify Rows', 'verify'],
+  repair: ['Repair Rows', 'repair'],
+  'catch up': ['Catch Up with DDL', 'catchUp'],
+  diff: ['Diff Schemas', 'diffSchemas'],
+  'set up': ['Set Up', 'setUp'],
+  'cut over': ['Cut Over', 'cutOver'],
+  unblock: ['Unblock Writes', 'unblockWrites'],
+  drop: ['Drop Subscription', 'dropSubscription'],
+  pair: ['Choose Publisher', 'choosePublisher'],
+};
+const READING = new Set([
+  'whyStuck',
+  'verify',
+  'diffSchemas',
+  'showTimeline',
+  'check',
+  'choosePublisher',
+  'editConnection',
+]);
+const MOST_FINDINGS = 30;
+
+function mainChoices({ watched, slot }: Drawn<unknown>): Choice[] {
+  if (!watched)
+    return slot
+      ? []
+      : [
+          ['Check', 'check'],
+          ['Edit Connection', 'editConnection'],
+        ];
+  const { enabled } = watched.view.subscription;
+  return [
+    ['Timeline', 'showTimeline'],
+    REMEDIES.diff,
+    ...(enabled ? [REMEDIES.verify, ['Pause', 'pause'] satisfies Choice] : [REMEDIES.resume]),
+  ];
+}
+
+function copyOf({ watched, history }: Drawn<unknown>): Detail['copy'] {
+  const progress = watched && copyProgress(watched.view);
+  if (!progress) return undefined;
+  const { ready, tables, share } = progress;
+  const left = history?.copyTimeLeft();
+  return {
+    share,
+    text: `${ready} of ${count(tables, 'table')} ready; ${left === undefined ? 'time left not known yet' : `about ${formatDuration(left)} left`}`,
+  };
+}
+
+/** `commands` says what each of its actions runs. */
+export function detailOf(
+  drawn: Drawn<Arrow | Place>,
+  mayChange: boolean,
+): { detail: Detail; commands: Map<string, [command: string, Target]> } {
+  const { shape, connection, watched, slot, findings, history } = drawn;
+  const commands = new Map<string, [string, Target]>();
+  const offer = (choices: readonly Choice[], more: Target = {}): Action[] =>
+    choices
+      .filter(([, command]) => mayChange || READING.has(command))
+      .map(([label, command]) => {
+        const target = { connection, subscription: watched?.view.subscription.name, ...more };
+        const id = JSON.stringify([command, target]);
+        commands.set(id, [command, target]);
+        return { id, label };
+      });
+  const { samples = [] } = history ?? {};
+  const lag = 'lag' in shape ? shape.lag : undefined;
+  const retained = lag && samples.at(-1)?.retainedBytes;
+  const facts = {
+    State: shape.state,
+    Lag: lag,
+    'WAL held': typeof retained === 'number' ? formatBytes(retained) : undefined,
+  };
+  const detail: Detail = {
+    id: shape.id,
+    title: watched
+      ? `${shape.name} on ${connection}, ${describeSource(watched) ?? 'publisher not in view'}`
+      : slot
+        ? `Slot ${slot.name} on ${connection}`
+        : connection,
+    facts: Object.entries(facts).flatMap(([name, value]) => (value ? [[name, value] satisfies Choice] : [])),
+    findings: findings.slice(0, MOST_FINDINGS).map((finding) => {
+      const { severity, title, message, fix } = finding;
+      const remedy = remedyOf(finding);
+      const choices = [...(fix ? [[fix.title, 'fix'] satisfies Choice] : []), ...(remedy ? [REMEDIES[remedy]] : [])];
+      return {
+        severity,
+        title,
+        message,
+        actions: offer(choices, { finding: findingKey(finding), table: tableMeantBy(finding) }),
+      };
+    }),
+    actions: offer(mainChoices(drawn)),
+    copy: copyOf(drawn),
+    chart: history && [
+      samples.map(({ time }) => time / 1000),
+      samples.map(({ lagBytes }) => lagBytes),
+      samples.map(({ retainedBytes }) => retainedBytes ?? null),
+    ],
+  };
+  return { detail, commands };
+}

@@ -1,0 +1,118 @@
+import { count, formatBytes, formatDuration } from '../../core/units';
+import { isLost } from '../../engine/catalog/slots';
+import type { Slot } from '../../engine/catalog/snapshot';
+import { databaseFindings } from '../../engine/diagnose/database';
+import { isProblem, type Finding } from '../../engine/diagnose/finding';
+import { copyProgress } from '../../engine/monitor/copyProgress';
+import { Fleet, type Watched, describeState, distinct, isFlowing, staleSince } from '../../engine/monitor/fleet';
+import { History } from '../../engine/monitor/history';
+import { otherSlots } from '../../engine/topology/flow';
+import { isOneDatabase, type Database } from '../../engine/topology/graph';
+import type { Arrow, Place } from '../../protocol/overview';
+import { toneOf } from '../tree/node';
+
+// The fleet as a map: its databases, and what flows between them.
+
+export interface Drawn<T> {
+  shape: T;
+  /** The connection that it is, or that has the subscription or slot. */
+  connection: string;
+  watched?: Watched;
+  slot?: Slot;
+  findings: Finding[];
+  history?: History;
+}
+
+const placeId = (name: string): string => JSON.stringify([name]);
+
+export function describeLag(history: History | undefined): string | undefined {
+  const [{ lagBytes } = {}, delay] = [history?.samples.at(-1), history?.delay()];
+  if (lagBytes === undefined || !delay) return undefined;
+  const time = delay.milliseconds < 1000 ? '0 s' : formatDuration(delay.milliseconds);
+  return `${formatBytes(lagBytes)}, ${delay.isAtLeast ? '≥ ' : ''}${time}`;
+}
+
+function linkArrow(watched: Watched): Drawn<Arrow> {
+  const { connection, view, publisher, standing, history } = watched;
+  const id = JSON.stringify([connection, 'subscription', view.subscription.name]);
+  const isStale = staleSince(watched) !== undefined;
+  const findings = watched.subscriber.error ? [] : distinct(watched.findings);
+  const problems = findings.filter(isProblem);
+  const isPaired = publisher !== undefined && standing !== 'contradicted';
+  const isCopying = copyProgress(view) !== undefined && watched.health.state === 'streaming';
+  const remark = problems.some(({ code }) => code === 'upstream-trouble')
+    ? 'trouble upstream'
+    : problems.length
+      ? count(problems.length, 'problem')
+      : isPaired && standing === 'unproven' && !isStale && 'unproven';
+  const shape: Arrow = {
+    id,
+    from: isPaired ? placeId(publisher.name) : `${id} publisher`,
+    to: placeId(connection),
+    name: view.subscription.name,
+    state: [isCopying && !isStale ? 'copying' : describeState(watched), remark].filter(Boolean).join(', '),
+    lag: isStale || !view.publisher ? undefined : describeLag(history),
+    tone:
+      toneOf(findings) ?? (isFlowing(watched) && !isCopying && !view.subscription.journal.setup ? 'good' : 'unknown'),
+    isUnproven: !isPaired || standing === 'unproven',
+  };
+  return { shape, connection, watched, findings, history };
+}
+
+function slotArrow(fleet: Fleet, { name: connection, error }: Database, slot: Slot): Drawn<Arrow> {
+  const id = JSON.stringify([connection, 'slot', slot.name]);
+  const findings = fleet.serverFindings(connection).filter(({ object }) => object === `slot ${slot.name}`);
+  const history = fleet.slotHistory(connection, slot.name);
+  const shape: Arrow = {
+    id,
+    from: placeId(connection),
+    to: `${id} consumer`,
+    name: slot.name,
+    state: error ? 'stale' : `slot ${isLost(slot) ? 'lost' : slot.active ? 'active' : 'inactive'}`,
+    lag: error ? undefined : describeLag(history),
+    tone: toneOf(findings) ?? 'unknown',
+    isUnproven: false,
+  };
+  return { shape, connection, slot, findings, history };
+}
+
+function databasePlace(fleet: Fleet, database: Database): Drawn<Place> {
+  const { name, snapshot, error } = database;
+  const findings = error ? databaseFindings(fleet.graph, database) : distinct(fleet.serverFindings(name));
+  const own = findings.filter(
+    ({ object }) => !otherSlots(fleet.graph, name).some((slot) => object === `slot ${slot.name}`),
+  );
+  const problems = own.filter(isProblem).length;
+  const isBlocked = snapshot?.writeBlocks.some(({ blockedFor }) => blockedFor !== undefined);
+  const usual = snapshot
+    ? `${snapshot.server.inRecovery ? 'standby,' : 'PostgreSQL'} ${snapshot.server.version}`
+    : 'connecting';
+  const state = error ? 'not reachable' : isBlocked ? 'writes blocked' : problems ? count(problems, 'problem') : usual;
+  return {
+    shape: { id: placeId(name), name, state, tone: toneOf(own) ?? 'unknown', isInView: true },
+    connection: name,
+    findings: own,
+  };
+}
+
+export function drawFleet(fleet: Fleet): { places: Drawn<Place>[]; arrows: Drawn<Arrow>[]; outside: Place[] } {
+  const { databases } = fleet.graph;
+  const isFirst = (database: Database): boolean =>
+    databases.find((other) => isOneDatabase(other, database)) === database;
+  const arrows = [
+    ...fleet.subscriptions().map(linkArrow),
+    ...databases
+      .filter(isFirst)
+      .flatMap((database) => otherSlots(fleet.graph, database.name).map((slot) => slotArrow(fleet, database, slot))),
+  ];
+  const places = databases.map((database) => databasePlace(fleet, database));
+  const stranger = (id: string, name: string): Place[] =>
+    places.some(({ shape }) => shape.id === id)
+      ? []
+      : [{ id, name, state: 'not in view', tone: 'unknown', isInView: false }];
+  const outside = arrows.flatMap(({ shape: { from, to } }) => [
+    ...stranger(from, 'Publisher'),
+    ...stranger(to, 'Consumer'),
+  ]);
+  return { places, arrows, outside };
+}

@@ -1,0 +1,80 @@
+import * as vscode from 'vscode';
+import { isProblem } from '../engine/diagnose/finding';
+import { Documents } from './documents';
+import { Monitor } from './monitor';
+import { Owner } from './owner';
+import type { Target } from './targets';
+
+/** One subscription, or without that all of them. `moves` says that the report is old once that one applies anything. */
+interface Subject extends Pick<Target, 'connection' | 'subscription'> {
+  moves?: boolean;
+}
+
+interface Report {
+  path: readonly string[];
+  lines: readonly string[];
+  subject: Subject;
+  madeAt: Date;
+  /** All that has been seen to hold since. */
+  facts: Set<string>;
+}
+
+/** Reports about the servers. Each is marked as old once a problem that it may name is gone. */
+export class Reports extends Owner {
+  private readonly current = new Map<string, Report>();
+
+  constructor(
+    private readonly documents: Documents,
+    private readonly monitor: Monitor,
+  ) {
+    super();
+    this.own(monitor.onDidChange(() => this.review()));
+    this.own(vscode.window.onDidChangeVisibleTextEditors(() => this.watch()));
+  }
+
+  async put(path: readonly string[], lines: readonly string[], subject: Subject = {}): Promise<vscode.Uri> {
+    const uri = await this.documents.put(path, lines);
+    this.current.set(uri.toString(), { path, lines, subject, madeAt: new Date(), facts: new Set() });
+    this.review();
+    return uri;
+  }
+
+  async show(path: readonly string[], lines: readonly string[], subject?: Subject): Promise<void> {
+    await vscode.window.showTextDocument(await this.put(path, lines, subject), { preview: false });
+    this.watch();
+  }
+
+  private watch(): void {
+    const isVisible = vscode.window.visibleTextEditors.some(({ document }) =>
+      this.current.has(document.uri.toString()),
+    );
+    this.monitor.setWatching(this, isVisible);
+  }
+
+  private factsOf({ subject: { connection, subscription, moves }, madeAt }: Report): string[] {
+    const { fleet } = this.monitor;
+    if (connection === undefined || subscription === undefined) return fleet.problems();
+    const watched = fleet.find(connection, subscription);
+    const titles = watched?.findings.filter(isProblem).map(({ title }) => title) ?? [];
+    // An older reading says nothing of where it stood when the report was made.
+    const isLater = watched && watched.view.subscriber.askedAt > madeAt.getTime();
+    return moves && isLater
+      ? [...titles, `at ${watched.view.subscription.originLsn ?? watched.health.appliedLsn}`]
+      : moves
+        ? []
+        : titles;
+  }
+
+  private review(): void {
+    for (const [uri, report] of this.current) {
+      const now = new Set(this.factsOf(report));
+      if (this.documents.isOpen(report.path) && [...report.facts].every((fact) => now.has(fact))) {
+        report.facts = now;
+        continue;
+      }
+      this.current.delete(uri);
+      const heading = `-- OUT OF DATE: this is from ${report.madeAt.toLocaleTimeString()}, and the servers have changed since. Run the command again.`;
+      if (this.documents.isOpen(report.path)) void this.documents.put(report.path, [heading, '', ...report.lines]);
+    }
+  }
+}
