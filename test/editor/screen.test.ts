@@ -261,7 +261,7 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
     await ui.confirm('Try');
     expect(await ui.editorText('public.products')).not.toContain('OUT OF DATE');
     await commandOn('Remove Conflicting Local Row', 'to_search');
-    await ui.confirm('Remove');
+    await ui.confirm('Delete Row');
     await ui.editorText('OUT OF DATE');
     await becomes('the row', () => search.query('SELECT title FROM products WHERE id = 900'), 'sent');
 

@@ -44,6 +44,16 @@ const HISTORIES = {
      DO $$ DECLARE i int; BEGIN FOR i IN SELECT id FROM t WHERE id < 3 LOOP
        EXECUTE format('CREATE TABLE part_%s (id int PRIMARY KEY); INSERT INTO part_%1$s VALUES (1); CREATE INDEX ON u (c)', i); END LOOP; END $$; ALTER TABLE t RENAME x TO y`,
   ],
+  'changes that no column shows': [
+    `ALTER TABLE t DROP b, ADD b numeric; UPDATE t SET b = id / 7.0; ALTER TABLE t ALTER b TYPE numeric USING b::int;
+     CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 * 2'; ALTER TABLE u ADD g int GENERATED ALWAYS AS (public.twice(id)) STORED;
+     ALTER TABLE u ADD CONSTRAINT again FOREIGN KEY (t) REFERENCES t NOT VALID`,
+    `UPDATE u SET c = 'before'; CREATE OR REPLACE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1 * 3'; UPDATE u SET id = id WHERE id < 9; ALTER TABLE u DROP CONSTRAINT again;
+     PREPARE x AS UPDATE t SET b = 0; BEGIN; EXECUTE x; ALTER TABLE t RENAME b TO z; COMMIT`,
+    `CREATE TABLE quiet (id text PRIMARY KEY, n int); INSERT INTO quiet VALUES ('7', 1); CREATE FUNCTION f(text) RETURNS int STABLE LANGUAGE sql AS 'SELECT max(n) FROM public.quiet';
+     ALTER TABLE t ALTER a DROP DEFAULT, ALTER a TYPE int USING f(a), ALTER a SET DEFAULT 0; ALTER TABLE u ADD r float DEFAULT random(); ALTER TABLE u ADD CHECK (id > 5) NOT VALID`,
+    'CREATE TABLE n (id int PRIMARY KEY, t int REFERENCES t); TRUNCATE t CASCADE',
+  ],
   partitions: [
     `${PARTITIONS}; INSERT INTO p SELECT n, n FROM generate_series(1, 30) n; CREATE TABLE quiet (id int PRIMARY KEY, v text); INSERT INTO quiet VALUES (-5, 'five')`,
     `ALTER TABLE p ATTACH PARTITION quiet FOR VALUES FROM (-10) TO (0); ALTER TABLE p ADD w timestamptz DEFAULT now(); ALTER TABLE p DETACH PARTITION p1;
@@ -94,7 +104,12 @@ test('partitions that arrive through their root are attached and detached with t
     rows: ROWS,
     publication: 'FOR ALL TABLES WITH (publish_via_partition_root)',
   });
-  await migrateUnderWrites(replica, HISTORIES.partitions);
+  await migrateUnderWrites(replica, [
+    ...HISTORIES.partitions,
+    `BEGIN; ALTER TABLE p DETACH PARTITION p2; CREATE TABLE p4 PARTITION OF p FOR VALUES FROM (10) TO (20); INSERT INTO p SELECT * FROM p2 WHERE id < 20;
+     DELETE FROM p2 WHERE id < 20; ALTER TABLE p ATTACH PARTITION p2 FOR VALUES FROM (20) TO (100000); COMMIT`,
+    'TRUNCATE p4',
+  ]);
   await expectFollowed(replica);
 });
 
@@ -109,6 +124,7 @@ test('a subscriber gets only what its publication sends, and keeps what is its o
     `ALTER TABLE t RENAME a TO z; ALTER TABLE u DROP c; CREATE TABLE secret (id int PRIMARY KEY); CREATE VIEW hidden AS TABLE secret;
      CREATE TABLE shown (id int PRIMARY KEY, secret int REFERENCES secret); INSERT INTO shown VALUES (1); ALTER PUBLICATION p ADD TABLE shown`,
     `ALTER PUBLICATION p ADD TABLE later; UPDATE later SET id = 2`,
+    'ALTER PUBLICATION p DROP TABLE later; UPDATE later SET id = 3; ALTER PUBLICATION p ADD TABLE later',
   ];
   expect(await replica.succeeds('migrate', folderOf(files), '--yes', '--drop')).toMatch(
     /1.sql:1 is left out on .*"secret" does not exist/,
@@ -181,7 +197,9 @@ test('code that does something else on real rows is rolled back', async () => {
   const replica = await servers.replica({ schema: SCHEMA, rows: ROWS });
   for (const [ddl, reason] of [
     ['ALTER TABLE u RENAME c TO d', /something else to public.u/],
-    ['DROP TABLE u', /drops public.u.*--drop/],
+    ['ALTER TABLE t ALTER b TYPE int USING b * 2', /something else to public.t/],
+    ["ELSE RAISE 'no rows'; END IF; IF true THEN DROP TABLE u", /drops public.u.*--drop/],
+    ['COMMIT; ALTER TABLE u DROP c', /commits as it goes/],
     ['CREATE TABLE keyless (a int)', /makes public.keyless without a replica identity/],
   ]) {
     const file = `DO $$ BEGIN IF EXISTS (TABLE t) THEN ${ddl}; END IF; END $$`;
@@ -207,6 +225,21 @@ test('killed while the publisher has committed and the subscriber has not, it is
   );
   await replica.succeeds('migrate', folder, '--yes').finally(stop);
   expect(await replica.pub.query('SELECT DISTINCT b FROM t WHERE id < 50')).toBe('2');
+  await expectFollowed(replica);
+});
+
+test('killed during a concurrent index build, which the publisher finishes, it still brings the index across', async () => {
+  const replica = await servers.replica({ schema: SCHEMA, rows: ROWS });
+  const folder = folderOf(['CREATE INDEX CONCURRENTLY i ON t (b)']);
+  const writer = await openSession(replica.pub, 'BEGIN; UPDATE t SET b = 2');
+  await interruptCli(replica, ['migrate', folder, '--yes'], () =>
+    until('it waits', async () => (await replica.pub.query('SELECT count(*) FROM pg_locks WHERE NOT granted')) === '1'),
+  );
+  await writer.end();
+  await until('it is called unfinished', async () =>
+    (await replica.json('check')).findings.some(({ code }) => code === 'migration-unfinished'),
+  );
+  await replica.succeeds('migrate', folder, '--yes');
   await expectFollowed(replica);
 });
 

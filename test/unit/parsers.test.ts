@@ -112,7 +112,7 @@ describe('connection strings', () => {
     ));
 
   test.each([
-    'postgresql://u:s3cret@x@h/d',
+    'postgresql://u:s3cret@x/y@h/d',
     'postgresql://u:s3cret%@h',
     'host=h password=a s3cret=b',
     'mysql://u:s3cret@h',

@@ -82,13 +82,20 @@ const Following = v.object({
 /** How many of a file's statements have run on the publisher, and their hash. */
 const Progress = v.object({ statements: v.number(), digest: v.string() });
 
+const Committing = v.object({
+  ...Progress.entries,
+  xid: v.optional(v.string()),
+  /** In place of a transaction: an index that this process makes or drops concurrently. */
+  index: v.optional(v.object({ name: v.string(), isMade: v.boolean(), pid: v.number() })),
+});
+
 export const MigrationEntry = v.object({
   file: v.string(),
   /** The hashes of the files before it, which have run. */
   ran: v.optional(Names),
   reached: v.optional(Progress),
   /** Written before its COMMIT, so only the publisher can say what became of it. */
-  committing: v.optional(v.object({ ...Progress.entries, xid: v.string() })),
+  committing: v.optional(Committing),
   following: v.optional(Following),
 });
 
@@ -98,3 +105,4 @@ export type Edit = v.InferOutput<typeof Edit>;
 export type EditedTable = v.InferOutput<typeof EditedTable>;
 export type Commit = v.InferOutput<typeof Commit>;
 export type FileProgress = v.InferOutput<typeof Progress>;
+export type Committing = v.InferOutput<typeof Committing>;

@@ -17,7 +17,7 @@ import {
   parentLinks,
   tableOf,
 } from '../schema/tables';
-import type { TableChange } from './effect';
+import { truncatedInPart, type TableChange } from './effect';
 import { type Remark, remark } from './finding';
 import type { Command } from './rehearsed';
 import type { Harm } from './timing';
@@ -446,5 +446,23 @@ export function commandRemarks(command: Command, context: Context): Remark[] {
     ...command.tables.flatMap((table) => tableRemarks(table, command, context)),
     ...columnRemarks(command, context),
     ...objectRemarks(command, context),
+    ...command.redefined
+      .filter(() => command.tables.some(({ sent }) => sent.after))
+      .map(({ name }) =>
+        remark(
+          'schema-differs',
+          'note',
+          `Function ${name} gets a new body, and apply calls it for a check, an index or a generated column. With the old one, a subscriber may stop, or compute other values.`,
+          `Replace it ${AT_ITS_LSN}; ${BY_MIGRATE}.`,
+        ),
+      ),
+    ...truncatedInPart(command, command.node).map((root) =>
+      remark(
+        'rows-not-sent',
+        'warning',
+        `${qualify(root)} is published through its root, so the TRUNCATE of a partition is not sent, and subscribers keep those rows.`,
+        'Use DELETE, or have migrate copy the whole table again.',
+      ),
+    ),
   ];
 }

@@ -8,7 +8,7 @@ import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
-import { dropsOf, type Delta, type TableChange } from './effect';
+import { dropsOf, type Delta, type TableChange, replacesColumn, truncatedInPart } from './effect';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
@@ -45,7 +45,12 @@ function timingOf(command: Command, isNew: (column: string) => boolean): Pick<Ed
     tables.some(({ before, after }) => before === relation && after === relation);
   const changed = [...added, ...removed].filter(isOld);
   // These move rows, or rewrite them, which the stream does not show.
-  if (retyped.some(({ keepsValues }) => !keepsValues) || changed.some(({ kind }) => kind === 'inheritance'))
+  if (
+    replacesColumn(command) ||
+    command.redefined.length ||
+    retyped.some(({ keepsValues }) => !keepsValues) ||
+    changed.some(({ kind }) => kind === 'inheritance')
+  )
     return { early: false, late: false };
   const defaults = changed.filter(
     ({ kind, parent = '' }) =>
@@ -87,11 +92,14 @@ const isWide = ({ tables, added, removed }: Command): boolean =>
   tables.filter(({ before }) => before).length > 1 || [...added, ...removed].some(({ kind }) => kind === 'foreign key');
 
 /** Columns whose values each server would work out in its own way. */
-const ownValuesOf = ({ random, unstable, evaluated, isNested }: Command): Column[] => [
-  ...random,
-  ...unstable,
-  ...(isNested ? evaluated : []),
+const ownValuesOf = (command: Command): Column[] => [
+  ...command.random,
+  ...command.unstable,
+  ...(takesValues(command) ? [] : command.evaluated),
 ];
+
+/** Can its subscribers be handed the value that the publisher's old rows get? */
+const takesValues = (command: Command): boolean => !command.isNested && !replacesColumn(command);
 
 /** Wrong values can be mended in place, unless apply finds rows by them, they can collide, or others are made from them. */
 function mustRecopy(column: Column, id: number, commands: readonly Command[]): boolean {
@@ -101,6 +109,8 @@ function mustRecopy(column: Column, id: number, commands: readonly Command[]): b
     const isStrict = (object: SchemaObject): boolean =>
       object.needs.includes(column.key) &&
       (object.kind === 'constraint' || (object.kind === 'index' && Boolean(kindOf(object).restricts?.(object))));
+    // A conversion that reads other tables may fail on a subscriber that has not copied them yet.
+    if (commands[0]?.random.includes(column) && commands[0].retyped.some(({ after }) => after === column)) return true;
     const isReshaped = name !== column.relation || (i > 0 && renamedColumns.length + retyped.length > 0);
     return isReshaped || isMatchedWhole(slice, name) || slice.on(name).some(isStrict);
   });
@@ -111,8 +121,12 @@ function aftermathOf(
   command: Command,
   later: () => Command[],
   oldTables: (id: number) => boolean,
+  earlier: () => Command[],
 ): Pick<Edit, 'fills' | 'recopies'> {
-  const [fills, recopies]: [Edit['fills'], number[]] = [[], []];
+  const [fills, recopies]: [Edit['fills'], number[]] = [
+    [],
+    truncatedInPart(command, command.node).map(({ oid }) => oid),
+  ];
   for (const { oid: id, before, after, sent } of command.tables) {
     const columns = ownValuesOf(command).filter(({ relation }) => relation === after);
     if (!sent.after || !before) continue;
@@ -120,7 +134,17 @@ function aftermathOf(
     else if (oldTables(id) && columns.length) fills.push({ id, columns: columns.map(({ facts }) => facts.column) });
     const isAttached = sent.after.oid !== id && sent.before?.oid !== sent.after.oid;
     const isWidened = isAboutPublication(command.node) && sent.before?.oid === id;
-    if (isAttached || isWidened) fills.push({ id });
+    // While it was away, the subscriber's rows went stale.
+    const isBack =
+      (isAttached || !sent.before) &&
+      earlier().some(({ tables }) =>
+        tables.some(
+          (was) =>
+            was.oid === id && was.sent.before?.oid === sent.after?.oid && was.sent.after?.oid !== sent.after?.oid,
+        ),
+      );
+    if (isBack) recopies.push(id);
+    else if (isAttached || isWidened) fills.push({ id });
   }
   return { fills, recopies };
 }
@@ -232,12 +256,13 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         command,
         () => commands.slice(commands.indexOf(command)),
         (id) => files.some(({ oldTables }) => oldTables.has(id)),
+        () => commands.slice(0, commands.indexOf(command)),
       );
       // Rows that are made here, as by CREATE TABLE AS, come with it.
       const makesRows =
         ('CreateTableAsStmt' in command.node || 'SelectStmt' in command.node) && command.tables.length > 0;
 
-      const values = (command.isNested ? [] : command.evaluated).map(({ relation = '', facts }) => ({
+      const values = (takesValues(command) ? command.evaluated : []).map(({ relation = '', facts }) => ({
         table: relation,
         column: facts.column,
         rehearsed: facts.missingValue ?? '',

@@ -5,7 +5,7 @@ import type { Publication } from '../catalog/snapshot';
 import { isSameFamily } from '../schema/conversion';
 import type { Schema, SchemaObject } from '../schema/model';
 import { isSame, sameDefinition } from '../schema/sameness';
-import { isConversion, nodesIn } from '../schema/syntax';
+import { isConversion, nodesIn, fieldsIn, wordsOf } from '../schema/syntax';
 import {
   type Column,
   columnsOf,
@@ -54,6 +54,8 @@ export interface Change extends Delta {
   retyped: { before: Column; after: Column; using?: Node; keepsValues: boolean }[];
   /** New columns whose old rows all got one value, which was worked out on the spot. */
   evaluated: Column[];
+  /** Functions with a new body, which a check, an index or a generated column calls. */
+  redefined: SchemaObject[];
   /** New columns whose old rows each got a value of their own. */
   volatile: Column[];
 }
@@ -115,6 +117,16 @@ function tablesMeeting(state: State, objects: readonly SchemaObject[]): number[]
     .flatMap((name) => oids.get(name) ?? []);
 }
 
+/** What calls a function for each row that apply writes. */
+function callersOf(schema: Schema, key: string): SchemaObject[] {
+  const users = closure([key], (each) =>
+    schema.get(each)?.kind === 'function' ? keysOf(schema.dependents(each)) : [],
+  );
+  return [...users]
+    .flatMap((each) => schema.get(each) ?? [])
+    .filter(({ kind }) => ['constraint', 'domain constraint', 'index', 'column'].includes(kind));
+}
+
 const essenceOf = (table: ReceivedTable | undefined): string =>
   JSON.stringify(
     table && [table.oid, table.columns, table.rowFilter, table.operations.toSorted(), table.publishesGenerated],
@@ -126,7 +138,14 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
   const commands = nodesIn(node, 'AlterTableCmd').filter(({ subtype }) => subtype === 'AT_AlterColumnType');
   const isRewritten = (oid: number): boolean => before.files.has(oid) && before.files.get(oid) !== after.files.get(oid);
   const isResent = (oid: number): boolean => essenceOf(senders.before(oid)) !== essenceOf(senders.after(oid));
+  const redefined = delta.added.filter(
+    ({ kind, key }) => kind === 'function' && before.schema.has(key) && callersOf(after.schema, key).length,
+  );
   const oids = unique([
+    ...tablesMeeting(
+      after,
+      redefined.flatMap(({ key }) => callersOf(after.schema, key)),
+    ),
     ...tablesMeeting(before, delta.removed),
     ...tablesMeeting(after, delta.added),
     ...tablesMeeting(
@@ -145,6 +164,7 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
   const change: Change = {
     ...delta,
     tables,
+    redefined,
     renamedColumns: [],
     newColumns: [],
     droppedColumns: [],
@@ -162,7 +182,13 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
       const command = was && commands.find(({ name }) => name === column.facts.column);
       if (command) {
         const written = command.def && 'ColumnDef' in command.def ? command.def.ColumnDef.raw_default : undefined;
-        const using = isConversion(written, column.facts.column) ? undefined : written;
+        // A cast through another type may round or cut.
+        const types = [
+          command.def && 'ColumnDef' in command.def ? command.def.ColumnDef : {},
+          ...nodesIn(written, 'TypeCast'),
+        ];
+        const isDirect = unique(types.map(({ typeName }) => wordsOf(typeName?.names).at(-1))).length === 1;
+        const using = isDirect && isConversion(written, column.facts.column) ? undefined : written;
         const keepsValues =
           !using && !nodesIn(written, 'FuncCall').length && isSameFamily(was.facts.baseType, column.facts.baseType);
         if (!keepsValues || !sameDefinition(was, column))
@@ -189,4 +215,18 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
 export function dropsOf({ removed, tables, droppedColumns }: Change): SchemaObject[] {
   const gone = new Set(tables.flatMap(({ before, after }) => (after ? [] : (before ?? []))));
   return [...removed.filter(({ kind, name }) => kind === 'table' && gone.has(name)), ...droppedColumns];
+}
+
+/** It drops a column, and adds one under the same name. */
+export const replacesColumn = ({ newColumns, droppedColumns }: Change): boolean =>
+  newColumns.some(({ key }) => keysOf(droppedColumns).includes(key));
+
+/** The partitioned tables that lose rows by it, and send no TRUNCATE for that. */
+export function truncatedInPart({ tables }: Change, node: Node): ReceivedTable[] {
+  if (!('TruncateStmt' in node)) return [];
+  const named = fieldsIn(node, 'relname');
+  const roots = tables.flatMap(({ oid, sent: { after } }) =>
+    after && after.oid !== oid && !named.includes(after.name) ? after : [],
+  );
+  return [...new Map(roots.map((root) => [root.oid, root])).values()];
 }

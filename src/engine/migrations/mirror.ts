@@ -12,10 +12,10 @@ import { migrate } from '../schema/migration/migrate';
 import { Schema, type KindName, type SchemaObject } from '../schema/model';
 import { whyUnsupported, type Abilities } from '../schema/read/abilities';
 import { fieldsIn, isAboutPublication, isRename, nodesIn, typeOf } from '../schema/syntax';
-import { columnsOf, type Column, keysOf, tableOf } from '../schema/tables';
+import { columnsOf, type Column, keysOf, tableOf, type Constraint } from '../schema/tables';
 import { adopting, type Settings, asAuthor } from '../subscription/settings';
 import { isUnchecked, type Draft } from './edits';
-import type { Audience } from './effect';
+import { replacesColumn, type Audience } from './effect';
 import type { Command } from './rehearsed';
 import { Scratch, type Failure } from './scratch';
 import { shareOf, type Passage, type Share } from './share';
@@ -38,6 +38,13 @@ export interface Subscriber {
   name: string;
   audience: Audience;
   abilities: Abilities;
+}
+
+/** What is known of the files as a whole. */
+export interface Circumstances {
+  /** The settings that they start with. */
+  login: Settings;
+  truncates: boolean;
 }
 
 /** These change what no object of a schema shows. Anything else without an effect concerns a temporary table, or nothing. */
@@ -76,6 +83,9 @@ function pruned(objects: ReadonlyMap<string, SchemaObject>, before: Schema): Sch
   return new Schema([...schema].filter(({ key }) => !gone.has(key)));
 }
 
+const isUnvalidatedCheck = (object: SchemaObject): boolean =>
+  object.kind === 'constraint' && (object as Constraint).props.type === 'c' && !(object as Constraint).props.valid;
+
 class Mirror {
   readonly notes: string[] = [];
   /** Foreign keys that are checked against rows which may not have arrived, and views that are made from such rows. */
@@ -87,7 +97,7 @@ class Mirror {
     private readonly scratch: Scratch,
     private readonly subscriber: Subscriber,
     private readonly share: Share,
-    private readonly login: Settings,
+    private readonly files: Circumstances,
     public state: State,
   ) {}
 
@@ -121,8 +131,14 @@ class Mirror {
     return own.filter((object) => this.isWanted(command, object));
   }
 
-  private isDeferred(command: Command, { kind, relation }: SchemaObject): boolean {
-    return kind === 'foreign key' && command.tables.some(({ before, after }) => before && after === relation);
+  /** A TRUNCATE fails on a key from a table that is not subscribed yet, and a copy on a check that old rows break. */
+  private isDeferred(command: Command, object: SchemaObject): boolean {
+    const { kind, relation } = object;
+    if (kind === 'constraint') return isUnvalidatedCheck(object);
+    return (
+      kind === 'foreign key' &&
+      (this.files.truncates || command.tables.some(({ before, after }) => before && after === relation))
+    );
   }
 
   private generate(draft: Draft, command: Command, lacking: readonly SchemaObject[]): string[] {
@@ -180,6 +196,7 @@ class Mirror {
     const { oldVal } = 'AlterEnumStmt' in command.node ? command.node.AlterEnumStmt : {};
     return (
       isMoved ||
+      (replacesColumn(command) && command.droppedColumns.some(has)) ||
       (oldVal !== undefined && command.tables.some(({ oid }) => this.share.wanted.has(oid))) ||
       command.renamedColumns.some(({ before }) => has(before)) ||
       command.retyped.some(({ before, using }) => using && has(before))
@@ -237,7 +254,7 @@ class Mirror {
     const needsWords = this.needsWords(command);
     let failure: Failure | undefined;
     if (needsWords || (!lacking.length && this.fitsInWords(draft, command))) {
-      const settings = { ...this.login, ...command.settings, check_function_bodies: 'off' };
+      const settings = { ...this.files.login, ...command.settings, check_function_bodies: 'off' };
       const { isBare } = draft.statement;
       failure = await (isBare
         ? this.attemptAlone(command.sql, settings)
@@ -277,7 +294,8 @@ class Mirror {
     const { schema } = this.state;
     for (const { key } of command.removed) this.deferred.delete(key);
     for (const object of command.added) {
-      if (object.kind === 'foreign key' && this.isWanted(command, object)) this.deferred.set(object.key, object);
+      if ((object.kind === 'foreign key' || isUnvalidatedCheck(object)) && this.isWanted(command, object))
+        this.deferred.set(object.key, object);
       if (object.kind === 'materialized view data') this.stale.add(object.name);
     }
     const { relation } =
@@ -304,12 +322,21 @@ class Mirror {
     return isDeepStrictEqual(closing, this.closing) ? undefined : (this.closing = closing);
   }
 
+  /** Later files find what this one has left to its end. */
+  async close(): Promise<void> {
+    for (const sql of this.closing) await this.scratch.attempt([...settingsFor(undefined), sql].join(';\n'));
+    await this.scratch.commit();
+    this.state = await this.scratch.read();
+  }
+
   async edit(draft: Draft): Promise<Mirrored['edits'][number]> {
     const { command, statement } = draft;
     if (!command) {
       const isOwn = statement.node !== undefined && isUnchecked(statement) && !isAboutPublication(statement.node);
       if (isOwn) this.scratch.gaps.add(statement.sql);
-      return isOwn ? { sql: [statement.sql], settings: { ...this.login, check_function_bodies: 'off' } } : { sql: [] };
+      return isOwn
+        ? { sql: [statement.sql], settings: { ...this.files.login, check_function_bodies: 'off' } }
+        : { sql: [] };
     }
     const edit = await this.translate(draft, command);
     if (edit.sql.length) this.state = await this.scratch.read();
@@ -342,7 +369,7 @@ export async function mirror(
   drafts: readonly Draft[],
   source: Passage,
   subscriber: Subscriber,
-  login: Settings,
+  files: Circumstances,
 ): Promise<Mirrored> {
   const start = await scratch.read();
   const share = shareOf(
@@ -351,9 +378,10 @@ export async function mirror(
     start.schema,
     subscriber.audience,
   );
-  const own = new Mirror(scratch, subscriber, share, login, start);
+  const own = new Mirror(scratch, subscriber, share, files, start);
   const edits: Mirrored['edits'] = [];
   for (const draft of drafts) edits.push(await own.edit(draft));
+  await own.close();
 
   const harmsAt = (when: 'start' | 'end', schema: Schema): Harm[] => {
     const tables = [...share.names.values()].flatMap((names) => share.received[when].get(names[when] ?? '') ?? []);

@@ -16,6 +16,8 @@ export interface Reach {
   updates: string[];
   mayTruncate: boolean;
   mayRunDdl: boolean;
+  /** That DDL may change or drop what is there. */
+  mayAlter: boolean;
 }
 
 const NAME = String.raw`(?:(?:"[^"]*")+|[\p{L}_][\p{L}\p{N}_$]*)`;
@@ -64,14 +66,16 @@ export function reachOf(schema: Schema, sql: string, node: Node, targets: readon
     updates: targets.flatMap(([name, identifies]) => (identifies ? name : [])),
     mayTruncate: typeOf(node) === 'TruncateStmt',
     mayRunDdl: false,
+    mayAlter: false,
   };
-  let isDynamic = false;
+  let isDynamic = 'ExecuteStmt' in node;
 
   const inCode = (source: string): SchemaObject[] => {
     const code = uncommented(source);
     const truncates = /\btruncate\b/i.test(code);
     isDynamic ||= /\bexecute\b(?!\s+(function|procedure)\b)/i.test(code);
     reach.mayTruncate ||= truncates;
+    reach.mayAlter ||= /\b(alter|drop)\s/i.test(code);
     reach.mayRunDdl ||= isDynamic || /\b(create|alter|drop|grant|revoke|comment\s+on)\s/i.test(code);
     const written = [...code.matchAll(TARGET)].flatMap(([, verb = '', name = '']) => {
       const found = relations(parseName(name));

@@ -4,7 +4,7 @@ import { hasCode } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
 import type { Publication } from '../catalog/snapshot';
 import type { Parser } from '../schema/parser';
-import { fieldsIn, firesTrigger, isRename, nodesIn, typeOf, wordsOf } from '../schema/syntax';
+import { fieldsIn, firesTrigger, isRename, nodesIn, typeOf, wordsOf, isSetting } from '../schema/syntax';
 import type { Column } from '../schema/tables';
 import { adopting, AUTHOR_SETTINGS, type Settings } from '../subscription/settings';
 import { INSTALL_DDL_LOG, type LoggedDdl, READ_DDL_LOG, statementFinder } from './ddlLog';
@@ -15,6 +15,7 @@ import { type Reach, reachOf, targetsOf } from './reach';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
 import type { Failure, Scratch } from './scratch';
 import { splitScript, wordsIn } from './script';
+import { SHAPES, type Shapes } from './shapes';
 import { Judge } from './timing';
 import { sliceOf, type State } from './tracker';
 import { toTransactions } from './transactions';
@@ -28,17 +29,9 @@ export const READ_SETTINGS = `SELECT pg_catalog.json_object_agg(name, pg_catalog
 /** They need a real cluster, and change no schema that a subscriber shares. */
 const OF_THE_CLUSTER = /Subscription|Database|dbStmt|TableSpaceStmt|AlterSystem|Role|EventTrig/;
 const EXPLAINABLE = /^(Select|Insert|Update|Delete|Merge)Stmt$/;
-const RUNS_CODE = /^(Select|Insert|Update|Delete|Merge|Copy|Truncate|Do|Call)Stmt$/;
+const RUNS_CODE = /^(Select|Insert|Update|Delete|Merge|Copy|Truncate|Do|Call|Execute)Stmt$/;
 export const IN_TRANSACTION_BLOCK = '25001';
 export const COMMITS_INSIDE = '2D000';
-
-/** Gives JSON: each logged table with its columns. */
-export const SHAPES = `SELECT coalesce(pg_catalog.json_object_agg(name, columns), '{}') FROM (
-  SELECT pg_catalog.format('%I.%I', nspname, relname) AS name,
-    pg_catalog.string_agg(pg_catalog.format('%I %s,', attname, typname), ' ' ORDER BY attnum) AS columns
-  FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-    JOIN pg_catalog.pg_attribute ON attrelid = c.oid AND attnum > 0 JOIN pg_catalog.pg_type t ON t.oid = atttypid
-  WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND c.oid >= 16384 GROUP BY 1) shapes`;
 
 export class Rehearsal {
   private state!: State;
@@ -86,9 +79,7 @@ export class Rehearsal {
     }
     const watch = looks && !this.isOver ? new Watch(this.scratch, this.audience, result, this.state) : undefined;
     for (const { statements: all, begin } of transactions) {
-      for (const statement of all.filter(
-        ({ isUndone, hasRun, node }) => !isUndone && (!hasRun || (node && 'VariableSetStmt' in node)),
-      )) {
+      for (const statement of all.filter(({ isUndone, hasRun, node }) => !isUndone && (!hasRun || isSetting(node)))) {
         statement.obstacle ??= this.end;
         if (statement.obstacle !== undefined || !statement.node) continue;
         await this.run(statement, statement.node, begin === undefined, watch).catch((error: Error) => {
@@ -177,7 +168,7 @@ export class Rehearsal {
       const names = nodesIn(using, 'FuncCall').map(({ funcname }) => quoteLiteral(wordsOf(funcname).at(-1) ?? ''));
       const worst = names.length
         ? await this.scratch.session.value<string>(
-            `SELECT max(provolatile::text) FROM pg_catalog.pg_proc WHERE proname IN (${names.join()})`,
+            `SELECT max(CASE WHEN provolatile = 's' AND oid >= 16384 THEN 'v' ELSE provolatile::text END) FROM pg_catalog.pg_proc WHERE proname IN (${names.join()})`,
           )
         : 'i';
       return worst === 'i' && nodesIn(using, 'SQLValueFunction').length ? 's' : (worst ?? 'i');
@@ -230,19 +221,17 @@ export class Rehearsal {
     // Without looking, the schema is only read where code may call into it.
     if (!watch && (type === 'DoStmt' || type === 'CallStmt' || nodesIn(node, 'FuncCall').length))
       this.state = await scratch.read();
-    const setsConfig =
-      type === 'SelectStmt' &&
-      nodesIn(node, 'FuncCall').some(({ funcname }) => wordsOf(funcname).at(-1) === 'set_config');
-    if (setsConfig) return scratch.attempt(statement.sql);
+    if (isSetting(node)) return scratch.attempt(statement.sql);
     const failure = EXPLAINABLE.test(type) ? await this.attempt(`EXPLAIN ${statement.sql}`, node) : undefined;
     const reach = await this.reach(statement, node, watch);
     // Whether a table takes an UPDATE is for the model to say, which knows the publisher's version.
     if (failure && !['55000', '42P10'].includes(failure.sqlstate)) return failure;
     if (failure && !statement.rejection && nodesIn(node, 'InsertStmt').length) return failure;
+    if (type === 'TruncateStmt' && watch && this.state.publications.some(({ viaPartitionRoot }) => viaPartitionRoot))
+      return this.runDdl(statement, statement.sql, node, false, watch);
     if (!reach.mayRunDdl || statement.rows !== undefined) return undefined;
 
-    const shapes = async (): Promise<Record<string, string>> =>
-      (await scratch.session.value<Record<string, string>>(SHAPES)) ?? {};
+    const shapes = async (): Promise<Shapes> => (await scratch.session.value<Shapes>(SHAPES)) ?? {};
     const before = await shapes();
     statement.shapes = { before, after: before };
     let [log, raised]: [LoggedDdl[], Failure | undefined] = [[], undefined];

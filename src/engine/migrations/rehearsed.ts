@@ -8,6 +8,7 @@ import type { Rejection } from './faults';
 import type { MigrationFile } from './files';
 import type { Reach } from './reach';
 import type { Failure } from './scratch';
+import type { Shapes } from './shapes';
 import type { Harm } from './timing';
 import type { State } from './tracker';
 import type { Parsed, Transaction } from './transactions';
@@ -49,7 +50,7 @@ export interface Rehearsed extends Parsed {
   /** The embedded server could not run it. `isBeyond` says that a real one may well be able to. */
   failure?: Failure & { isBeyond: boolean; publishedColumn?: string };
   /** Each table's columns around code that may hold DDL. */
-  shapes?: Record<'before' | 'after', Record<string, string>>;
+  shapes?: Record<'before' | 'after', Shapes>;
 }
 
 /** A time in which the publisher rejects a table's UPDATE and DELETE. */

@@ -70,3 +70,9 @@ export function isAboutPublication(node: Node): boolean {
 }
 
 export const isRename = (node: Node): boolean => 'RenameStmt' in node || 'AlterObjectSchemaStmt' in node;
+
+export const isSetting = (node: Node | undefined): boolean =>
+  node !== undefined &&
+  ('VariableSetStmt' in node ||
+    ('SelectStmt' in node &&
+      nodesIn(node, 'FuncCall').some(({ funcname }) => wordsOf(funcname).at(-1) === 'set_config')));

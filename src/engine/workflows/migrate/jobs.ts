@@ -1,4 +1,4 @@
-import { groupBy } from '../../../core/collections';
+import { groupBy, unique } from '../../../core/collections';
 import { required } from '../../../core/error';
 import type { Task } from '../../../core/task';
 import type { Commit, Following } from '../../catalog/migrationEntry';
@@ -71,7 +71,7 @@ export async function planJobs(
       const start = await scratch.read();
       const result = await rehearsal.rehearse(file, from);
       const found = findingsOf(result, { rows: baseline.rows });
-      refuseFile(result, found);
+      refuseFile(result, found, wish.isByTool);
       findings.push(...found);
       if (!wish.isByTool) closeGaps(result);
       rehearsed.push({ file: result, start, end: result.end ?? start });
@@ -92,14 +92,11 @@ export async function planJobs(
         audience: audienceOf([follower]),
         abilities: await readAbilities(peer.session, publisher.session),
       };
-      for (const { drafts, passages, mirrors } of jobs) {
-        const mirrored = await mirror(
-          scratch,
-          drafts,
-          required(passages.get(from), 'its publisher'),
-          subscriber,
-          baseline.settings,
-        );
+      for (const { files, drafts, passages, mirrors } of jobs) {
+        const mirrored = await mirror(scratch, drafts, required(passages.get(from), 'its publisher'), subscriber, {
+          login: baseline.settings,
+          truncates: files.flatMap(statementsIn).some(({ reach }) => reach?.mayTruncate),
+        });
         passages.set(peer, mirrored);
         mirrors.set(follower, mirrored);
       }
@@ -123,7 +120,18 @@ function toJob(files: RehearsedFile[], drafts: Draft[], mirrors: Map<Follower, M
     const apart = isUnsure || wish.isByTool ? [] : undefined;
     parts.set(follower, {
       mirrored,
-      following: { edits, commits: [], made: {}, ahead, holds: mirrored.share.holds, clears: [], apart },
+      following: {
+        edits,
+        commits: [],
+        made: {},
+        ahead,
+        holds: unique([
+          ...mirrored.share.holds,
+          ...edits.flatMap(({ recopies }) => recopies.filter((id) => mirrored.share.wanted.has(id))),
+        ]),
+        clears: [],
+        apart,
+      },
     });
   }
   return { files, drafts, parts, pauses: isUnsure || drafts.some(isUrgent) };

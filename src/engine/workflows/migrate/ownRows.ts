@@ -61,7 +61,7 @@ export async function emptiedBy(job: Job, follower: Follower, views: readonly Li
     .flatMap(({ id }) => share.names.get(id)?.start ?? []);
   return {
     filled,
-    received: unique([...present.flatMap(sendersOf), ...recopied.filter((name) => share.received.start.has(name))]),
+    received: unique([...present, ...recopied].flatMap(sendersOf)),
     gained: names.flatMap(({ end }) => end ?? []),
   };
 }

@@ -9,9 +9,11 @@ import { STANDARD_INPUT, type MigrationFile } from '../../migrations/files';
 import type { LintFinding } from '../../migrations/finding';
 import { appliedFiles, versionsRun } from '../../migrations/history';
 import { movesOf, recopiedIn } from '../../migrations/placement';
+import { statementsIn, type Rehearsed } from '../../migrations/rehearsed';
 import { splitScript } from '../../migrations/script';
 import { makePlan, type Hazard, type Plan, type Step, publisherStep, subscriberStep } from '../../plan/plan';
 import { Run } from '../../plan/run';
+import { nodesIn } from '../../schema/syntax';
 import { alterSubscription } from '../../subscription/control';
 import { fenceHazards } from '../../verify/fencedCopy';
 import { closingOf } from './finish';
@@ -78,6 +80,9 @@ function followStep(
     hazards: [...hazards, ...emptied, ...copies.flatMap(fenceHazards)],
   });
 }
+
+const setsRole = ({ node }: Rehearsed): boolean =>
+  nodesIn(node, 'VariableSetStmt').some(({ name }) => name === 'role' || name === 'session_authorization');
 
 const closeStep = ({ followers }: Team, isLast: boolean): MigrateStep =>
   on(required(followers[0], 'a subscriber'), 'Clear the record', { work: { kind: 'close', isLast } });
@@ -231,6 +236,9 @@ export async function planMigration(run: Run, request: MigrateRequest): Promise<
       ...(skipped ? [`Leaves out ${count(skipped, 'file')} that the publisher has run already.`] : []),
       ...(ran ? [`Goes on after the ${count(ran, 'statement')} that an earlier go has run.`] : []),
       ...notes,
+      ...(jobs.some(({ files }) => files.flatMap(statementsIn).some(setsRole))
+        ? ['SET ROLE holds on the publisher only; on a subscriber, new objects belong to the role that connects there.']
+        : []),
       ...findings
         .filter(
           ({ code, severity }) =>

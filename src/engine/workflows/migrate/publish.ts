@@ -4,21 +4,23 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { LensError, isLockFailure, required } from '../../../core/error';
 import { textArray } from '../../../core/names';
 import type { Task } from '../../../core/task';
-import type { Edit } from '../../catalog/migrationEntry';
+import type { Edit, Commit, Committing } from '../../catalog/migrationEntry';
 import { CANONICAL_SETTINGS, Session, closing } from '../../connection/session';
 import { missingValuesOf } from '../../migrations/ddlLog';
 import type { MigrationFile } from '../../migrations/files';
 import { withValues } from '../../migrations/mirror';
-import { COMMITS_INSIDE, IN_TRANSACTION_BLOCK, READ_SETTINGS, SHAPES } from '../../migrations/rehearsal';
+import { COMMITS_INSIDE, IN_TRANSACTION_BLOCK, READ_SETTINGS } from '../../migrations/rehearsal';
 import { statementsIn, type Rehearsed } from '../../migrations/rehearsed';
 import { splitScript, type Statement } from '../../migrations/script';
+import { fateOf, type Shapes, SHAPES } from '../../migrations/shapes';
 import type { Transaction } from '../../migrations/transactions';
 
 import { OWN_SCHEMA } from '../../schema/ownSchema';
-import { nodesIn, wordsOf } from '../../schema/syntax';
+import { isSetting } from '../../schema/syntax';
 import type { Settings } from '../../subscription/settings';
 import { isOpaque, type Job } from './jobs';
 import { amend, progressOf } from './record';
+import { refuseCommitting } from './refusals';
 import type { Team } from './team';
 // Runs a file on the publisher as psql would. Each transaction is on the subscribers' record before it commits.
 
@@ -32,6 +34,7 @@ function leavesTablesOpen(node: Node): boolean {
   return (
     'AlterEnumStmt' in node ||
     'AlterDomainStmt' in node ||
+    'CreateFunctionStmt' in node ||
     renameType === 'OBJECT_SCHEMA' ||
     renameType === 'OBJECT_ATTRIBUTE'
   );
@@ -91,11 +94,10 @@ class Publishing {
 
   /** Code may run other DDL on real rows than it did on none. New tables can be made afterwards, and nothing else can. */
   private refuseSurprises({ shapes }: Rehearsed, before: Shapes = {}, after: Shapes = {}): void {
-    for (const table of shapes ? Object.keys(before) : []) {
-      const isForeseen = shapes?.before[table] !== shapes?.after[table];
-      const [isChanged, isDropped] = [before[table] !== after[table], after[table] === undefined];
-      if (isForeseen === isChanged && (!isChanged || isDropped === (shapes?.after[table] === undefined))) continue;
-      if (!isDropped)
+    for (const table of Object.keys(before)) {
+      const fate = fateOf(table, { before, after });
+      if (fate === (shapes ? fateOf(table, shapes) : 'kept')) continue;
+      if (fate !== 'dropped')
         throw new LensError(
           'refused',
           `On the publisher's rows this code does something else to ${table} than it did in the rehearsal, so it was rolled back; write that DDL as plain statements.`,
@@ -114,7 +116,7 @@ class Publishing {
       if (command && !command.isNested && leavesTablesOpen(command.node) && !edit.early && tables.length)
         await this.session.query(`LOCK TABLE ${tables.join(', ')} IN EXCLUSIVE MODE`);
     }
-    const before = statement.shapes && !statement.failure ? await this.look<Shapes>(SHAPES) : undefined;
+    const before = statement.reach?.mayRunDdl ? await this.look<Shapes>(SHAPES) : undefined;
     await this.send(statement);
     if (before) this.refuseSurprises(statement, before, await this.look<Shapes>(SHAPES));
     for (const [i, { edit, command }] of drafts) {
@@ -126,8 +128,11 @@ class Publishing {
     }
   }
 
-  /** Without `xid`, the statements have committed already. */
-  private async record({ statements }: Transaction<Rehearsed>, at: { lsn: string; xid?: string }): Promise<void> {
+  /** Without `xid` or `index`, the statements have committed already. */
+  private async record(
+    { statements }: Transaction<Rehearsed>,
+    { index, ...at }: Pick<Commit, 'lsn' | 'xid'> & Pick<Committing, 'index'>,
+  ): Promise<void> {
     this.isRecorded = true;
     const edits = this.editsOf(statements);
     const progress = progressOf(this.statements, (statements.at(-1)?.index ?? 0) + 1);
@@ -137,17 +142,30 @@ class Publishing {
       await amend(follower, (following, entry) => {
         if (entry.committing)
           entry.reached = { statements: entry.committing.statements, digest: entry.committing.digest };
-        entry.committing = at.xid === undefined ? undefined : { ...progress, xid: at.xid };
+        entry.committing = (at.xid ?? index) ? { ...progress, xid: at.xid, index } : undefined;
         if (!entry.committing) entry.reached = progress;
         for (const i of edits) observe(required(following.edits[i], 'an edit'), this.observed.get(i) ?? {});
-        if (span) following.commits.push({ span, edits, ...at });
+        if (span)
+          following.commits = [
+            ...following.commits.filter((each) => each.edits[0] !== edits[0]),
+            { span, edits, ...at },
+          ];
       });
   }
 
   private async runAlone(transaction: Transaction<Rehearsed>, statement: Rehearsed): Promise<void> {
+    const now = (): Promise<{ lsn: string }> =>
+      this.session.row('SELECT pg_catalog.pg_current_wal_insert_lsn() AS lsn');
+    // The server finishes a concurrent build or drop though we are gone.
+    const { added = [], removed = [] } = statement.commands[0] ?? {};
+    const built = [...added, ...removed].find(({ kind }) => kind === 'index');
+    if (built)
+      await this.record(transaction, {
+        ...(await now()),
+        index: { name: built.name, isMade: added.includes(built), pid: this.session.pid },
+      });
     await naming(this.file, statement, this.send(statement));
-    const lsn = await this.session.value<string>('SELECT pg_catalog.pg_current_wal_insert_lsn()');
-    await this.record(transaction, { lsn: lsn ?? '' });
+    await this.record(transaction, await now());
   }
 
   private async runTogether(transaction: Transaction<Rehearsed>): Promise<void> {
@@ -159,7 +177,7 @@ class Publishing {
       // SET TRANSACTION must come before any query.
       let givesWay = false;
       for (const statement of statements) {
-        if (!givesWay && !isSetting(statement)) givesWay = Boolean(await session.query(GIVING_WAY));
+        if (!givesWay && !isSetting(statement.node)) givesWay = Boolean(await session.query(GIVING_WAY));
         await naming(this.file, statement, this.runInside(statement));
       }
       if (end !== 'COMMIT') return void (await session.query('ROLLBACK'));
@@ -203,11 +221,11 @@ class Publishing {
     const [first] = statements;
     if (!first) return;
     if (first.hasRun) {
-      for (const statement of statements.filter((each) => isSetting(each) && !each.isUndone))
+      for (const statement of statements.filter((each) => isSetting(each.node) && !each.isUndone))
         await this.send(statement);
       return;
     }
-    if (!begin && (first.isBare || isSetting(first) || (first.node && 'LockStmt' in first.node)))
+    if (!begin && (first.isBare || isSetting(first.node) || (first.node && 'LockStmt' in first.node)))
       return this.runAlone(transaction, first);
     const deadline = Date.now() + 1000 * PATIENCE_SECONDS;
     for (;;) {
@@ -215,6 +233,7 @@ class Publishing {
         return await this.runTogether(transaction);
       } catch (error) {
         const sqlstate = error instanceof LensError ? error.sqlstate : undefined;
+        if (sqlstate === COMMITS_INSIDE) refuseCommitting(required(this.job.files[0], 'a file'), first);
         if (!begin && (sqlstate === IN_TRANSACTION_BLOCK || sqlstate === COMMITS_INSIDE))
           return this.runAlone(transaction, first);
         if (!isLockFailure(error) || this.isRecorded || Date.now() >= deadline) throw error;
@@ -223,14 +242,6 @@ class Publishing {
     }
   }
 }
-
-type Shapes = Partial<Record<string, string>>;
-
-const isSetting = ({ node }: Rehearsed): boolean =>
-  node !== undefined &&
-  ('VariableSetStmt' in node ||
-    ('SelectStmt' in node &&
-      nodesIn(node, 'FuncCall').some(({ funcname }) => wordsOf(funcname).at(-1) === 'set_config')));
 
 async function naming<T>(file: MigrationFile, { line }: Rehearsed, work: Promise<T>): Promise<T> {
   return work.catch((error: unknown) => {

@@ -2,7 +2,7 @@ import { basename, dirname, resolve } from 'node:path';
 import { LensError, required } from '../../../core/error';
 import { poll } from '../../../core/task';
 import { parseJournal, type Journal } from '../../catalog/journal';
-import { MigrationEntry, type FileProgress, type Following } from '../../catalog/migrationEntry';
+import { MigrationEntry, type FileProgress, type Following, type Committing } from '../../catalog/migrationEntry';
 import type { Subscription } from '../../catalog/snapshot';
 import { Session } from '../../connection/session';
 import type { Statement } from '../../migrations/script';
@@ -67,10 +67,17 @@ export const progressOf = (statements: readonly Statement[], count: number): Fil
   digest: digestOf(JSON.stringify(statements.slice(0, count).map(({ sql, rows }) => [sql, rows]))),
 });
 
-async function hasCommitted(publisher: Session, xid: string): Promise<boolean> {
+async function hasCommitted(publisher: Session, { xid, index }: Committing): Promise<boolean> {
+  const [sql, values] = index
+    ? [
+        `SELECT CASE WHEN EXISTS (SELECT FROM pg_stat_activity WHERE pid = $3 AND application_name = current_setting('application_name')) THEN 'in progress'
+           WHEN $2 = coalesce((SELECT indisvalid OR NOT $2 FROM pg_index WHERE indexrelid = to_regclass($1)), false) THEN 'committed' ELSE 'aborted' END`,
+        [index.name, index.isMade, index.pid],
+      ]
+    : ['SELECT pg_catalog.txid_status($1)', [xid]];
   const status = await poll(
     async () => {
-      const now = (await publisher.value<string>('SELECT pg_catalog.txid_status($1)', [xid])) ?? 'forgotten';
+      const now = (await publisher.value<string>(sql, values)) ?? 'forgotten';
       return now !== 'in progress' && now;
     },
     { signal: publisher.signal, timeout: 15_000, interval: 100 },
@@ -80,7 +87,7 @@ async function hasCommitted(publisher: Session, xid: string): Promise<boolean> {
       'refused',
       status
         ? `The publisher no longer knows whether transaction ${xid} of the migration has committed; resume the subscription to give the migration up, then compare the schemas.`
-        : `Transaction ${xid} of an earlier migration is still open on the publisher; let it end, then try again.`,
+        : `${index ? `The work on index ${index.name}` : `Transaction ${xid}`} of an earlier migration is still going on on the publisher; let it end, then try again.`,
     );
   return status === 'committed';
 }
@@ -88,11 +95,11 @@ async function hasCommitted(publisher: Session, xid: string): Promise<boolean> {
 /** The entry with its last transaction kept or left out, as the publisher says. */
 export async function settled(publisher: Session, { committing, ...entry }: MigrationEntry): Promise<MigrationEntry> {
   if (!committing) return entry;
-  const { xid, ...reached } = committing;
-  if (await hasCommitted(publisher, xid)) return { ...entry, reached };
+  const { statements, digest } = committing;
+  if (await hasCommitted(publisher, committing)) return { ...entry, reached: { statements, digest } };
   const { following } = entry;
   return {
     ...entry,
-    following: following && { ...following, commits: following.commits.filter((commit) => commit.xid !== xid) },
+    following: following && { ...following, commits: following.commits.filter(({ span }) => span[1] < statements) },
   };
 }

@@ -3,9 +3,11 @@ import { LensError, required } from '../../../core/error';
 import { listSome, parseName, qualify, textArray } from '../../../core/names';
 import { count } from '../../../core/units';
 import { subscribedTables } from '../../catalog/snapshot';
+import { truncatedInPart } from '../../migrations/effect';
 import { messageFor, type LintFinding } from '../../migrations/finding';
 import { recopiedIn } from '../../migrations/placement';
-import { statementsIn, type RehearsedFile } from '../../migrations/rehearsed';
+import { COMMITS_INSIDE } from '../../migrations/rehearsal';
+import { statementsIn, type RehearsedFile, type Rehearsed } from '../../migrations/rehearsed';
 import type { State } from '../../migrations/tracker';
 import { requireSteppable } from '../../stepping/position';
 import { refuseAfterCutover, refuseDuringResync } from '../../subscription/control';
@@ -19,7 +21,7 @@ const refuse = (message: string): never => {
 };
 
 /** What shows in the file alone. */
-export function refuseFile(rehearsed: RehearsedFile, findings: readonly LintFinding[]): void {
+export function refuseFile(rehearsed: RehearsedFile, findings: readonly LintFinding[], isByTool: boolean): void {
   const { file, silenced, transactions } = rehearsed;
   const errors = findings.filter(({ severity }) => severity === 'error');
   const [error] = errors;
@@ -27,15 +29,33 @@ export function refuseFile(rehearsed: RehearsedFile, findings: readonly LintFind
     refuse(
       `${file.path}:${error.line}: ${messageFor(error)} [${error.code}]${errors.length > 1 ? ` Lint lists ${count(errors.length - 1, 'more error')}.` : ''} Nothing was changed.`,
     );
-  for (const { obstacle, failure, line, silenced: own } of statementsIn(rehearsed)) {
+  const isResumed = statementsIn(rehearsed).some(({ hasRun }) => hasRun);
+  const gone = isResumed
+    ? ' An earlier go ran the start of the file, and its temporary tables are gone; make them again after the statements that have run.'
+    : '';
+  for (const statement of statementsIn(rehearsed)) {
+    const { obstacle, failure, line, silenced: own } = statement;
+    if (failure?.sqlstate === COMMITS_INSIDE) refuseCommitting(rehearsed, statement);
+    if (isByTool && statement.commands.some((command) => truncatedInPart(command, command.node).length))
+      refuse(
+        `${file.path}:${line} truncates a partition, which is not sent, and cannot be followed when another program runs it; use DELETE.`,
+      );
     if (obstacle !== undefined) refuse(`${file.path}:${line} cannot be run: ${obstacle}. Nothing was changed.`);
     if (failure && !failure.isBeyond && ![...own, ...silenced].includes('not-checked'))
       refuse(
-        `${file.path}:${line} fails on a copy of the publisher's schema: ${failure.message}. Nothing was changed. If the publisher can run it, silence not-checked there.`,
+        `${file.path}:${line} fails on a copy of the publisher's schema: ${failure.message}. Nothing was changed. If the publisher can run it, silence not-checked there.${gone}`,
       );
   }
   if (transactions.some(({ end }) => !end))
     refuse(`${file.path} begins a transaction that it never commits; end it with COMMIT. Nothing was changed.`);
+}
+
+/** What such code does cannot be tried beforehand, nor taken back. */
+export function refuseCommitting({ file, silenced }: RehearsedFile, { reach, line, silenced: own }: Rehearsed): void {
+  if (reach?.mayAlter && ![...own, ...silenced].includes('not-checked'))
+    refuse(
+      `${file.path}:${line} commits as it goes, and may alter or drop something; write that DDL as statements of its own, or silence not-checked there if it touches nothing that is published.`,
+    );
 }
 
 export function refuseUnready({ views, name: where }: Follower): void {
