@@ -97,15 +97,27 @@ export async function openBranches(publisher: Cluster, subscriber: Cluster): Pro
     'CREATE PUBLICATION searchable FOR TABLE products',
     "SELECT pg_create_logical_replication_slot('audit_feed', 'pgoutput')",
   );
-  for (const [name, cluster, source, publication] of [
-    ['reports', publisher, subscriber, 'sold'],
-    ['search', subscriber, publisher, 'searchable'],
+  for (const [name, cluster, source, publication, table] of [
+    [
+      'reports',
+      publisher,
+      subscriber,
+      'sold',
+      'CREATE TABLE order_lines (order_id bigint, product_id int, quantity int NOT NULL, PRIMARY KEY (order_id, product_id))',
+    ],
+    [
+      'search',
+      subscriber,
+      publisher,
+      'searchable',
+      'CREATE TABLE products (id int PRIMARY KEY, title text NOT NULL, price numeric(10,2) NOT NULL, stock int NOT NULL)',
+    ],
   ] as const) {
     await run(cluster, 'postgres', `CREATE DATABASE ${name}`);
     await run(
       cluster,
       name,
-      SCHEMA,
+      table,
       `CREATE SUBSCRIPTION to_${name} CONNECTION '${source.uri('shop')}' PUBLICATION ${publication}`,
     );
   }

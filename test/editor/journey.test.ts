@@ -77,7 +77,7 @@ describe.sequential('the packaged extension, on the demo shop', () => {
   test('shows a crash-looping subscription as failing, with publications and slots', async () => {
     await ui.row('sales_copy', 'failing').waitFor();
     expect(await sub.sql("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")).toBe('t');
-    await ui.row('public.orders', 'ready, but receives nothing').waitFor();
+    await ui.row('public.orders', 'gets nothing; ready').waitFor();
     await ui.row('1 table not subscribed').waitFor();
     await page.locator('.part.sidebar .monaco-list-row', { hasText: /Lag \d.*1 worker, applied up to/ }).waitFor();
     await ui.row('catalog_copy', /active, retains/).waitFor();

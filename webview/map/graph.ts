@@ -3,7 +3,7 @@ import type { Arrow, Picture, Place, Tone } from '../../src/protocol/overview';
 import { html, svg } from '../dom';
 
 const PLACE = { width: 116, height: 44 };
-const ARROW = { width: 188, height: 58 };
+const ARROW = { width: 208, height: 58 };
 /** So that a state never rests on its colour alone. */
 const GLYPHS: Record<Tone, string> = { good: '✓ ', warning: '▲ ', error: '✖ ', unknown: '' };
 const DIRECTIONS: Partial<Record<string, [number, number]>> = {

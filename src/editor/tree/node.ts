@@ -2,6 +2,7 @@ import { count } from '../../core/units';
 import { type Finding, isProblem, type Remedy } from '../../engine/diagnose/finding';
 import { distinct, findingKey } from '../../engine/monitor/fleet';
 import type { Target } from '../targets';
+import { briefOf, shortened } from './brief';
 
 export type Tone = 'good' | 'warning' | 'error';
 
@@ -32,12 +33,6 @@ export const toneOf = (findings: readonly Finding[] = []): Tone | undefined =>
 export function folder(label: string, nodes: Node[], expanded = true): Node[] {
   return nodes.length ? [{ key: label, label, icon: FOLDER, expanded, children: () => nodes }] : [];
 }
-
-/** The side bar is narrow, and most tables are in this schema. */
-const shortened = (text: string): string => text.replace(/(?<![\w."])public\./g, '');
-
-/** Its object and cause, in as few words as can say them. */
-export const briefOf = ({ brief, title }: Finding): string => shortened(brief?.join(': ') ?? title);
 
 export const remedyOf = ({ code, remedy }: Finding): Remedy | 'pair' | undefined =>
   code === 'publisher-unknown' || code === 'wrong-publisher' ? 'pair' : remedy;

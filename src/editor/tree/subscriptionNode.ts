@@ -8,6 +8,7 @@ import { type Finding, isProblem } from '../../engine/diagnose/finding';
 import { describeRelation, describeSource } from '../../engine/diagnose/wording';
 import { isFlowing, type Watched, describeState, staleSince } from '../../engine/monitor/fleet';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
+import { causeIn } from './brief';
 import { findingNodes, FOLDER, type Node, toneOf } from './node';
 /** Above this, a subscription's tables are grouped by state. */
 const MANY_TABLES = 30;
@@ -23,12 +24,6 @@ function problemsByTable({ findings }: Watched): Map<string, Finding[]> {
   for (const finding of findings.filter(isProblem))
     for (const table of finding.tables ?? []) append(byTable, table, finding);
   return byTable;
-}
-
-/** Without the table's own name, which stands before it. */
-function causeIn({ brief, title }: Finding, table: string): string {
-  const [object = table, cause = title] = brief ?? [];
-  return object === table ? cause : `${object.replace(`${table}.`, () => '')} ${cause}`;
 }
 
 function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
@@ -58,10 +53,8 @@ function relationNodes(shown: Shown, relations: SubscribedRelation[]): Node[] {
       label: table,
       description: [
         trouble && causeIn(trouble, table),
-        describeRelation(relation, health) +
-          (ready && ['failing', 'blocked', 'paused', 'disabled'].includes(health.state)
-            ? ', but receives nothing'
-            : ''),
+        ready && ['failing', 'blocked', 'paused', 'disabled'].includes(health.state) && 'gets nothing',
+        describeRelation(relation, health),
         ready && settingUp && !relation.indexing && 'set-up not finished',
         names(sources.get(relation.oid), 'also fed by'),
         names(onward.get(relation.oid), 'republished in'),
