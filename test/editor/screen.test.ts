@@ -222,14 +222,14 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
   });
 
   test('of two debuggers Resume ends the one that is meant, and the other follows its subscription', async () => {
-    for (const [name, replica] of [
-      ['catalog_copy', catalog],
-      ['to_search', toSearch],
-    ]) {
+    for (const name of ['to_search', 'catalog_copy']) {
       await commandOn('Debug Catch-up', name);
       await ui.confirm('Attach');
-      await page.locator('.tab.active', { hasText: `${replica.name}.pending` }).waitFor();
+      await ui.pausedOn('entry');
     }
+    await page.locator('.debug-call-stack').getByText('Paused on entry').nth(1).waitFor();
+    // The editor's own buttons are for the other one.
+    await page.locator('.tab.active', { hasText: 'to_search.pending' }).waitFor();
     await commandOn('Resume', 'catalog_copy');
     expect(await ui.confirm('Resume')).toContain('catalog_copy');
     await becomes('the one that was meant', () => catalog.property('subenabled'), 't');

@@ -2,8 +2,10 @@ import { Graph, layout } from '@dagrejs/dagre';
 import type { Arrow, Picture, Place, Tone } from '../../src/protocol/overview';
 import { html, svg } from '../dom';
 
-const PLACE = { width: 116, height: 44 };
-const ARROW = { width: 208, height: 58 };
+const ROOMY = { place: { width: 116, height: 44 }, arrow: { width: 208, height: 58 }, gap: 12 };
+/** One line for each, where there are many. */
+const COMPACT = { place: { width: 116, height: 22 }, arrow: { width: 440, height: 22 }, gap: 4 };
+const MOST_ROOMY = 10;
 /** So that a state never rests on its colour alone. */
 const GLYPHS: Record<Tone, string> = { good: '✓ ', warning: '▲ ', error: '✖ ', unknown: '' };
 const DIRECTIONS: Partial<Record<string, [number, number]>> = {
@@ -17,6 +19,8 @@ interface Point {
   x: number;
   y: number;
 }
+
+type Box = Point & Record<'width' | 'height', number>;
 
 function curve([first, ...rest]: readonly Point[]): string {
   const bend = ({ x, y }: Point, i: number): string => {
@@ -36,6 +40,7 @@ export class MapView {
   );
   private readonly boxes = new Map<string, Point & { element: HTMLElement; line?: SVGElement }>();
   private structure = '';
+  private selected?: string;
 
   constructor(private readonly onSelect: (id: string) => void) {}
 
@@ -52,12 +57,24 @@ export class MapView {
   }
 
   private arrange({ places, arrows }: Picture): void {
-    const graph = new Graph().setGraph({ rankdir: 'LR', ranksep: 30, nodesep: 12, edgesep: 8, marginx: 4, marginy: 4 });
-    for (const { id } of places) graph.setNode(id, { ...PLACE });
-    // A link is a node of its own, so that it has room for its words.
-    for (const { id, from, to } of arrows)
+    const sizes = arrows.length > MOST_ROOMY ? COMPACT : ROOMY;
+    this.canvas.classList.toggle('compact', sizes === COMPACT);
+    // A publisher in the middle of a long list would be out of sight.
+    const align = sizes === COMPACT ? 'UL' : undefined;
+    const graph = new Graph().setGraph({
+      rankdir: 'LR',
+      align,
+      ranksep: 30,
+      nodesep: sizes.gap,
+      edgesep: 4,
+      marginx: 4,
+      marginy: 4,
+    });
+    for (const { id } of places) graph.setNode(id, { ...sizes.place });
+    // A link is a node of its own, so that it has room for its words. The last to be added comes out on top.
+    for (const { id, from, to } of arrows.toReversed())
       graph
-        .setNode(id, { ...ARROW })
+        .setNode(id, { ...sizes.arrow })
         .setEdge(from, id, {})
         .setEdge(id, to, {});
     layout(graph);
@@ -67,7 +84,7 @@ export class MapView {
     this.boxes.clear();
     for (const shape of [...arrows, ...places]) {
       const { id } = shape;
-      const { x, y, ...size } = graph.node(id) as Point & typeof PLACE;
+      const { x, y, ...size } = graph.node(id) as Box;
       const element = html('isInView' in shape && !shape.isInView ? 'div' : 'button');
       Object.assign(element.style, {
         left: `${x - size.width / 2}px`,
@@ -87,10 +104,7 @@ export class MapView {
 
   private paths(graph: Graph, { id, from, to }: Arrow): SVGElement[] {
     return [[from, id] as const, [id, to] as const].flatMap(([start, end]) => {
-      const [a, b] = [start, end].map((each) => graph.node(each) as Point & typeof PLACE) as [
-        Point & typeof PLACE,
-        Point & typeof PLACE,
-      ];
+      const [a, b] = [start, end].map((each) => graph.node(each) as Box) as [Box, Box];
       const way = Math.sign(b.x - a.x);
       const between = (graph.edge(start, end) as { points: Point[] }).points.slice(2, -2);
       const tip = { x: b.x - (way * b.width) / 2, y: b.y };
@@ -132,7 +146,11 @@ export class MapView {
   show(picture: Picture): void {
     const { places, arrows, detail } = picture;
     const structure = JSON.stringify([places.map(({ id }) => id), arrows.map(({ id, from, to }) => [id, from, to])]);
-    if (structure !== this.structure) this.arrange(picture);
+    const isNew = structure !== this.structure;
+    if (isNew) this.arrange(picture);
+    if (isNew || detail?.id !== this.selected)
+      this.boxes.get(detail?.id ?? '')?.element.scrollIntoView({ block: 'nearest', inline: 'nearest' });
+    this.selected = detail?.id;
     this.structure = structure;
     const names = new Map(places.map(({ id, name }) => [id, name]));
     for (const shape of [...places, ...arrows]) this.label(shape, names, shape.id === detail?.id);

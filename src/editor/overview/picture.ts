@@ -101,9 +101,11 @@ export function drawFleet(fleet: Fleet): { places: Drawn<Place>[]; arrows: Drawn
     databases.find((other) => isOneDatabase(other, database)) === database;
   const arrows = [
     ...fleet.subscriptions().map(linkArrow),
-    ...databases
-      .filter(isFirst)
-      .flatMap((database) => otherSlots(fleet.graph, database.name).map((slot) => slotArrow(fleet, database, slot))),
+    ...databases.filter(isFirst).flatMap((database) =>
+      otherSlots(fleet.graph, database.name)
+        .sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }))
+        .map((slot) => slotArrow(fleet, database, slot)),
+    ),
   ];
   const places = databases.map((database) => databasePlace(fleet, database));
   const stranger = (id: string, name: string): Place[] =>
