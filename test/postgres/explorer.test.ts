@@ -28,6 +28,7 @@ test.for([
     drift: 'an unqualified check',
     moreDrift: 'publisher detaches',
   },
+  { type: 'interval', option: 'binary', drift: 'subscriber narrows' },
   { option: 'run as owner', drift: 'forced row security' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {
   skip(clusters.some(({ version }) => version < ('option' in choices ? 16 : 13)));

@@ -78,7 +78,9 @@ function convertElement(from: Type, to: Type): Conversion {
 export function convert(fromType: string, toType: string, binary = false): Conversion {
   if (fromType === toType) return {};
   const [from, to] = [parseType(fromType), parseType(toType)];
-  if (binary && (from.base !== to.base || from.array !== to.array)) {
+  // An interval's fields are only a modifier of one type.
+  const areIntervals = [from, to].every(({ base }) => base.startsWith('interval'));
+  if (binary && ((from.base !== to.base && !areIntervals) || from.array !== to.array)) {
     const scalar = !from.array && !to.array;
     if (scalar && SAME_WIDTH.some((group) => group.includes(from.base) && group.includes(to.base)))
       return { alters: true };
