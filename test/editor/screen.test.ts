@@ -255,7 +255,7 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
 
   test('a report is marked once its problem is mended', async () => {
     await ui.tidy();
-    await search.sql("INSERT INTO products VALUES (900, 'local', 1, 1), (901, 'local', 1, 1)");
+    await search.sql("INSERT INTO products VALUES (900, 'local', 1, 1)");
     await toSearch.failing(() => pub.sql("INSERT INTO products VALUES (900, 'sent', 1, 1)"));
     await commandOn('Try Blocking Transaction and Roll Back', 'to_search');
     await ui.confirm('Try');
@@ -277,14 +277,18 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
 
   test('a skipped transaction is called skipped, and its table not checked', async () => {
     await ui.tidy();
+    await page.setViewportSize({ width: 1400, height: 1500 });
+    await search.sql("INSERT INTO products VALUES (901, 'local', 1, 1)");
     await toSearch.failing(() => pub.sql("INSERT INTO products VALUES (901, 'sent', 1, 1)"));
     await ui.row('to_search', 'failing, from').waitFor();
     await commandOn('Show Timeline', 'to_search');
     await ui.webview.getByText('blocks apply').waitFor();
     await commandOn('Skip Blocking Transaction', 'to_search');
+    await ui.toast('Read the plan').getByRole('button', { name: 'Apply' }).click();
     expect(await ui.confirm('Skip')).toMatch(
       /source is the publisher, shop[^]*ends at LSN \w+\/\w+[^]*public.products/,
     );
+    await page.locator('.tab', { hasText: 'Timeline' }).click();
     await ui.webview.getByRole('option').getByText('skipped', { exact: true }).waitFor();
     await ui.row('products: not checked').waitFor();
   });
@@ -308,6 +312,8 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
       sub,
     );
     await twin.subscribe('copy_data = false');
+    await sub.sql('ALTER SUBSCRIPTION catalog_copy REFRESH PUBLICATION');
+    await catalog.ready();
     await catalog.disable();
     await pub.sql(
       'INSERT INTO reviews VALUES (1); ALTER TABLE reviews ADD weight float DEFAULT random(); INSERT INTO reviews VALUES (2)',
@@ -394,11 +400,12 @@ describe.sequential('what the screen says of a cascade and a fan-out', () => {
     );
 
     await commandOn('Follow Sequences', 'catalog_copy');
-    await ui.confirm('Sync');
+    await ui.confirm('Follow');
     await pub.sql("SELECT setval('customers_id_seq', 70000)");
     await becomes('the sequence', () => sub.query('SELECT last_value FROM customers_id_seq'), '70000');
     await ui.toast('Cancel').getByRole('button', { name: 'Cancel' }).click();
 
+    await sub.sql('ALTER TABLE products ALTER price TYPE numeric(10,1)');
     await commandOn('Diff Schemas', 'catalog_copy');
     await ui.row('public.products.price').waitFor();
     await sub.sql('ALTER TABLE products ALTER price TYPE numeric(10,2)');

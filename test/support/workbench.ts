@@ -69,6 +69,8 @@ export class Workbench {
 
   palette(title) {
     return this.attempt(`${title} is chosen`, async (patience) => {
+      // An open palette keeps the commands that it began with, and the editor learns late that the workspace is trusted.
+      if (await this.input.isVisible()) await this.page.keyboard.press('Escape');
       await this.page.keyboard.press('F1');
       await this.input.fill(`>${title}`, patience);
       await this.page

@@ -148,12 +148,12 @@ export class MapView {
     const structure = JSON.stringify([places.map(({ id }) => id), arrows.map(({ id, from, to }) => [id, from, to])]);
     const isNew = structure !== this.structure;
     if (isNew) this.arrange(picture);
-    if (isNew || detail?.id !== this.selected)
-      this.boxes.get(detail?.id ?? '')?.element.scrollIntoView({ block: 'nearest', inline: 'nearest' });
-    this.selected = detail?.id;
     this.structure = structure;
     const names = new Map(places.map(({ id, name }) => [id, name]));
     for (const shape of [...places, ...arrows]) this.label(shape, names, shape.id === detail?.id);
+    if (isNew || detail?.id !== this.selected)
+      this.boxes.get(detail?.id ?? '')?.element.scrollIntoView({ block: 'nearest', inline: 'nearest' });
+    this.selected = detail?.id;
     // The map is one stop for the Tab key.
     const stop = detail?.id ?? (arrows[0] ?? places[0])?.id;
     for (const [id, { element }] of this.boxes) element.tabIndex = id === stop ? 0 : -1;
