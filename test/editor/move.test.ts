@@ -6,7 +6,7 @@ import { startCodeServer } from '../../scripts/tools/editor';
 import { startApplication } from '../support/application';
 import { dumpDifferences } from '../support/dump';
 import { startPgBouncer } from '../support/pgbouncer';
-import { startWriter } from '../support/replica';
+import { openSession, startWriter } from '../support/replica';
 import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
 import { Replica } from '../support/subscribe';
 import { openBrowser, Workbench } from '../support/workbench';
@@ -47,6 +47,13 @@ beforeAll(async () => {
   writeFileSync(
     join(directory, 'user', 'User', 'keybindings.json'),
     '[{ "key": "ctrl+alt+d", "command": "replicaLens.disable" }]',
+  );
+  const folder = join(directory, 'workspace', 'migrations');
+  mkdirSync(folder);
+  writeFileSync(join(folder, '1_start.sql'), SCHEMA);
+  writeFileSync(
+    join(folder, '2_visits.sql'),
+    'CREATE TABLE visits (at timestamptz);\nALTER TABLE customers RENAME name TO title;\n',
   );
   ({ browser, page } = await openBrowser({ width: 1400, height: 1100 }));
   ui = new Workbench(page);
@@ -119,10 +126,13 @@ describe.sequential('moving a database from 14 to 18', () => {
     const script = await until('the script is saved', () => existsSync(saved) && readFileSync(saved, 'utf8'));
     expect([script.includes('CREATE SUBSCRIPTION'), script.includes(PASSWORD)]).toEqual([true, false]);
     await applyShownPlan();
+    // The slot cannot be made until this transaction ends.
+    const holder = await openSession(old, 'BEGIN; SELECT txid_current()');
     await ui.confirm('Set Up');
     await ui.row('Set-up is running').waitFor();
-    expect(await ui.editorText('running  ')).toMatch(/done[^]*running[^]*to do[^]*Afterwards/);
+    expect(await ui.editorText('running  Create the slot')).toMatch(/done[^]*running[^]*to do[^]*Afterwards/);
     await ui.screenshot('setup running');
+    await holder.end();
     await ui.toast('32 of 32 tables verified equal').waitFor({ timeout: 120_000 });
     await statusBar('streaming');
   });
@@ -183,20 +193,16 @@ describe.sequential('moving a database from 14 to 18', () => {
   });
 
   test('warns in a migration file, mends it, and runs it on both sides', async () => {
-    const folder = join(directory, 'workspace', 'migrations');
-    mkdirSync(folder);
-    writeFileSync(join(folder, '1_start.sql'), SCHEMA);
-    writeFileSync(
-      join(folder, '2_visits.sql'),
-      'CREATE TABLE visits (at timestamptz);\nALTER TABLE customers RENAME name TO title;\n',
-    );
     await ui.tidy();
-    await ui.palette('File: Open File...');
-    await ui.input.fill(join(folder, '2_visits.sql'));
-    await page.locator('.quick-input-widget .monaco-list-row.focused', { hasText: '2_visits.sql' }).waitFor();
-    await page.keyboard.press('Enter');
+    await ui.palette('View: Show Explorer');
+    await ui.row('migrations').waitFor();
+    await ui.row('Set up replica all_tables_to_new.sql').waitFor();
+    if ((await ui.row('migrations').getAttribute('aria-expanded')) !== 'true') await ui.row('migrations').click();
+    await ui.row('2_visits.sql').click();
+    await ui.editorText('CREATE TABLE visits');
+    await ui.showView();
     await ui.palette('Problems: Focus on Problems View');
-    const problem = (code) => page.locator('.markers-panel .monaco-list-row', { hasText: `(${code})` });
+    const problem = (code) => page.locator('.markers-panel .monaco-list-row', { hasText: code });
     await problem('renamed-column').waitFor();
     await problem('no-replica-identity').click();
     await ui.palette('View: Focus Active Editor Group');

@@ -133,7 +133,7 @@ export const setupCommands: Record<string, Command> = {
       );
     });
     const stages = new Stages(documents, {
-      path: ['setup', pair.subscriber.name ?? '', 'set-up.report'],
+      path: ['setup', pair.subscriber.name ?? '', 'setup.report'],
       heading: `Set up a replica of ${pair.publisher.name} in ${pair.subscriber.name}`,
       after: 'the replica follows the publisher. To move the application there, use Cut Over.',
     });
