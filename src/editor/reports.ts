@@ -8,6 +8,8 @@ import type { Target } from './targets';
 /** One subscription, or without that all of them. `moves` says that the report is old once that one applies anything. */
 interface Subject extends Pick<Target, 'connection' | 'subscription'> {
   moves?: boolean;
+  /** No reading of the servers could outdate it, only another comparison. */
+  isOfRows?: boolean;
 }
 
 interface Report {
@@ -45,9 +47,10 @@ export class Reports extends Owner {
   }
 
   private watch(): void {
-    const isVisible = vscode.window.visibleTextEditors.some(({ document }) =>
-      this.current.has(document.uri.toString()),
-    );
+    const isVisible = vscode.window.visibleTextEditors.some(({ document }) => {
+      const report = this.current.get(document.uri.toString());
+      return report && !report.subject.isOfRows;
+    });
     this.monitor.setWatching(this, isVisible);
   }
 

@@ -30,7 +30,9 @@ export class StatusBar extends Owner {
     item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;
     item.tooltip = [
       ...problems.slice(0, 10).map(inert),
-      isWatching ? 'Rows are only compared by Verify Rows.' : 'The servers are read only while the tree is visible.',
+      isWatching
+        ? 'Rows are only compared by Verify Rows.'
+        : 'The servers are read only while the tree or the overview is visible.',
     ].join('\n');
     item.backgroundColor = blocked && isWatching ? new vscode.ThemeColor('statusBarItem.errorBackground') : undefined;
     item.show();

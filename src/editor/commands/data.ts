@@ -105,11 +105,10 @@ export const dataCommands: Record<string, Command> = {
         unsound.push({ connection, subscription });
       }
     }
-    await reports.show(
-      ['verify', target.connection ?? '', 'verification.report'],
-      lines,
-      unsound.length === 1 ? unsound[0] : {},
-    );
+    await reports.show(['verify', target.connection ?? '', 'verification.report'], lines, {
+      ...(unsound.length === 1 && unsound[0]),
+      isOfRows: true,
+    });
     if (unsound.length)
       feedback.tell(summariseUnequal(verified), {
         warn: true,
@@ -123,7 +122,10 @@ export const dataCommands: Record<string, Command> = {
     const link = await targets.link('Repair', target);
     const tables = selectedTables(target, selection);
     const report = (results: TableVerification[]): Promise<unknown> =>
-      reports.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification), link);
+      reports.show(['verify', link.connection, 'verification.report'], results.flatMap(describeVerification), {
+        ...link,
+        isOfRows: true,
+      });
     const [prepared] = await askingPredicates(
       services,
       `Finding the rows that differ in ${link.subscription}`,
