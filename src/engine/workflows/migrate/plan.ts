@@ -55,7 +55,7 @@ export interface MigratePlan extends Plan<MigrateWork> {
 type MigrateStep = Step<MigrateWork>;
 
 const on = ({ peer }: Follower, title: string, more: Partial<MigrateStep>): MigrateStep =>
-  subscriberStep(title, [], { server: peer.key, ...more });
+  subscriberStep(title, [], { server: peer.key, transactional: false, ...more });
 
 function followStep(
   follower: Follower,
@@ -91,7 +91,7 @@ async function jobSteps(team: Team, job: Job, request: MigrateRequest, isLast: b
   const what = listSome(job.files.map(({ file }) => nameOf(file)));
   const { tool } = request;
   const publisher = (title: string, more: Partial<MigrateStep>): MigrateStep =>
-    publisherStep(title, [], { server: team.publisher.key, ...more });
+    publisherStep(title, [], { server: team.publisher.key, transactional: false, ...more });
   const losses = unique(job.drafts.flatMap(lossesOf));
   const following: MigrateStep[] = [];
   const ahead: string[] = [];
