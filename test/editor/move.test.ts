@@ -280,7 +280,7 @@ describe.sequential('moving a database from 14 to 18', () => {
       '4',
     ]);
     await fresh.sql(
-      "INSERT INTO customers (name) VALUES ('second'); INSERT INTO orders (customer, note) VALUES (501, 'new')",
+      "INSERT INTO customers (title) VALUES ('second'); INSERT INTO orders (customer, note) VALUES (501, 'new')",
     );
     expect(await new Replica(fresh, old, 'all_tables_to_new_reverse').differing('customers', 'orders')).toEqual([]);
   });

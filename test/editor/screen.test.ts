@@ -65,7 +65,7 @@ const boxes = () =>
 const overlap = ([x, y, width, height], [u, v, w, h]) => x < u + w && u < x + width && y < v + h && v < y + height;
 async function menuOf(row) {
   await row.click({ button: 'right' });
-  await page.getByRole('menuitem').last().waitFor();
+  await page.locator('.monaco-menu .action-label:not(.separator)').last().waitFor();
   const labels = await page.locator('.monaco-menu .action-label:not(.separator)').allInnerTexts();
   await page.keyboard.press('Escape');
   return labels;
