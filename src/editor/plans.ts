@@ -105,7 +105,11 @@ export class Plans extends Owner {
     const { plan, operation } = proposal.prepared;
     const { subscriber, publisher, wanted } = operation.servers;
     const uri = await this.documents.show(
-      ['plans', (subscriber ?? publisher ?? wanted ?? operation.servers[0])?.name ?? '', `${name.replace(/\.sql$/i, '')}.sql`],
+      [
+        'plans',
+        (subscriber ?? publisher ?? wanted ?? operation.servers[0])?.name ?? '',
+        `${name.replace(/\.sql$/i, '')}.sql`,
+      ],
       proposal.script ?? renderPlan(plan, wrappedComment),
     );
     this.shown.set(uri.toString(), proposal);

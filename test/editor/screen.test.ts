@@ -63,13 +63,19 @@ const boxes = () =>
     .locator('.arrow, .place')
     .evaluateAll((all) => all.map((each) => [each.offsetLeft, each.offsetTop, each.offsetWidth, each.offsetHeight]));
 const overlap = ([x, y, width, height], [u, v, w, h]) => x < u + w && u < x + width && y < v + h && v < y + height;
-async function menuOf(row) {
-  await row.click({ button: 'right' });
-  await page.locator('.monaco-menu .action-label:not(.separator)').last().waitFor();
-  const labels = await page.locator('.monaco-menu .action-label:not(.separator)').allInnerTexts();
-  await page.keyboard.press('Escape');
-  return labels;
-}
+/** A menu closes when the editor moves the focus, and a person would then open it again. */
+const menuOf = (row) =>
+  until('its menu is open', async () => {
+    await row.click({ button: 'right' });
+    const items = page.locator('.monaco-menu .action-label:not(.separator)');
+    await items
+      .last()
+      .waitFor({ timeout: 5000 })
+      .catch(() => undefined);
+    const labels = await items.allInnerTexts();
+    await page.keyboard.press('Escape');
+    return labels.length > 0 && labels;
+  });
 /** From the palette, for a subscription that is then picked. */
 async function commandOn(title, subscription, question = title.replace(/\.\.\.$/, '').split(' ')[0]) {
   await ui.command(title);
