@@ -11,7 +11,7 @@ import { Replica } from '../support/subscribe';
 import { openBrowser, Workbench } from '../support/workbench';
 
 const directory = mkdtempSync(join(tmpdir(), 'replica-lens-editor-'));
-let clusters, stopWrites, editor, browser, page, ui: Workbench, pub, sub, search, sales, catalog, toSearch;
+let clusters, stopWrites, editor, browser, page, ui: Workbench, pub, sub, search, catalog, toSearch;
 let isWriting = true;
 
 beforeAll(async () => {
@@ -28,11 +28,7 @@ beforeAll(async () => {
     new Database(subscriber, 'shop'),
     new Database(subscriber, 'search'),
   ];
-  [sales, catalog, toSearch] = [
-    new Replica(pub, sub, 'sales_copy'),
-    new Replica(pub, sub, 'catalog_copy'),
-    new Replica(pub, search, 'to_search'),
-  ];
+  [catalog, toSearch] = [new Replica(pub, sub, 'catalog_copy'), new Replica(pub, search, 'to_search')];
   const databases = { shop: pub, replica: sub, reports: new Database(publisher, 'reports'), search };
   writeFileSync(join(directory, 'services'), '[broken]\nhost=127.0.0.1\nport=abc\n[shop]\nhost=127.0.0.1\n');
   editor = await startCodeServer(directory, {

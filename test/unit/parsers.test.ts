@@ -253,7 +253,7 @@ test('no part of a password with a raw @ or / becomes a part of the address', ()
   fc.assert(
     fc.property(password, (text) =>
       resultOrClearError(() => {
-        const { password: _, ...shown } = parseConninfo(`postgresql://me:${text}@host/db`);
+        const shown = { ...parseConninfo(`postgresql://me:${text}@host/db`), password: undefined };
         if (JSON.stringify(shown).includes('SECRET')) throw new Error(`It shows in ${JSON.stringify(shown)}`);
       }),
     ),

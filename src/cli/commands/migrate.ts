@@ -1,7 +1,7 @@
 import { Option } from 'commander';
 import { LensError } from '../../core/error';
 import { lintFindingJson } from '../../engine/migrations/formats';
-import type { MigrateRequest } from '../../engine/workflows/migrate/plan';
+import type { MigrateRequest } from '../../engine/workflows/migrate/request';
 import { migrating } from '../../engine/workflows/migrate/run';
 import { change } from '../change';
 import { endpointsOf, type CliCommand, type Outcome, requireSide } from '../command';

@@ -1,39 +1,23 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { unique } from '../../../core/collections';
-import { LensError, isLockFailure, required } from '../../../core/error';
+import { LensError, required } from '../../../core/error';
 import { maxLsn, type Lsn, parseLsn } from '../../../core/lsn';
 import { textArray } from '../../../core/names';
 import type { Commit, Edit, Following } from '../../catalog/migrationEntry';
-import { Session } from '../../connection/session';
 import { settingsFor } from '../../migrations/mirror';
 import { type Move, movesOf, standInFor } from '../../migrations/placement';
-import { LOCK_TIMEOUT } from '../../plan/plan';
 import { Run } from '../../plan/run';
 import type { Shape } from '../../stepping/backlog';
 import { Stepper } from '../../stepping/stepper';
 import { flushedLsn } from '../../subscription/barrier';
 import { holdsUpCommits } from '../../subscription/standstill';
 
-import { PATIENCE_SECONDS } from './publish';
+import { patiently } from './patience';
 import { reconcile } from './reconcile';
 import { amend, readFollowing } from './record';
 import { awaitApplied, type Follower, linksOf, pause, resume } from './team';
 // Takes one subscriber through its moves. It goes by the record alone, so it can be run again after any interruption.
 
 const INSERT_LSN = 'SELECT pg_catalog.pg_current_wal_insert_lsn()';
-
-/** Runs `work` in one transaction. It gives way to whoever holds a lock, and comes back. */
-export async function patiently(session: Session, work: () => Promise<void>): Promise<void> {
-  const deadline = Date.now() + 1000 * PATIENCE_SECONDS;
-  for (;;) {
-    try {
-      return await session.transaction(work, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}`);
-    } catch (error) {
-      if (!isLockFailure(error) || Date.now() >= deadline) throw error;
-      await sleep(1000);
-    }
-  }
-}
 
 type Work = Pick<Move, 'key' | 'edits' | 'opening' | 'ending'>;
 

@@ -9,7 +9,7 @@ import { columnsOf, familyOf, isPartitioned, tableOf } from '../../schema/tables
 import { allEmpty } from '../../subscription/control';
 import { refreshDelta, type LinkView, tablesReceived } from '../../topology/link';
 import { verifyOnSessions } from '../../verify/verify';
-import { foreseenCommits, type Job } from './jobs';
+import { foreseenCommits, type Job } from './job';
 import { sessionsOf, type Follower } from './team';
 
 // A table that is copied must be emptied first. That loses nothing if the subscriber holds only what it was sent.

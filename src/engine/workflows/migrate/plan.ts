@@ -3,9 +3,8 @@ import { LensError, required } from '../../../core/error';
 import { listSome } from '../../../core/names';
 import { count } from '../../../core/units';
 import { MigrationEntry, type Commit, type Following } from '../../catalog/migrationEntry';
-import type { Endpoint } from '../../connection/endpoint';
 import { lossesOf } from '../../migrations/edits';
-import { STANDARD_INPUT, type MigrationFile } from '../../migrations/files';
+import { STANDARD_INPUT } from '../../migrations/files';
 import type { LintFinding } from '../../migrations/finding';
 import { appliedFiles, versionsRun } from '../../migrations/history';
 import { movesOf, recopiedIn } from '../../migrations/placement';
@@ -18,26 +17,15 @@ import { alterSubscription } from '../../subscription/control';
 import { fenceHazards } from '../../verify/fencedCopy';
 import { closingOf } from './finish';
 import { sqlOfMove } from './follow';
-import { foreseenCommits, type Job, type Wish, planJobs } from './jobs';
+import { foreseenCommits, type Job } from './job';
+import { type Wish, planJobs } from './planJobs';
 import { emptiedBy } from './ownRows';
 import { undoPreparing } from './prepare';
 import { entryAtStart, nameOf, progressOf, settled, digestOfFile } from './record';
 import { refusePart, refuseUnready } from './refusals';
+import type { MigrateRequest } from './request';
 import { readTeam, type Follower, type Team } from './team';
 import { refuseWithoutLog } from './tool';
-
-export interface MigrateRequest {
-  publisher: Endpoint;
-  /** With those that they feed in turn. */
-  subscribers: readonly Endpoint[];
-  files: readonly MigrationFile[];
-  /** Let it destroy the tables and columns that the files drop, and rows that only a subscriber has. */
-  drop?: boolean;
-  /** Even so, destroy nothing that the plan has not named. */
-  onlyAsPlanned?: boolean;
-  /** Another program runs the files: this command, or whatever runs between the two halves. */
-  tool?: { command: string } | { half: 'before' | 'after' };
-}
 
 export type MigrateWork =
   | { kind: 'prepare' | 'publish'; job: Job }
@@ -253,5 +241,3 @@ export async function planMigration(run: Run, request: MigrateRequest): Promise<
   };
   return { ...makePlan(`Migrate: ${what}`, steps, more), team, isRecovery: false, findings };
 }
-
-export const dropsFreely = ({ drop = false, onlyAsPlanned }: MigrateRequest): boolean => drop && !onlyAsPlanned;

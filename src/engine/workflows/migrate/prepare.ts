@@ -11,11 +11,11 @@ import { Run } from '../../plan/run';
 import { planResume } from '../../subscription/control';
 import { findSubscription } from '../../topology/link';
 import { makeMove, withoutApply } from './follow';
-import type { Job } from './jobs';
+import type { Job } from './job';
 import { emptiedBy, ownRowsError, ownRowsIn } from './ownRows';
-import type { MigrateRequest } from './plan';
 import { differencesOf } from './reconcile';
 import { nameOf, progressOf, readEntry, settled, writeEntry, digestOfFile } from './record';
+import type { MigrateRequest } from './request';
 import { awaitApplied, type Follower, type Team, linksOf, pause } from './team';
 
 /** Puts the job on every subscriber's record, and makes what they need first, or else pauses them. */

@@ -18,7 +18,8 @@ import type { Transaction } from '../../migrations/transactions';
 import { OWN_SCHEMA } from '../../schema/ownSchema';
 import { isSetting } from '../../schema/syntax';
 import type { Settings } from '../../subscription/settings';
-import { isOpaque, type Job } from './jobs';
+import { isOpaque, type Job } from './job';
+import { PATIENCE_SECONDS } from './patience';
 import { amend, progressOf } from './record';
 import { refuseCommitting } from './refusals';
 import type { Team } from './team';
@@ -26,7 +27,6 @@ import type { Team } from './team';
 
 /** DDL that waits for a lock makes the application queue behind it, so it gives way and comes back. */
 const GIVING_WAY = `SELECT pg_catalog.set_config('lock_timeout', '3s', true) WHERE pg_catalog.current_setting('lock_timeout') = '0'`;
-export const PATIENCE_SECONDS = 120;
 
 /** These change what a table's rows look like in the stream, and take no lock on it. */
 function leavesTablesOpen(node: Node): boolean {

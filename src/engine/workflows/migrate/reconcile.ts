@@ -3,7 +3,7 @@ import { settingsFor } from '../../migrations/mirror';
 import { planDdl } from '../../schema/ddl';
 import { diffOfLink, type SchemaDiff } from '../../schema/diff';
 import { refreshDelta } from '../../topology/link';
-import { patiently } from './follow';
+import { patiently } from './patience';
 import { amend, readFollowing } from './record';
 import { linksOf, type Follower, sessionsOf } from './team';
 

@@ -13,7 +13,7 @@ import { requireSteppable } from '../../stepping/position';
 import { refuseAfterCutover, refuseDuringResync } from '../../subscription/control';
 import { refuseSynchronousPause } from '../../subscription/standstill';
 import { requireSlot } from '../../topology/link';
-import { foreseenCommits, type Job } from './jobs';
+import { foreseenCommits, type Job } from './job';
 import { audienceOf, type Follower } from './team';
 
 const refuse = (message: string): never => {

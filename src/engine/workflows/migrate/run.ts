@@ -6,10 +6,11 @@ import type { Operation } from '../../plan/runner';
 import { serversByPlace } from '../members';
 import { finish } from './finish';
 import { follow } from './follow';
-import { planMigration, type MigratePlan, type MigrateRequest, type MigrateWork, dropsFreely } from './plan';
+import { planMigration, type MigratePlan, type MigrateWork } from './plan';
 import { memoOf, prepareFor } from './prepare';
 import { publish } from './publish';
 import { readEntry, settled, writeEntry } from './record';
+import { dropsFreely, type MigrateRequest } from './request';
 import type { Follower, Team } from './team';
 import { readDdlLog, runTool } from './tool';
 

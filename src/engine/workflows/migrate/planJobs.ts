@@ -1,7 +1,6 @@
-import { groupBy, unique } from '../../../core/collections';
+import { unique } from '../../../core/collections';
 import { required } from '../../../core/error';
 import type { Task } from '../../../core/task';
-import type { Commit, Following } from '../../catalog/migrationEntry';
 import { readBaseline } from '../../migrations/baseline';
 import { draftEdits, type Draft } from '../../migrations/edits';
 import { findingsOf, isRunWhole } from '../../migrations/fileRules';
@@ -10,23 +9,15 @@ import type { LintFinding } from '../../migrations/finding';
 import { beginRehearsal } from '../../migrations/lint';
 import { mirror, type Mirrored } from '../../migrations/mirror';
 import { aheadOf } from '../../migrations/placement';
-import { statementsIn, type Rehearsed, type RehearsedFile } from '../../migrations/rehearsed';
+import { statementsIn, type RehearsedFile } from '../../migrations/rehearsed';
 import { Scratch } from '../../migrations/scratch';
 import type { Passage } from '../../migrations/share';
 import { readAbilities } from '../../schema/read/abilities';
 import type { Peer } from '../members';
+import { isOpaque, type Job } from './job';
 import { nameOf } from './record';
 import { refuseFile, whyNoPause } from './refusals';
 import { audienceOf, type Follower, type Team } from './team';
-
-/** Files that run on the publisher in one go, and that the subscribers then follow. */
-export interface Job {
-  files: RehearsedFile[];
-  drafts: Draft[];
-  /** Apply stands still while the publisher runs them. */
-  pauses: boolean;
-  parts: Map<Follower, { following: Following; mirrored: Mirrored }>;
-}
 
 export interface Wish {
   /** With the number of statements that have run already. */
@@ -48,10 +39,6 @@ function closeGaps(rehearsed: RehearsedFile): void {
     if (last > first) transactions.splice(first, last - first + 1, { statements, begin: 'BEGIN', end: 'COMMIT' });
   }
 }
-
-/** Its code may run other DDL on real rows than it did on none. */
-export const isOpaque = ({ reach, failure, isUndone, hasRun }: Rehearsed): boolean =>
-  !isUndone && !hasRun && (Boolean(reach?.mayRunDdl) || failure !== undefined);
 
 /** Runs the files on the embedded server, as the publisher and then as each subscriber. */
 export async function planJobs(
@@ -135,14 +122,4 @@ function toJob(files: RehearsedFile[], drafts: Draft[], mirrors: Map<Follower, M
     });
   }
   return { files, drafts, parts, pauses: isUnsure || drafts.some(isUrgent) };
-}
-
-/** The transactions as they will be if all goes as in the rehearsal. */
-export function foreseenCommits({ drafts }: Job): Commit[] {
-  const bySpan = groupBy(drafts.keys(), (i) => drafts[i]?.edit.span.join());
-  return [...bySpan.values()].map((edits) => ({
-    span: required(drafts[edits[0] ?? 0], 'an edit').edit.span,
-    edits,
-    lsn: '0/0',
-  }));
 }
