@@ -93,10 +93,11 @@ export class DifferencesView extends Owner implements vscode.TreeDataProvider<En
     this.sides = describeSides(diff);
     this.entries = entriesOf(diff);
     await this.putSides();
-    await vscode.commands.executeCommand('setContext', 'replicaLens.hasDiff', true);
     this.view.message = oneLine(`${summariseDiff(diff)}.`);
     this.view.description = oneLine(`on ${scope.pair.subscriber.name}, as of ${new Date().toLocaleTimeString()}`);
     this.changes.fire();
+    // Last, so that no refresh meets the view while it first asks for its rows.
+    await vscode.commands.executeCommand('setContext', 'replicaLens.hasDiff', true);
   }
 
   /** The ids to mend; undefined for all. */
