@@ -7,7 +7,7 @@ import { copyProgress } from '../../engine/monitor/copyProgress';
 import { Fleet, type Watched, describeState, distinct, isFlowing, staleSince } from '../../engine/monitor/fleet';
 import { History } from '../../engine/monitor/history';
 import { otherSlots } from '../../engine/topology/flow';
-import { isOneDatabase, type Database } from '../../engine/topology/graph';
+import { type Database, isFirstOf } from '../../engine/topology/graph';
 import type { Arrow, Place } from '../../protocol/overview';
 import { toneOf } from '../tree/node';
 
@@ -59,9 +59,14 @@ function linkArrow(watched: Watched): Drawn<Arrow> {
   return { shape, connection, watched, findings, history };
 }
 
-function slotArrow(fleet: Fleet, { name: connection, error }: Database, slot: Slot): Drawn<Arrow> {
+function slotArrow(
+  fleet: Fleet,
+  { name: connection, error }: Database,
+  slot: Slot,
+  all: readonly Finding[],
+): Drawn<Arrow> {
   const id = JSON.stringify([connection, 'slot', slot.name]);
-  const findings = fleet.serverFindings(connection).filter(({ object }) => object === `slot ${slot.name}`);
+  const findings = all.filter(({ object }) => object === `slot ${slot.name}`);
   const history = fleet.slotHistory(connection, slot.name);
   const shape: Arrow = {
     id,
@@ -79,9 +84,8 @@ function slotArrow(fleet: Fleet, { name: connection, error }: Database, slot: Sl
 function databasePlace(fleet: Fleet, database: Database): Drawn<Place> {
   const { name, snapshot, error } = database;
   const findings = error ? databaseFindings(fleet.graph, database) : distinct(fleet.serverFindings(name));
-  const own = findings.filter(
-    ({ object }) => !otherSlots(fleet.graph, name).some((slot) => object === `slot ${slot.name}`),
-  );
+  const drawn = new Set(otherSlots(fleet.graph, name).map((slot) => `slot ${slot.name}`));
+  const own = findings.filter(({ object }) => !drawn.has(object));
   const problems = own.filter(isProblem).length;
   const isBlocked = snapshot?.writeBlocks.some(({ blockedFor }) => blockedFor !== undefined);
   const usual = snapshot
@@ -97,15 +101,16 @@ function databasePlace(fleet: Fleet, database: Database): Drawn<Place> {
 
 export function drawFleet(fleet: Fleet): { places: Drawn<Place>[]; arrows: Drawn<Arrow>[]; outside: Place[] } {
   const { databases } = fleet.graph;
-  const isFirst = (database: Database): boolean =>
-    databases.find((other) => isOneDatabase(other, database)) === database;
   const arrows = [
     ...fleet.subscriptions().map(linkArrow),
-    ...databases.filter(isFirst).flatMap((database) =>
-      otherSlots(fleet.graph, database.name)
-        .sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }))
-        .map((slot) => slotArrow(fleet, database, slot)),
-    ),
+    ...databases
+      .filter((database) => isFirstOf(fleet.graph, database))
+      .flatMap((database) => {
+        const findings = fleet.serverFindings(database.name);
+        return otherSlots(fleet.graph, database.name)
+          .sort((a, b) => a.name.localeCompare(b.name, 'en', { numeric: true }))
+          .map((slot) => slotArrow(fleet, database, slot, findings));
+      }),
   ];
   const places = databases.map((database) => databasePlace(fleet, database));
   const stranger = (id: string, name: string): Place[] =>

@@ -9,7 +9,7 @@ import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
 import { dropsOf, type Delta, type TableChange, replacesColumn, truncatedInPart } from './effect';
-import { type Command, type Rehearsed, type RehearsedFile, statementsIn } from './rehearsed';
+import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
 
@@ -258,10 +258,6 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         (id) => files.some(({ oldTables }) => oldTables.has(id)),
         () => commands.slice(0, commands.indexOf(command)),
       );
-      // Rows that are made here, as by CREATE TABLE AS, come with it.
-      const makesRows =
-        ('CreateTableAsStmt' in command.node || 'SelectStmt' in command.node) && command.tables.length > 0;
-
       const values = (takesValues(command) ? command.evaluated : []).map(({ relation = '', facts }) => ({
         table: relation,
         column: facts.column,
@@ -272,8 +268,9 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       if (command.halves && isPlain && lastWrite >= span[0] && nextWrite < span[1]) {
         draft(command.node, { late: false, values }, command, command.halves[0]);
         draft(command.node, { early: false, values, ...aftermath }, command, command.halves[1]);
-      } else draft(command.node, { ...timing, values, ...aftermath, ...(makesRows && { nextWrite: at }) }, command);
-      if (makesRows)
+      } else
+        draft(command.node, { ...timing, values, ...aftermath, ...(makesRows(command) && { nextWrite: at }) }, command);
+      if (makesRows(command))
         writes.splice(writes.findLastIndex((each) => each.at <= at) + 1, 0, {
           at,
           tables: command.tables.map(({ oid }) => oid),

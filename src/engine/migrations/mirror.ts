@@ -5,7 +5,7 @@ import { LensError } from '../../core/error';
 import { parseName, quoteLiteral } from '../../core/names';
 import type { Edit } from '../catalog/migrationEntry';
 import { CANONICAL_SETTINGS } from '../connection/session';
-import type { Step } from '../plan/plan';
+import { sqlInTransaction, type Step } from '../plan/plan';
 import { VERDICTS } from '../schema/difference';
 import type { Section } from '../schema/kind';
 import { migrate } from '../schema/migration/migrate';
@@ -16,7 +16,7 @@ import { columnsOf, type Column, keysOf, tableOf, type Constraint } from '../sch
 import { adopting, type Settings, asAuthor } from '../subscription/settings';
 import { isUnchecked, type Draft } from './edits';
 import { replacesColumn, type Audience } from './effect';
-import type { Command } from './rehearsed';
+import { makesRows, type Command } from './rehearsed';
 import { Scratch, type Failure } from './scratch';
 import { shareOf, type Passage, type Share } from './share';
 import { UNPROBED, type Harm, harmsOf, placeholderFor } from './timing';
@@ -204,12 +204,11 @@ class Mirror {
   }
 
   private fitsInWords({ half, edit }: Draft, command: Command): boolean {
-    const { node, added, removed, tables } = command;
+    const { node, added, removed } = command;
     const isForeign = (object: SchemaObject): boolean => !this.isWanted(command, object);
-    const makesRows = tables.length > 0 && ('CreateTableAsStmt' in node || 'SelectStmt' in node);
     return (
       !half &&
-      !makesRows &&
+      !makesRows(command) &&
       !edit.values.length &&
       !isAboutPublication(node) &&
       !added.some((object) => isForeign(object) || (this.isDeferred(command, object) && !isRename(node))) &&
@@ -345,9 +344,7 @@ class Mirror {
 }
 
 const statementsOf = (sections: Record<Section, Step[]>): string[] =>
-  [...sections['pre-data'], ...sections['post-data']].flatMap(
-    ({ statements, inTransaction }) => inTransaction ?? statements,
-  );
+  sqlInTransaction([...sections['pre-data'], ...sections['post-data']]);
 
 /** What an edit's SQL runs with: its author's settings, or ours. */
 export const settingsFor = (settings: Settings | undefined, local = true): string[] =>

@@ -78,3 +78,7 @@ export interface RehearsedFile {
 
 export const statementsIn = ({ transactions }: RehearsedFile): Rehearsed[] =>
   transactions.flatMap(({ statements }) => statements);
+
+/** Its table comes with rows, as by CREATE TABLE AS. */
+export const makesRows = ({ node, tables }: Command): boolean =>
+  tables.length > 0 && ('CreateTableAsStmt' in node || 'SelectStmt' in node);

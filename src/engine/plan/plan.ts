@@ -108,6 +108,10 @@ export function sqlOf({ shows = [], statements }: Step<unknown>): string[] {
   return [...shows, ...statements];
 }
 
+/** The statements of these steps, in the form that one transaction can hold. */
+export const sqlInTransaction = (steps: readonly Step<unknown>[]): string[] =>
+  steps.flatMap(({ statements, inTransaction }) => inTransaction ?? statements);
+
 export function makePlan<Work = never>(title: string, steps: Step<Work>[], more: Partial<Plan<Work>> = {}): Plan<Work> {
   return { title, notes: [], settings: [LOCK_TIMEOUT], steps, ...more };
 }

@@ -57,6 +57,11 @@ export function isOneDatabase(a: Database | undefined, b: Database | undefined):
   return a.name === b.name || (a.snapshot && b.snapshot ? isSameDatabase(a.snapshot, b.snapshot) : false);
 }
 
+/** Of the connections that lead to one database, the first stands for it. */
+export function isFirstOf({ databases }: Graph, database: Database): boolean {
+  return databases.find((other) => isOneDatabase(other, database)) === database;
+}
+
 /** A standby or a clone has its original's subscriptions, down to their OIDs. */
 export function isCopyOf(a: SubscriptionView, b: SubscriptionView): boolean {
   const identity = ({ subscriber: { server }, subscription }: SubscriptionView): string =>

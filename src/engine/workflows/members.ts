@@ -6,7 +6,7 @@ import { describeEndpoint, type Endpoint } from '../connection/endpoint';
 import { Session } from '../connection/session';
 import { Run, type Servers } from '../plan/run';
 import { refuseDuringResync } from '../subscription/control';
-import { type Database, type Graph, isOneDatabase, isReachable } from '../topology/graph';
+import { type Database, type Graph, isOneDatabase, isReachable, isFirstOf } from '../topology/graph';
 import type { LinkView } from '../topology/link';
 import { Observer } from '../topology/observe';
 import { PairError } from '../topology/pairing';
@@ -42,8 +42,7 @@ export async function readPeers(
   );
   const observe = (): Promise<Graph> => observer.until((graph) => !graph.links.some(({ doubtful }) => doubtful));
   let graph = await observe();
-  const isFirst = (database: Database): boolean =>
-    graph.databases.find((other) => isOneDatabase(other, database)) === database;
+  const isFirst = (database: Database): boolean => isFirstOf(graph, database);
   for (const { subscriber, view } of graph.links.filter((link) => isFirst(link.subscriber)))
     await run.claim([view.subscription.name], subscriber.name);
   if (!run.task.isPreview) graph = await observe();

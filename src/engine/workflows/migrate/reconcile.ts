@@ -1,5 +1,6 @@
 import { qualify } from '../../../core/names';
 import { settingsFor } from '../../migrations/mirror';
+import { sqlInTransaction } from '../../plan/plan';
 import { planDdl } from '../../schema/ddl';
 import { diffOfLink, type SchemaDiff } from '../../schema/diff';
 import { refreshDelta } from '../../topology/link';
@@ -52,7 +53,7 @@ export async function reconcile(follower: Follower, mayDrop: boolean, hasAllRows
       )
       .map(({ id }) => id);
     const plan = planDdl(diff, { only, drop: mayDrop && hasAllRows, section: hasAllRows ? undefined : 'pre-data' });
-    const statements = plan.steps.flatMap(({ statements, inTransaction }) => inTransaction ?? statements);
+    const statements = sqlInTransaction(plan.steps);
     if (statements.length)
       await patiently(session, async () => void (await session.batch([...settingsFor(undefined), ...statements])));
   }
