@@ -7,6 +7,7 @@ import { type CommonOptions, type Outcome, planJson } from './command';
 
 const FLAGS: Record<Lack, string> = {
   drop: '--drop',
+  overwrite: '--drop --overwrite',
   predicate: '--where',
   source: '--source',
   publication: '--publication',

@@ -14,7 +14,8 @@ export type ErrorCode =
   | 'server';
 
 /** What the user could give or ask for to get past a refusal. Each face has its own way to say that. */
-export type Lack = 'drop' | 'predicate' | 'source' | 'publication' | 'subscription' | 'keep slot' | 'publisher gone';
+export type Lack =
+  'drop' | 'overwrite' | 'predicate' | 'source' | 'publication' | 'subscription' | 'keep slot' | 'publisher gone';
 
 interface ErrorFacts {
   lacks?: Lack;

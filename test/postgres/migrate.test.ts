@@ -136,12 +136,20 @@ test('a subscriber gets only what its publication sends, and keeps what is its o
   await expectRunning(replica);
 
   const copying = folderOf(['BEGIN; UPDATE t SET b = 2; ALTER TABLE t RENAME z TO y; UPDATE t SET b = 3; COMMIT']);
-  expect((await replica.cli('migrate', copying, '--yes')).stderr).toMatch(/public.t on .* must be emptied.*--drop/);
+  for (const more of [[], ['--drop']])
+    expect((await replica.cli('migrate', copying, '--yes', ...more)).stderr).toMatch(
+      /public.t on .* must be emptied.*--overwrite/,
+    );
   expect((await replica.cli('migrate', folderOf(['ALTER PUBLICATION p ADD TABLE u']), '--yes')).stderr).toMatch(
     /Deletes the rows of public.u.*--drop/,
   );
   expect(await replica.sub.query('SELECT count(z), (SELECT c FROM u) FROM t')).toBe('50|mine');
   await expectRunning(replica);
+
+  await replica.sub.query('INSERT INTO t (id) VALUES (-1)');
+  const { code, stderr } = await replica.cli('migrate', copying, '--yes', '--drop', '--overwrite');
+  expect([code, stderr]).toEqual([0, expect.stringMatching(/data-loss.*values of public.t that only .* has/)]);
+  expect(await replica.differing('(SELECT id, y, b FROM t)')).toEqual([]);
 });
 
 test('what would do harm is refused before anything changes', async () => {

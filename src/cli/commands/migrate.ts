@@ -7,7 +7,13 @@ import { change } from '../change';
 import { endpointsOf, type CliCommand, type Outcome, requireSide } from '../command';
 import { migrationFilesOf } from '../migrationFiles';
 
-export const migrate: CliCommand<{ drop?: boolean; around?: string; before?: boolean; after?: boolean }> = {
+export const migrate: CliCommand<{
+  drop?: boolean;
+  overwrite?: boolean;
+  around?: string;
+  before?: boolean;
+  after?: boolean;
+}> = {
   name: 'migrate',
   summary: 'run migration files on a publisher and all its subscribers, so that apply never fails',
   changes: true,
@@ -16,6 +22,7 @@ export const migrate: CliCommand<{ drop?: boolean; around?: string; before?: boo
     command
       .argument('[path...]', 'files or folders; without any, or with -, SQL on standard input')
       .option('--drop', 'let it drop the tables and columns that the files drop')
+      .option('--overwrite', 'with --drop, let it copy a table again over rows that only a subscriber has')
       .addOption(
         new Option('--around <command>', 'have this shell command run the files on the publisher').conflicts([
           'before',
@@ -27,7 +34,7 @@ export const migrate: CliCommand<{ drop?: boolean; around?: string; before?: boo
       )
       .option('--after', 'finish the subscribers once that tool has run'),
   async run(options, task, paths) {
-    const { around, before, after, drop } = options;
+    const { around, before, after, drop, overwrite } = options;
     if (around?.trim() === '') throw new LensError('input', '--around needs the command that runs the files.');
     requireSide(options, 'subscriber');
     const request: MigrateRequest = {
@@ -36,6 +43,7 @@ export const migrate: CliCommand<{ drop?: boolean; around?: string; before?: boo
       // The second half goes by what the first has put on record.
       files: after ? [] : await migrationFilesOf(paths),
       drop,
+      overwrite,
       tool:
         around === undefined
           ? before || after

@@ -17,6 +17,7 @@ import { ownRowsError } from './ownRows';
 import { patiently } from './patience';
 import { reconcile } from './reconcile';
 import { amend, readFollowing } from './record';
+import { dropsFreely, type MigrateRequest } from './request';
 import { awaitApplied, type Follower, linksOf, sessionsOf } from './team';
 
 // Once a subscriber has the DDL, it gets the rows that no stream brings.
@@ -26,7 +27,7 @@ async function refresh(
   follower: Follower,
   following: Following,
   edits: readonly Edit[],
-  mayDrop: boolean,
+  request: MigrateRequest,
 ): Promise<string[]> {
   const { session } = follower.peer;
   const touched = new Set(edits.flatMap(({ tables }) => tables.flatMap(({ before, after }) => [before, after])));
@@ -39,7 +40,8 @@ async function refresh(
       const absent = await session.query(
         `SELECT FROM unnest(${textArray(gained)}) name WHERE to_regclass(name) IS NULL`,
       );
-      if (absent.length) await withoutApply(run, follower, true, () => reconcile(follower, mayDrop, false));
+      if (absent.length)
+        await withoutApply(run, follower, true, () => reconcile(follower, dropsFreely(request), false));
       const filled: { name: string; partitioned: boolean }[] = [];
       for (const table of unsubscribed) {
         const each = {
@@ -50,7 +52,7 @@ async function refresh(
           filled.push(each);
       }
       const own = filled.map((each) => each.name).filter((table) => !following.clears.includes(table));
-      if (own.length && !mayDrop) throw ownRowsError(own, follower);
+      if (own.length && !request.overwrite) throw ownRowsError(own, follower);
       if (filled.length) await patiently(session, async () => void (await session.batch(emptying(filled))));
       await session.query(alterSubscription(name, 'REFRESH PUBLICATION'));
       copied.push(...gained);
@@ -99,13 +101,13 @@ async function fill(
 export const closingOf = (edits: readonly Edit[]): string[] => edits.findLast(({ closing }) => closing)?.closing ?? [];
 
 /** Gives what could not be made. Replication does not depend on that, so the migration ends all the same. */
-export async function finish(run: Run, follower: Follower, mayDrop: boolean): Promise<string[]> {
+export async function finish(run: Run, follower: Follower, request: MigrateRequest): Promise<string[]> {
   const following = await readFollowing(follower);
   const made = unique([...following.ahead, ...following.commits.flatMap((commit) => commit.edits)]).sort(
     (a, b) => a - b,
   );
   const edits = made.flatMap((i) => following.edits[i] ?? []);
-  await fill(run, follower, following, edits, await refresh(run, follower, following, edits, mayDrop));
+  await fill(run, follower, following, edits, await refresh(run, follower, following, edits, request));
 
   const { session } = follower.peer;
   const problems: string[] = [];
@@ -127,7 +129,9 @@ export async function finish(run: Run, follower: Follower, mayDrop: boolean): Pr
         await amend(follower, ({ made }) => (made.closing = ''));
       });
       if (following.apart)
-        await reconcile(follower, mayDrop, true).catch(tolerating("some of what the files' code has made"));
+        await reconcile(follower, dropsFreely(request), true).catch(
+          tolerating("some of what the files' code has made"),
+        );
     });
   }
   await amend(follower, (record) => (record.finished = true));

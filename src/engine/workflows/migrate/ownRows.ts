@@ -102,5 +102,5 @@ export const ownRowsError = (tables: readonly string[], { name }: Follower): Len
   new LensError(
     'refused',
     `${listSome(tables)} on ${name} must be emptied and copied, and may hold rows or values that the publisher does not have.`,
-    { lacks: 'drop' },
+    { lacks: 'overwrite' },
   );

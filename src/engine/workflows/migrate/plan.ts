@@ -90,12 +90,16 @@ async function jobSteps(team: Team, job: Job, request: MigrateRequest, isLast: b
       follower,
       (source ? job.parts.get(source)?.mirrored.end : job.files.at(-1)?.end) ?? mirrored.end,
     );
-    const { filled, gained } = await emptiedBy(job, follower, follower.views);
+    const { filled, received, gained } = await emptiedBy(job, follower, follower.views);
     const step = followStep(follower, what, record, foreseenCommits(job), [
       ...mirrored.risks.map((message): Hazard => ({ kind: 'may-fail', message })),
       ...filled.map((table): Hazard => ({
         kind: 'data-loss',
         message: `Deletes the rows of ${table} on ${follower.name}, before its first copy.`,
+      })),
+      ...(request.overwrite ? received : []).map((table): Hazard => ({
+        kind: 'data-loss',
+        message: `Deletes the rows and values of ${table} that only ${follower.name} has, by copying it again.`,
       })),
     ]);
     if (gained.length)

@@ -23,7 +23,7 @@ export async function prepareFor(
   run: Run,
   team: Team,
   job: Job,
-  { drop, onlyAsPlanned, tool, files }: MigrateRequest,
+  { drop, overwrite, tool, files }: MigrateRequest,
 ): Promise<void> {
   const { file } = required(job.files[0], 'a file');
   for (const [follower, { following }] of job.parts) {
@@ -31,10 +31,9 @@ export async function prepareFor(
     const views = await linksOf(follower);
     const emptied = await emptiedBy(job, follower, views);
     // The plan names those that are filled.
-    const own =
-      drop && !onlyAsPlanned
-        ? []
-        : await ownRowsIn(drop ? { ...emptied, filled: [] } : emptied, job, follower, views, run.task);
+    const own = overwrite
+      ? []
+      : await ownRowsIn(drop ? { ...emptied, filled: [] } : emptied, job, follower, views, run.task);
     if (own.length) throw ownRowsError(own, follower);
     following.clears = emptied.gained;
     following.apart &&= await differencesOf(follower);

@@ -6,8 +6,10 @@ export interface MigrateRequest {
   /** With those that they feed in turn. */
   subscribers: readonly Endpoint[];
   files: readonly MigrationFile[];
-  /** Let it destroy the tables and columns that the files drop, and rows that only a subscriber has. */
+  /** Let it destroy the tables and columns that the files drop, and the rows of a table that it subscribes to. */
   drop?: boolean;
+  /** Let it copy a table again over rows or values that only a subscriber has. */
+  overwrite?: boolean;
   /** Even so, destroy nothing that the plan has not named. */
   onlyAsPlanned?: boolean;
   /** Another program runs the files: this command, or whatever runs between the two halves. */

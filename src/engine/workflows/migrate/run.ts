@@ -38,7 +38,7 @@ class Migrating {
     const source = team.followers.find(({ peer }) => peer === follower.from);
     const feedsOthers = team.followers.some(({ from }) => from === follower.peer);
     await follow(run, follower, source && (await readEntry(source))?.following, feedsOthers, mayDrop);
-    this.problems.push(...(await finish(run, follower, mayDrop)));
+    this.problems.push(...(await finish(run, follower, this.request)));
   }
 
   /** A subscriber's record says where those that it feeds must stand, so theirs go first. */
