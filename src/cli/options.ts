@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { Command } from 'commander';
 import { LensError, messageOf } from '../core/error';
+import { parseMaxLag, parseMaxRetained, type Policy, POLICY_FILE, readPolicy } from '../engine/diagnose/policy';
 import type { DiffRequest, Ignored } from '../engine/schema/diff';
 import { parseMargin } from '../engine/sequences/plan';
 import type { Predicates } from '../engine/verify/tablePair';
@@ -30,6 +31,35 @@ export function ignoredOf({ ignore = [], ignoreFile }: IgnoreOptions): Ignored[]
     .map((line) => line.trim())
     .filter((id) => id && !id.startsWith('#'))
     .map((id) => ({ id }));
+}
+
+export interface PolicyOptions {
+  config?: string;
+  maxLag?: string[];
+  maxRetained?: string;
+}
+
+export function configOption(command: Command): Command {
+  return command.option(
+    '--config <path>',
+    `the file of thresholds and acknowledged findings; by default ${POLICY_FILE}`,
+  );
+}
+
+export function policyOptions(command: Command): Command {
+  return configOption(command)
+    .option(
+      '--max-lag <time or size>',
+      'warn of a slot that is further behind, such as 5min or 100MB; may be given for both',
+      collect,
+    )
+    .option('--max-retained <size>', 'warn of a slot that keeps more WAL; by default three times max_wal_size');
+}
+
+/** A flag goes before the file. */
+export function policyOf({ config, maxLag = [], maxRetained }: PolicyOptions): Policy {
+  const given = [...maxLag.map(parseMaxLag), maxRetained === undefined ? {} : parseMaxRetained(maxRetained)];
+  return Object.assign(readPolicy(config ?? POLICY_FILE, { mayBeAbsent: config === undefined }), ...given) as Policy;
 }
 
 export interface ScopeOptions extends IgnoreOptions {

@@ -6,6 +6,7 @@ import { oneLine } from '../core/text';
 import type { RunTask } from '../engine/plan/run';
 import { announcement, flagFor } from './change';
 import { type CliCommand, collect, type CommonOptions, type Outcome } from './command';
+import { acknowledge } from './commands/acknowledge';
 import { catchUp } from './commands/catchUp';
 import { check } from './commands/check';
 import { cutover } from './commands/cutover';
@@ -14,6 +15,7 @@ import { diff } from './commands/diff';
 import { drop } from './commands/drop';
 import { guard } from './commands/guard';
 import { lint } from './commands/lint';
+import { metrics } from './commands/metrics';
 import { migrate } from './commands/migrate';
 import { markers } from './commands/markers';
 import { pause, resume } from './commands/pause';
@@ -33,6 +35,8 @@ import { forEachSubscriber } from './subscribers';
 const COMMANDS: CliCommand[] = [
   status,
   check,
+  acknowledge,
+  metrics,
   diff,
   ddl,
   pending,

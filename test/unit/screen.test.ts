@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { History } from '../../src/engine/monitor/history';
+import { History } from '../../src/engine/topology/history';
 import { GLYPH, spread } from '../../webview/flags';
 
 test("the timeline's marks never overlap or leave the page, and each kind keeps one near each of its places", () => {

@@ -1,7 +1,7 @@
 import { count, formatBytes, formatDuration } from '../../core/units';
 import type { Remedy } from '../../engine/diagnose/finding';
 import { describeSource } from '../../engine/diagnose/wording';
-import { copyProgress } from '../../engine/monitor/copyProgress';
+import { copyProgress } from '../../engine/topology/copyProgress';
 import { findingKey } from '../../engine/monitor/fleet';
 import type { Action, Arrow, Detail, Place } from '../../protocol/overview';
 import type { Target } from '../targets';
@@ -24,6 +24,7 @@ const REMEDIES: Record<Remedy | 'pair', Choice> = {
   'set up': ['Set Up', 'setUp'],
   'cut over': ['Cut Over', 'cutOver'],
   unblock: ['Unblock Writes', 'unblockWrites'],
+  repoint: ['Repoint', 'repoint'],
   drop: ['Drop Subscription', 'dropSubscription'],
   pair: ['Choose Publisher', 'choosePublisher'],
 };

@@ -1,11 +1,12 @@
-import { count, formatBytes, formatDuration } from '../../core/units';
+import { count, formatBytes } from '../../core/units';
 import { isLost } from '../../engine/catalog/slots';
 import type { Slot } from '../../engine/catalog/snapshot';
-import { databaseFindings } from '../../engine/diagnose/database';
-import { isProblem, type Finding } from '../../engine/diagnose/finding';
-import { copyProgress } from '../../engine/monitor/copyProgress';
+import type { SlotFlow } from '../../engine/diagnose/slotFlow';
+import { describeDelay } from '../../engine/diagnose/slotGrowth';
+import { raisesAlarm, type Finding } from '../../engine/diagnose/finding';
+import { copyProgress } from '../../engine/topology/copyProgress';
 import { Fleet, type Watched, describeState, distinct, isFlowing, staleSince } from '../../engine/monitor/fleet';
-import { History } from '../../engine/monitor/history';
+import { History } from '../../engine/topology/history';
 import { otherSlots } from '../../engine/topology/flow';
 import { type Database, isFirstOf } from '../../engine/topology/graph';
 import type { Arrow, Place } from '../../protocol/overview';
@@ -20,24 +21,22 @@ export interface Drawn<T> {
   watched?: Watched;
   slot?: Slot;
   findings: Finding[];
+  flow?: SlotFlow;
   history?: History;
 }
 
 const placeId = (name: string): string => JSON.stringify([name]);
 
-export function describeLag(history: History | undefined): string | undefined {
-  const [{ lagBytes } = {}, delay] = [history?.samples.at(-1), history?.delay()];
-  if (lagBytes === undefined || !delay) return undefined;
-  const time = delay.milliseconds < 1000 ? '0 s' : formatDuration(delay.milliseconds);
-  return `${formatBytes(lagBytes)}, ${delay.isAtLeast ? '≥ ' : ''}${time}`;
+function describeLag(flow: SlotFlow | undefined): string | undefined {
+  return flow?.lag && `${formatBytes(flow.unconfirmedBytes ?? 0)}, ${describeDelay(flow)}`;
 }
 
 function linkArrow(watched: Watched): Drawn<Arrow> {
-  const { connection, view, publisher, standing, history } = watched;
+  const { connection, view, publisher, standing, history, flow } = watched;
   const id = JSON.stringify([connection, 'subscription', view.subscription.name]);
   const isStale = staleSince(watched) !== undefined;
   const findings = watched.subscriber.error ? [] : distinct(watched.findings);
-  const problems = findings.filter(isProblem);
+  const problems = findings.filter((each) => raisesAlarm(each));
   const isPaired = publisher !== undefined && standing !== 'contradicted';
   const isCopying = copyProgress(view) !== undefined && watched.health.state === 'streaming';
   const remark = problems.some(({ code }) => code === 'upstream-trouble')
@@ -51,12 +50,12 @@ function linkArrow(watched: Watched): Drawn<Arrow> {
     to: placeId(connection),
     name: view.subscription.name,
     state: [isCopying && !isStale ? 'copying' : describeState(watched), remark].filter(Boolean).join(', '),
-    lag: isStale || !view.publisher ? undefined : describeLag(history),
+    lag: isStale || !view.publisher ? undefined : describeLag(flow),
     tone:
       toneOf(findings) ?? (isFlowing(watched) && !isCopying && !view.subscription.journal.setup ? 'good' : 'unknown'),
     isUnproven: !isPaired || standing === 'unproven',
   };
-  return { shape, connection, watched, findings, history };
+  return { shape, connection, watched, findings, flow, history };
 }
 
 function slotArrow(
@@ -67,26 +66,26 @@ function slotArrow(
 ): Drawn<Arrow> {
   const id = JSON.stringify([connection, 'slot', slot.name]);
   const findings = all.filter(({ object }) => object === `slot ${slot.name}`);
-  const history = fleet.slotHistory(connection, slot.name);
+  const flow = fleet.flow(connection, slot.name);
   const shape: Arrow = {
     id,
     from: placeId(connection),
     to: `${id} consumer`,
     name: slot.name,
     state: error ? 'stale' : `slot ${isLost(slot) ? 'lost' : slot.active ? 'active' : 'inactive'}`,
-    lag: error ? undefined : describeLag(history),
+    lag: error ? undefined : describeLag(flow),
     tone: toneOf(findings) ?? 'unknown',
     isUnproven: false,
   };
-  return { shape, connection, slot, findings, history };
+  return { shape, connection, slot, findings, flow, history: flow?.history };
 }
 
 function databasePlace(fleet: Fleet, database: Database): Drawn<Place> {
   const { name, snapshot, error } = database;
-  const findings = error ? databaseFindings(fleet.graph, database) : distinct(fleet.serverFindings(name));
+  const findings = error ? fleet.failureOf(name) : distinct(fleet.serverFindings(name));
   const drawn = new Set(otherSlots(fleet.graph, name).map((slot) => `slot ${slot.name}`));
   const own = findings.filter(({ object }) => !drawn.has(object));
-  const problems = own.filter(isProblem).length;
+  const problems = own.filter((each) => raisesAlarm(each)).length;
   const isBlocked = snapshot?.writeBlocks.some(({ blockedFor }) => blockedFor !== undefined);
   const usual = snapshot
     ? `${snapshot.server.inRecovery ? 'standby,' : 'PostgreSQL'} ${snapshot.server.version}`

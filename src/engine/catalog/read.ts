@@ -2,8 +2,8 @@ import { type Lsn, parseLsn } from '../../core/lsn';
 import type { Session } from '../connection/session';
 import { capacityQuery } from './capacity';
 import { publicationQueries, toPublications } from './publications';
-import { slotQuery, toSlots } from './slots';
-import type { Server, Snapshot } from './snapshot';
+import { OLDEST_WRITER, slotQuery, toSlots } from './slots';
+import type { Server, Snapshot, Writer } from './snapshot';
 import { NEIGHBOURS, subscriptionQueries, toSubscriptions } from './subscriptions';
 import { toWriteBlocks, WRITE_BLOCKS } from './writeBlocks';
 const LIMITS = { lockTimeout: '1s', statementTimeout: '15s' };
@@ -28,6 +28,9 @@ function serverQuery(version: number): string {
     current_setting('synchronous_standby_names') AS "synchronousStandbyNames",
     (SELECT coalesce(json_object_agg(pid, application_name), '{}') FROM pg_stat_replication) AS senders,
     ${version >= 18 ? "extract(epoch FROM current_setting('idle_replication_slot_timeout')::interval)" : '0'}::float8 AS "idleSlotTimeout",
+    CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int END AS timeline,
+    pg_size_bytes(current_setting('max_wal_size'))::float8 AS "maxWalSize",
+    array_remove(regexp_split_to_array(lower(${version >= 17 ? "current_setting('synchronized_standby_slots')" : "''"}), '[\\s,"]+'), '') AS "synchronizedStandbySlots",
     ARRAY(SELECT evtname::text FROM pg_event_trigger) AS "eventTriggers",
     ${capacityQuery(version)} AS capacity`;
 }
@@ -40,10 +43,11 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
   const askedAt = Date.now();
   const [{ canIdentify, ...server }] = (await session.read<ServerRow>(serverQuery(version), LIMITS)) as [ServerRow];
   const publications = publicationQueries(version);
-  const [[identity] = [], slots = [], neighbours = [], blocks = [], ...rest] = await session.readBatch(
+  const [[identity] = [], slots = [], [oldest] = [], neighbours = [], blocks = [], ...rest] = await session.readBatch(
     [
       `SELECT ${canIdentify ? '(pg_control_system()).system_identifier' : "''"} AS "systemIdentifier"`,
       slotQuery(version),
+      OLDEST_WRITER,
       NEIGHBOURS,
       WRITE_BLOCKS,
       ...publications,
@@ -56,6 +60,7 @@ export async function readSnapshot(session: Session): Promise<Snapshot> {
     takenAt: Date.now(),
     server: { ...server, ...(identity as Pick<Server, 'systemIdentifier'>), version, lsn: parseLsn(server.lsn) },
     slots: toSlots(slots),
+    oldestWriter: (oldest as { writer: Writer } | undefined)?.writer,
     writeBlocks: toWriteBlocks(blocks),
     neighbours: neighbours as Snapshot['neighbours'],
     publications: toPublications(rest.slice(0, publications.length)),

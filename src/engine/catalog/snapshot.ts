@@ -13,8 +13,21 @@ export interface Snapshot {
   slots: Slot[];
   subscriptions: Subscription[];
   writeBlocks: WriteBlock[];
+  /** Of the cluster's open transactions that have written, the oldest. */
+  oldestWriter?: Writer;
   /** The subscriptions of the cluster's other databases, as far as the shared catalog shows them. */
   neighbours: { database: string; name: string; slotName: string | null }[];
+}
+
+export interface Writer {
+  pid?: number;
+  /** A prepared transaction has this in place of a process. */
+  gid?: string;
+  user?: string;
+  database?: string;
+  application?: string;
+  /** Seconds since it began, or was prepared. Hidden without pg_monitor. */
+  openFor?: number;
 }
 
 export interface Server {
@@ -27,6 +40,12 @@ export interface Server {
   inRecovery: boolean;
   walLevel: string;
   lsn: Lsn;
+  /** It goes up with each promotion. Not known of a standby. */
+  timeline: number | null;
+  /** max_wal_size in bytes. */
+  maxWalSize: number;
+  /** The physical slots that failover slots wait for, from 17. */
+  synchronizedStandbySlots: string[];
   /** wal_retrieve_retry_interval in milliseconds: how long a failed worker stays away. */
   retryInterval: number;
   canReadOrigins: boolean;
@@ -86,6 +105,7 @@ export interface Slot {
   name: string;
   type: 'logical' | 'physical';
   database?: string;
+  plugin?: string;
   temporary: boolean;
   active: boolean;
   activePid?: number;
@@ -104,6 +124,25 @@ export interface Slot {
   synced?: boolean;
   /** The walsender's position; absent without pg_monitor. */
   sentLsn?: Lsn;
+  /** It is to be copied to standbys, from 17. */
+  failover?: boolean;
+  /** How much decoding has written to disk, from 14. */
+  spillBytes?: number;
+  consumer?: Consumer;
+}
+
+/** What reads a slot through a walsender. Most of it is hidden without pg_monitor. */
+export interface Consumer {
+  application?: string;
+  user?: string;
+  address?: string;
+  /** In seconds. */
+  connectedFor?: number;
+  /** By the consumer's own clock, which may be far off. */
+  repliedAt?: string;
+  /** Seconds since then, unless that clock is plainly wrong. */
+  silentFor?: number;
+  waitsForStandby?: boolean;
 }
 
 export interface Subscription {
@@ -118,6 +157,8 @@ export interface Subscription {
   streaming: 'off' | 'on' | 'parallel';
   twoPhase: boolean;
   disableOnError: boolean;
+  failover: boolean;
+  synchronousCommit: string;
   origin: 'any' | 'none';
   skipLsn?: Lsn;
   /** The end of the last transaction that changed a row here; absent if none has, or without the privilege. */
@@ -160,6 +201,8 @@ export interface SubscribedRelation extends QualifiedName {
   /** Version 19 subscribes to sequences too. */
   sequence: boolean;
   state: keyof typeof RELATION_STATES;
+  /** Where on the publisher its copy ended. */
+  copiedAt?: Lsn;
   /** Progress of a running copy, from version 14. */
   rowsCopied?: number;
   /** It is being copied and has dead rows, as an earlier attempt leaves them. */

@@ -15,6 +15,8 @@ interface SubscriptionRow extends Pick<
   | 'bypassesRowSecurity'
   | 'twoPhase'
   | 'disableOnError'
+  | 'failover'
+  | 'synchronousCommit'
   | 'origin'
 > {
   slotName: string | null;
@@ -36,7 +38,8 @@ interface WorkerRow {
   blockedBy: string[];
 }
 
-interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied' | 'indexing' | 'ancestors'> {
+interface RelationRow extends Omit<SubscribedRelation, 'rowsCopied' | 'indexing' | 'ancestors' | 'copiedAt'> {
+  copiedAt: string | null;
   ancestors: number[] | null;
   indexing: string | null;
   subscription: number;
@@ -72,6 +75,7 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
             ${since(15, "subtwophasestate <> 'd'", 'false')} AS "twoPhase",
             ${since(15, 'subdisableonerr', 'false')} AS "disableOnError", ${since(15, 'subskiplsn', 'NULL')} AS "skipLsn",
             ${since(16, 'subrunasowner AND (SELECT rolsuper OR rolbypassrls FROM pg_roles r WHERE r.oid = subowner)', 'false')} AS "bypassesRowSecurity",
+            ${since(17, 'subfailover', 'false')} AS failover, ${version >= 14 || canReadOrigins ? 'subsynccommit' : "'off'"} AS "synchronousCommit",
             ${since(16, 'suborigin', "'any'")} AS origin, ${since(15, statistics, 'NULL')} AS statistics,
             ${canReadOrigins ? origin : 'NULL'} AS "originLsn", obj_description(id.oid, 'pg_subscription') AS comment, (${CLAIMS}) AS claims
      FROM pg_subscription s, LATERAL (SELECT ${oid} AS oid) id
@@ -81,7 +85,7 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
                  WHEN ${since(16, 'leader_pid IS NOT NULL', 'false')} THEN 'parallel apply' ELSE 'apply' END AS type,
             ${blockers} AS "blockedBy"
      FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
-    `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state,
+    `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state, srsublsn AS "copiedAt",
             relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing,
        CASE WHEN relispartition THEN to_json(ARRAY(SELECT up::oid::int8 FROM pg_partition_ancestors(c.oid) up WHERE up <> c.oid)) END AS ancestors,
        CASE WHEN srsubstate = 'd' THEN pg_stat_get_dead_tuples(srrelid) > 0 ELSE false END AS "rolledBack"
@@ -113,6 +117,7 @@ function toRelation(row: RelationRow): SubscribedRelation {
     sequence,
     rolledBack,
     ancestors: row.ancestors ?? [],
+    copiedAt: optionalLsn(row.copiedAt),
     rowsCopied: rowsCopied ?? undefined,
     indexing: indexing ?? undefined,
   };

@@ -4,6 +4,7 @@ import { type Database, type Graph, isOneDatabase } from '../topology/graph';
 import { walLevelProblem } from '../topology/link';
 import { finding, type Finding, fix, type Found, gather } from './finding';
 import { blockFinding } from './operations';
+import type { SlotFlow, Thresholds } from './slotFlow';
 import { otherSlotFindings } from './slots';
 
 function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {
@@ -40,7 +41,12 @@ function privilegeFindings({ server, subscriptions }: Snapshot): Found[] {
 }
 
 /** What is wrong with a database apart from any one subscription. */
-export function databaseFindings(graph: Graph, database: Database): Finding[] {
+export function databaseFindings(
+  graph: Graph,
+  database: Database,
+  flows: readonly SlotFlow[] = [],
+  thresholds?: Thresholds,
+): Finding[] {
   const { name, snapshot, error, endpoint } = database;
   if (error)
     return gather(`database ${name}`, [
@@ -56,7 +62,7 @@ export function databaseFindings(graph: Graph, database: Database): Finding[] {
     walLevel
       ? finding('wal-level', 'error', 'wal_level is too low', walLevel, { object: 'setting wal_level' })
       : undefined,
-    ...(asPublisher ? otherSlotFindings(graph, { ...database, snapshot }) : []),
+    ...(asPublisher ? otherSlotFindings(graph, { ...database, snapshot }, flows, thresholds) : []),
     ...snapshot.writeBlocks.map(blockFinding),
     ...privilegeFindings(snapshot),
   ]);

@@ -16,6 +16,7 @@ export type Remedy =
   | 'set up'
   | 'cut over'
   | 'unblock'
+  | 'repoint'
   | 'drop';
 
 export interface Finding {
@@ -36,6 +37,8 @@ export interface Finding {
   remedy?: Remedy;
   /** Plain SQL that mends it. */
   fix?: Plan;
+  /** Someone has seen it. It is no less true, but raises no alarm until then. */
+  acknowledged?: { reason: string; until: string };
 }
 
 /** What a rule gives. Without an object, a finding is about its subscription. */
@@ -65,7 +68,7 @@ export function fix(
   return makePlan(title, [{ side, statements, transactional: true, hazards, precondition }]);
 }
 
-const SEVERITIES: Severity[] = ['error', 'warning', 'note'];
+export const SEVERITIES: Severity[] = ['error', 'warning', 'note'];
 
 export function worstFirst<T extends Finding>(findings: readonly T[]): T[] {
   return findings.toSorted((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
@@ -73,6 +76,10 @@ export function worstFirst<T extends Finding>(findings: readonly T[]): T[] {
 
 export function gather(object: string, found: readonly Found[]): Finding[] {
   return worstFirst(found.flatMap((each) => (each ? { ...each, object: each.object ?? object } : [])));
+}
+
+export function raisesAlarm({ severity, acknowledged }: Finding, from: Severity = 'warning'): boolean {
+  return !acknowledged && SEVERITIES.indexOf(severity) <= SEVERITIES.indexOf(from);
 }
 
 export function isProblem({ severity }: Pick<Finding, 'severity'>): boolean {

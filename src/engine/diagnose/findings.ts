@@ -8,6 +8,8 @@ import { type Inspection, inspectionFindings } from './inspection';
 import { operationFindings } from './operations';
 import { cycleFinding, pairFindings, standbyFinding, upstreamFinding } from './pairs';
 import { publisherFindings } from './publisher';
+import type { SlotFlow, Thresholds } from './slotFlow';
+import { growthFindings } from './slotGrowth';
 import { workerFindings } from './workers';
 
 /** What is known of a link beyond the graph. */
@@ -15,6 +17,8 @@ export interface Knowledge {
   inspection?: Inspection;
   /** By table: how its rows differed when they were last compared. */
   damage?: ReadonlyMap<string, Damage>;
+  flow?: SlotFlow;
+  thresholds?: Thresholds;
   /** The watching is over. The tree can go on, so there an open verdict is no fault. */
   final?: boolean;
 }
@@ -47,7 +51,11 @@ function damageFindings(damage: ReadonlyMap<string, Damage>): Finding[] {
   );
 }
 
-function ownFindings(graph: Graph, link: Link, { inspection, damage = new Map(), final }: Knowledge): Finding[] {
+function ownFindings(
+  graph: Graph,
+  link: Link,
+  { inspection, damage = new Map(), flow, thresholds, final }: Knowledge,
+): Finding[] {
   const { view, health } = link;
   const { subscription, publisher } = view;
   const object = `subscription ${subscription.name}`;
@@ -56,7 +64,8 @@ function ownFindings(graph: Graph, link: Link, { inspection, damage = new Map(),
     ...pairFindings(link),
     ...workerFindings(view, health),
     ...operationFindings(subscription),
-    ...publisherFindings(view),
+    ...publisherFindings(view, flow),
+    ...(flow ? growthFindings(flow, thresholds) : []),
     ...(inspection && publisher ? inspectionFindings(inspection, { ...view, publisher }) : []),
     ...damageFindings(damage),
     final &&

@@ -19,6 +19,7 @@ import {
   tablesReceived,
 } from '../topology/link';
 import { finding, type Found } from './finding';
+import type { SlotFlow } from './slotFlow';
 import { retentionFindings } from './slots';
 
 export function slotFinding({ slotName = 'NONE' }: Subscription, problem: string | undefined): Found {
@@ -104,7 +105,7 @@ function omissionFindings(view: LinkView): Found[] {
 }
 
 /** Can this publisher feed the subscription, and do the two agree on the tables? */
-export function publisherFindings(view: SubscriptionView): Found[] {
+export function publisherFindings(view: SubscriptionView, flow?: SlotFlow): Found[] {
   const { publisher, subscription } = view;
   const { setup, resync, cutover } = subscription.journal;
   if (!publisher) return [];
@@ -147,6 +148,6 @@ export function publisherFindings(view: SubscriptionView): Found[] {
         { tables: unpublished, remedy: 'refresh' },
       ),
     ...omissionFindings(link),
-    ...(slot ? [...retentionFindings(slot, publisher.server, 'warning'), ...standstillFindings(link, slot)] : []),
+    ...(slot ? [...retentionFindings(slot, publisher.server, 'warning', flow), ...standstillFindings(link, slot)] : []),
   ];
 }

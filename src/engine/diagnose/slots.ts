@@ -6,10 +6,12 @@ import { isAtRisk, isLost, slotsOfInterest, syncSlotOf, systemOfSlots } from '..
 import { databaseOf, isSameCluster, type Server, type Slot, type Snapshot } from '../catalog/snapshot';
 import { type Database, type Graph, isOneDatabase, isReachable } from '../topology/graph';
 import { finding, fix, type Found, type Severity } from './finding';
+import type { SlotFlow, Thresholds } from './slotFlow';
+import { describeTimeLeft, growthFindings } from './slotGrowth';
 
 const OLD_XMIN = 10_000_000;
 
-export function retentionFindings(slot: Slot, server: Server, severity: Severity): Found[] {
+export function retentionFindings(slot: Slot, server: Server, severity: Severity, flow?: SlotFlow): Found[] {
   const { name, xminAge = 0, safeWalSize = 0 } = slot;
   const object = `slot ${name}`;
   return [
@@ -18,7 +20,7 @@ export function retentionFindings(slot: Slot, server: Server, severity: Severity
         'slot-at-risk',
         severity,
         'Slot near its limit',
-        `Slot "${name}" is lost after ${formatBytes(Math.max(0, safeWalSize))} more WAL; let its reader catch up, or raise max_slot_wal_keep_size.`,
+        `Slot "${name}" is lost after ${formatBytes(Math.max(0, safeWalSize))} more WAL; let its reader catch up, or raise max_slot_wal_keep_size.${describeTimeLeft(flow ?? {})}`,
         { object },
       ),
     xminAge > Math.min(OLD_XMIN, server.freezeMaxAge / 4) &&
@@ -82,8 +84,42 @@ function possibleOwners({ databases, links }: Graph, database: Reachable, slot: 
     : ['a subscriber, of which none is in view'];
 }
 
+/** Whoever names a publisher wants every slot that can fill its disk. */
+export const slotsShown = ({ endpoint, snapshot }: Reachable): Slot[] =>
+  endpoint.side === 'publisher' ? snapshot.slots : slotsOfInterest(snapshot);
+
+/** After a switchover, the old primary keeps its slots, and they keep its WAL. */
+function isLeftBehind(slot: Slot, { snapshot: { server } }: Reachable, { databases }: Graph): boolean {
+  if (slot.type !== 'logical' || slot.active) return false;
+  const isSuperseded = databases.some(
+    ({ snapshot: other }) =>
+      other?.server.systemIdentifier === server.systemIdentifier &&
+      server.systemIdentifier !== '' &&
+      (other.server.timeline ?? 0) > (server.timeline ?? Infinity) &&
+      other.slots.some(({ name }) => name === slot.name),
+  );
+  // From 16 a standby can have slots of its own, but none with the failover option.
+  return (
+    isSuperseded ||
+    (server.inRecovery && (server.version < 16 || slot.failover === true || hasNamesake(slot, server, databases)))
+  );
+}
+
+const hasNamesake = (slot: Slot, server: Server, databases: Graph['databases']): boolean =>
+  databases.some(
+    ({ snapshot: other }) =>
+      other?.server.systemIdentifier === server.systemIdentifier &&
+      (other.server.timeline ?? 0) > 1 &&
+      other.slots.some(({ name }) => name === slot.name),
+  );
+
 /** The slots that no link in view reads. Those of other databases, and physical ones, only make notes. */
-export function otherSlotFindings(graph: Graph, database: Reachable): Found[] {
+export function otherSlotFindings(
+  graph: Graph,
+  database: Reachable,
+  flows: readonly SlotFlow[],
+  thresholds?: Thresholds,
+): Found[] {
   const { server } = database.snapshot;
   const isElsewhereInView = (slot: Slot): boolean =>
     slot.database !== server.database &&
@@ -96,7 +132,7 @@ export function otherSlotFindings(graph: Graph, database: Reachable): Found[] {
       .filter(({ publisher, standing }) => standing !== 'contradicted' && isOneDatabase(publisher, database))
       .map(({ view }) => view.subscription.slotName),
   );
-  return slotsOfInterest(database.snapshot)
+  return slotsShown(database)
     .filter(
       (slot) => !used.has(slot.name) && !isInternal(slot) && !isElsewhereInView(slot) && !mayBeCopying(slot, graph),
     )
@@ -114,14 +150,30 @@ export function otherSlotFindings(graph: Graph, database: Reachable): Found[] {
         object: `slot ${name}`,
         fix: owners.length ? undefined : fix('publisher', `Drop slot ${name}`, drop, [loss]),
       };
+      const flow = flows.find((each) => each.slot === slot);
       const whose = owners.length ? ` It may belong to ${owners.slice(0, 5).join('; or to ')}.` : '';
       if (isLost(slot)) {
         const message = `Slot "${name}" is lost (${slot.invalidationReason ?? 'its WAL was removed'}), so its reader can never go on, and must be copied anew.`;
         return finding('slot-lost', severity, 'Slot is lost', message + whose, more);
       }
-      const fact = `Slot "${name}" is inactive and keeps ${formatBytes(bytesBetween(slot.restartLsn, server.lsn) ?? 0)} of WAL.`;
+      const fact = `Slot "${name}" is inactive and keeps ${formatBytes(bytesBetween(slot.restartLsn, server.lsn) ?? 0)} of WAL.${describeTimeLeft(flow ?? {})}`;
+      if (isLeftBehind(slot, database, graph))
+        return finding(
+          'slot-left-behind',
+          severity,
+          'Slot is left from a switchover',
+          `${fact} This server is no longer the primary, so the slot seems to be left from when it was${slot.failover ? ', and keeps the one on the new primary from being synchronized' : ''}; once its consumer reads from the new primary, drop it here.`,
+          {
+            object: more.object,
+            brief: [name, 'left behind'],
+            fix: fix('publisher', `Drop slot ${name}`, drop, [loss]),
+          },
+        );
+      const awaited = server.synchronizedStandbySlots.includes(name)
+        ? ' It is listed in synchronized_standby_slots, so failover slots send nothing until it moves on or is taken out of that setting.'
+        : '';
       const inactive = owners.length
-        ? finding('slot-inactive', severity, 'Slot is inactive', `${fact}${whose} Look there first.`, more)
+        ? finding('slot-inactive', severity, 'Slot is inactive', `${fact}${whose} Look there first.${awaited}`, more)
         : finding(
             'slot-orphan',
             severity,
@@ -129,6 +181,10 @@ export function otherSlotFindings(graph: Graph, database: Reachable): Found[] {
             `${fact} No subscription in view uses it, so it may be an orphan; drop it if you are sure that nothing else does.`,
             more,
           );
-      return [!active && inactive, ...retentionFindings(slot, server, severity)];
+      return [
+        !active && inactive,
+        ...retentionFindings(slot, server, severity, flow),
+        ...(flow ? growthFindings(flow, thresholds) : []),
+      ];
     });
 }

@@ -6,8 +6,9 @@ import type { Finding } from '../diagnose/finding';
 import { describePublication, describeSlot, describeSubscription } from '../diagnose/wording';
 import type { Fleet, Watched } from './fleet';
 const MOST_FINDINGS = 50;
-/** Their messages name connections, which users name after hosts. */
-const NAMING_CONNECTIONS = /^(publisher-|pair-|wrong-publisher|upstream-|subscriber-standby|slot-(inactive|lost))/;
+/** Their messages name addresses, or connections, which users name after hosts. */
+const NAMING_CONNECTIONS =
+  /^(publisher-|pair-|wrong-publisher|upstream-|subscriber-standby|subscriber-ahead|consumer-|slot-(inactive|lost|retains|lags))/;
 
 /** Names stay text inside a fence that is longer than any run of backticks in them. */
 function fenced(lines: readonly string[]): string {

@@ -1,22 +1,26 @@
-import { bytesBetween } from '../../core/lsn';
 import { formatDuration } from '../../core/units';
-import { databaseOf, type Snapshot, slotOf } from '../catalog/snapshot';
+import { databaseOf } from '../catalog/snapshot';
 import { databaseFindings } from '../diagnose/database';
-import { type Finding, isProblem } from '../diagnose/finding';
+import { type Finding, isProblem, raisesAlarm } from '../diagnose/finding';
 import { diagnose, type Damage } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
+import { markAcknowledged, type Policy } from '../diagnose/policy';
+import { flowOf, type SlotFlow } from '../diagnose/slotFlow';
 import type { Ignored } from '../schema/diff';
-import { downstreamOf, subscribersOf, otherSlots } from '../topology/flow';
+import { downstreamOf, subscribersOf } from '../topology/flow';
 import { type Database, type Graph, isReachable, type Link, type Member } from '../topology/graph';
 import { Topology } from '../topology/topology';
-import { copyProgress } from './copyProgress';
-import { History } from './history';
+import { History } from '../topology/history';
+import { isBehind, SlotProbes } from '../workflows/slotProbes';
 import { Inspector, type Subject } from './inspector';
 import { Poller } from './poller';
 
 export interface Connection extends Member {
   ignored?: readonly Ignored[];
 }
+
+/** In seconds. A consumer that confirms as often as most do never stands still for so long. */
+const LONG_STANDSTILL = 11;
 
 /** What is kept about a link from one graph to the next. */
 interface Notes {
@@ -39,6 +43,7 @@ export interface Watched extends Link, Notes {
   findings: Finding[];
   /** Absent until the schemas and sequences have been looked at. */
   inspection?: Inspection;
+  flow?: SlotFlow;
 }
 
 /** Changes were seen to arrive, the schemas were looked at, and nothing is wrong with the subscription as a whole. */
@@ -78,27 +83,34 @@ const identityOf = ({ view: { subscriber, subscription } }: Link): string =>
 const keyOf = ({ subscriber, view }: Link): string => `${view.subscription.oid} ${subscriber.name}`;
 
 /** It stands apart from `digest`, where its closure would keep the graph before it alive, and so every one before that. */
-function watch(graph: Graph, known: Map<Link, Notes & Pick<Watched, 'inspection'>>): Watched[] {
-  const findingsOf = diagnose(graph, (link) => known.get(link) ?? {});
+function watch(
+  graph: Graph,
+  known: Map<Link, Notes & Pick<Watched, 'inspection' | 'flow'>>,
+  policy: Policy,
+): Watched[] {
+  const findingsOf = diagnose(graph, (link) => ({ ...known.get(link), thresholds: policy }));
   return [...known].map(([link, notes]) => ({
     ...link,
     ...notes,
     connection: link.subscriber.name,
     get findings(): Finding[] {
-      return findingsOf(link);
+      return markAcknowledged(findingsOf(link), policy);
     },
   }));
 }
 
 /** The graph of the user's connections, over time. Each is read on its own, so a slow one holds up no other. */
 export class Fleet {
-  graph: Graph = { databases: [], links: [] };
+  graph: Graph = { databases: [], links: [], slots: [] };
+  flows: SlotFlow[] = [];
+  private policy: Policy = {};
   private connections = new Map<string, Connection & { poller: Poller }>();
   private readonly topology = new Topology();
   private watched: Watched[] = [];
   private readonly inspector = new Inspector(() => this.digest());
 
-  private slotHistories = new Map<string, History>();
+  private readonly probes = new SlotProbes();
+  private probing?: AbortController;
 
   constructor(
     private readonly onChange: () => void,
@@ -120,6 +132,11 @@ export class Fleet {
     this.digest();
   }
 
+  setPolicy(policy: Policy): void {
+    this.policy = policy;
+    this.digest();
+  }
+
   server(name: string): Database | undefined {
     return this.graph.databases.find((database) => database.name === name);
   }
@@ -135,17 +152,19 @@ export class Fleet {
   /** The findings about a database that answers: its other slots, its settings, and what this role cannot see. */
   serverFindings(connection: string): Finding[] {
     const database = this.server(connection);
-    return database && isReachable(database) ? databaseFindings(this.graph, database) : [];
+    return database && isReachable(database)
+      ? markAcknowledged(databaseFindings(this.graph, database, this.flows, this.policy), this.policy)
+      : [];
   }
 
-  /** Every error and warning in a few words. A server that cannot be read is one, and nothing else is known of it. */
-  problems(connection?: string): string[] {
+  /** Every error and warning that is not acknowledged, in a few words. A server that cannot be read is one, and nothing else is known of it. */
+  problems(connection?: string, counts: (finding: Finding) => boolean = raisesAlarm): string[] {
     return this.graph.databases.flatMap(({ name, error }) => {
       if (name !== (connection ?? name)) return [];
-      if (error) return `${name}: not reachable`;
+      if (error) return this.failureOf(name).some((each) => counts(each)) ? `${name}: not reachable` : [];
       const titles = (findings: Finding[], owner: string): string[] =>
         distinct(findings)
-          .filter(isProblem)
+          .filter((each) => counts(each))
           .map(({ title }) => `${owner}: ${title}`);
       return [
         ...titles(this.serverFindings(name), name),
@@ -154,8 +173,19 @@ export class Fleet {
     });
   }
 
-  slotHistory(connection: string, slot: string): History | undefined {
-    return this.slotHistories.get(`${slot} ${connection}`);
+  /** The finding about a database that does not answer. */
+  failureOf(connection: string): Finding[] {
+    const database = this.server(connection);
+    return database?.error ? markAcknowledged(databaseFindings(this.graph, database), this.policy) : [];
+  }
+
+  flow(connection: string, slot: string): SlotFlow | undefined {
+    return this.flows.find((each) => each.database.name === connection && each.slot.name === slot);
+  }
+
+  /** Nothing is being inspected or probed just now. */
+  get isIdle(): boolean {
+    return !this.probing && this.inspector.isIdle;
   }
 
   subscribersOf(connection: string, publication: string, reach: 'direct' | 'downstream' = 'direct'): Watched[] {
@@ -198,6 +228,18 @@ export class Fleet {
         return [{ key: keyOf(link), pair, view: { ...view, publisher: view.publisher }, health, ignored }];
       }),
     );
+    if (!this.probing) void this.probe((this.probing = new AbortController()).signal);
+  }
+
+  /** Only where the history does not show how long changes have waited, or whether any do. */
+  private async probe(signal: AbortSignal): Promise<void> {
+    this.probes.keepOnly(this.flows);
+    const unclear = this.flows.filter(
+      (flow) => isBehind(flow) && (flow.history.delay()?.isAtLeast || flow.standsFor >= LONG_STANDSTILL),
+    );
+    const hasNews = await this.probes.probe(unclear, signal).catch(() => false);
+    this.probing = undefined;
+    if (hasNews) this.digest();
   }
 
   async poll(force = false): Promise<void> {
@@ -209,29 +251,12 @@ export class Fleet {
 
   rest(): void {
     this.inspector.rest();
+    this.probing?.abort();
     for (const { poller } of this.connections.values()) poller.rest();
-  }
-
-  private sampleSlots(sampled: ReadonlySet<Snapshot | undefined>): void {
-    const histories = new Map<string, History>();
-    for (const { name, snapshot } of this.graph.databases)
-      for (const { name: slot, confirmedFlushLsn: appliedLsn, restartLsn } of snapshot
-        ? otherSlots(this.graph, name)
-        : []) {
-        const history = this.slotHistory(name, slot) ?? new History();
-        histories.set(`${slot} ${name}`, history);
-        const [lagBytes, retainedBytes] = [appliedLsn, restartLsn].map((lsn) =>
-          bytesBetween(lsn, snapshot?.server.lsn),
-        );
-        if (snapshot && !sampled.has(snapshot) && appliedLsn !== undefined && lagBytes !== undefined)
-          history.add({ time: snapshot.takenAt, appliedLsn, lagBytes, retainedBytes });
-      }
-    this.slotHistories = histories;
   }
 
   private digest(): void {
     const before = new Map(this.watched.map((each) => [keyOf(each), each]));
-    const read = new Set(this.graph.databases.map(({ snapshot }) => snapshot));
     this.graph = this.topology.observe(
       [...this.connections.values()].map(({ poller: { snapshot, error }, ...member }) => ({
         ...member,
@@ -239,32 +264,18 @@ export class Fleet {
         error,
       })),
     );
+    this.flows = this.graph.slots.map((track) => flowOf(track, this.probes.of(track), this.policy));
     const known = this.graph.links.map((link) => {
       const {
-        view,
-        health: { appliedLsn, lagBytes },
-      } = link;
-      const last = before.get(keyOf(link));
-      const { history = new History(), damage = new Map(this.store?.get(identityOf(link))), skipped = [] } = last ?? {};
-      const retainedBytes = bytesBetween(
-        slotOf(view.subscription, view.publisher)?.restartLsn,
-        view.publisher?.server.lsn,
-      );
-      if (last?.view.subscriber !== view.subscriber && appliedLsn !== undefined && lagBytes !== undefined)
-        history.add({
-          time: view.subscriber.takenAt,
-          appliedLsn,
-          lagBytes,
-          retainedBytes,
-          copied: copyProgress(view)?.share,
-        });
-      return [
-        link,
-        { history, damage, skipped, inspection: view.publisher && this.inspector.get(keyOf(link)) },
-      ] as const;
+        damage = new Map(this.store?.get(identityOf(link))),
+        skipped = [],
+        history = new History(),
+      } = before.get(keyOf(link)) ?? {};
+      const flow = this.flows.find((each) => each.link === link && each.database.name === link.publisher?.name);
+      const inspection = link.view.publisher && this.inspector.get(keyOf(link));
+      return [link, { history: flow?.history ?? history, damage, skipped, flow, inspection }] as const;
     });
-    this.watched = watch(this.graph, new Map(known));
-    this.sampleSlots(read);
+    this.watched = watch(this.graph, new Map(known), this.policy);
     this.onChange();
   }
 }

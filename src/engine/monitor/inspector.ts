@@ -51,6 +51,10 @@ export class Inspector {
     return this.results.get(key)?.inspection;
   }
 
+  get isIdle(): boolean {
+    return !this.busy.size;
+  }
+
   /** The results stay in view until new ones replace them. */
   outdate(): void {
     this.outdatedAt = Date.now();

@@ -7,7 +7,7 @@ import type { Sessions } from '../connection/sessions';
 import type { Message, Relation, RowMessage } from '../pgoutput/messages';
 import { GateCandidates } from './gateCandidates';
 import { convertMarker, MARKER_PREFIX, type MarkerContent, parseMarker } from './marker';
-import { peek } from './peek';
+import { peek, type Stream } from './peek';
 
 export interface TableChanges {
   table: string;
@@ -57,6 +57,8 @@ interface Known {
   changes?: TableChanges;
 }
 
+type Readers = Pick<Sessions, 'publisher'> & Partial<Sessions>;
+
 const sameShape = (a: Relation, b: Relation): boolean => JSON.stringify(a) === JSON.stringify(b);
 
 /** The transactions that wait for a subscription, in summary. Rows are not kept, so its size is that of their number. */
@@ -70,7 +72,8 @@ export class Backlog {
 
   private readonly known = new Map<number, Known>();
   private readonly latestShapes = new Map<number, Shape>();
-  private readonly subscribed: Set<string>;
+  /** Absent for a consumer that is not in view, which is taken to want every table. */
+  private readonly subscribed?: Set<string>;
   /** Most transactions touch the same tables in the same way, so they share one list. */
   private readonly tableLists = new Map<string, readonly TableChanges[]>();
   /** The server converts them, once the session is free again. */
@@ -79,11 +82,11 @@ export class Backlog {
   private touched: Known[] = [];
 
   constructor(
-    private readonly subscription: Subscription,
+    readonly stream: Stream | Subscription,
     readonly start: Lsn,
   ) {
     this.scannedTo = start;
-    this.subscribed = new Set(subscribedTables(subscription).map(qualify));
+    if ('relations' in stream) this.subscribed = new Set(subscribedTables(stream).map(qualify));
   }
 
   /** For a table that will have each of its names on the subscriber when its rows arrive. */
@@ -108,11 +111,11 @@ export class Backlog {
   }
 
   /** Reads on towards `to`, and stops after a page once `enough` says so. Gives true if it got there. */
-  async extend(sessions: Sessions, to: Lsn, enough?: () => boolean, singly = false): Promise<boolean> {
+  async extend(sessions: Readers, to: Lsn, enough?: () => boolean, singly = false): Promise<boolean> {
     if (to <= this.scannedTo) return true;
     const reached = await peek(
       sessions.publisher,
-      this.subscription,
+      this.stream,
       { from: this.scannedTo, to, enough, singly },
       async (messages) => {
         for (const message of messages) {
@@ -127,13 +130,13 @@ export class Backlog {
     return reached;
   }
 
-  private async learn(relation: Relation, { subscriber }: Sessions): Promise<void> {
+  private async learn(relation: Relation, { subscriber }: Readers): Promise<void> {
     const before = this.known.get(relation.oid);
     // ANALYZE, CREATE INDEX and each new page send the same shape again.
     if (before && sameShape(before.relation, relation)) return;
     const table = qualify(relation);
-    const subscribed = this.subscribed.has(table);
-    const local = subscribed ? undefined : await readLocalTable(subscriber, relation);
+    const subscribed = this.subscribed?.has(table) ?? true;
+    const local = subscribed || !subscriber ? undefined : await readLocalTable(subscriber, relation);
     const ignored = local !== undefined && !unwritableColumns(local, relation.columns).length;
     this.known.set(relation.oid, {
       relation,

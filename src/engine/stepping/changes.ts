@@ -1,12 +1,11 @@
 import { required } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
 import { formatBytes } from '../../core/units';
-import type { Subscription } from '../catalog/snapshot';
 import type { Session } from '../connection/session';
 import { valuesOf } from '../pgoutput/decode';
 import { isText, type Relation, type Tuple, UNCHANGED, type Value } from '../pgoutput/messages';
 import type { PendingTransaction } from './backlog';
-import { peek } from './peek';
+import { peek, type Stream } from './peek';
 export type Row = ReadonlyMap<string, Value>;
 
 export interface Change {
@@ -33,7 +32,7 @@ export interface ChangeRange {
 /** Hands over the changes of consecutive transactions in batches, so that one of any size fits in memory. */
 export async function forEachChange(
   publisher: Session,
-  subscription: Subscription,
+  stream: Stream,
   transactions: readonly PendingTransaction[],
   consume: (changes: Change[], transaction: PendingTransaction) => void | Promise<void>,
   { start = 0, count = Infinity }: ChangeRange = {},
@@ -44,7 +43,7 @@ export async function forEachChange(
   const relations = new Map<number, { relation: Relation; table: string }>();
   let transaction: PendingTransaction | undefined;
   let index = 0;
-  await peek(publisher, subscription, { from: first.commitLsn, to: last.endLsn }, async (messages) => {
+  await peek(publisher, stream, { from: first.commitLsn, to: last.endLsn }, async (messages) => {
     let batch: Change[] = [];
     const flush = async (): Promise<void> => {
       if (transaction && batch.length) await consume(batch, transaction);
@@ -75,12 +74,12 @@ export async function forEachChange(
 
 export async function readChanges(
   publisher: Session,
-  subscription: Subscription,
+  stream: Stream,
   transaction: PendingTransaction,
   range: ChangeRange,
 ): Promise<Change[]> {
   const all: Change[] = [];
-  await forEachChange(publisher, subscription, [transaction], (changes) => void all.push(...changes), range);
+  await forEachChange(publisher, stream, [transaction], (changes) => void all.push(...changes), range);
   return all;
 }
 

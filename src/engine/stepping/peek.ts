@@ -11,6 +11,9 @@ import type { Message } from '../pgoutput/messages';
 // first pages are small, to show something soon, and the rest are large.
 const PAGES = [200, 10_000, 3_000_000];
 
+/** What is sent through a slot. */
+export type Stream = Pick<Subscription, 'slotName' | 'publications' | 'origin'>;
+
 export interface PeekRange {
   /** Transactions that end after this... */
   from: Lsn;
@@ -29,9 +32,13 @@ type Consume = (messages: Message[]) => void | Promise<void>;
 const copyName = (publisher: Session): string => quoteLiteral(`${PEEK_SLOTS}${publisher.pid}`);
 
 /** Gives the copy's confirmed_flush_lsn. */
-export async function holdCopy(publisher: Session, { slotName = '' }: Subscription): Promise<Lsn> {
+export async function holdCopy(
+  publisher: Session,
+  { slotName = '' }: Pick<Stream, 'slotName'>,
+  plugin = 'pgoutput',
+): Promise<Lsn> {
   try {
-    const sql = `SELECT lsn FROM pg_copy_logical_replication_slot(${quoteLiteral(slotName)}, ${copyName(publisher)}, true)`;
+    const sql = `SELECT lsn FROM pg_copy_logical_replication_slot(${quoteLiteral(slotName)}, ${copyName(publisher)}, true, '${plugin}')`;
     return parseLsn((await publisher.row<{ lsn: string }>(sql)).lsn);
   } catch (error) {
     throw explain(error, publisher, slotName);
@@ -48,8 +55,8 @@ async function dropCopy(publisher: Session): Promise<void> {
 }
 
 /** Proves the privilege and a free slot by trying, since role attributes understate what managed hosts allow. */
-export async function requirePeek(publisher: Session, subscription: Subscription): Promise<void> {
-  await holdCopy(publisher, subscription);
+export async function requirePeek(publisher: Session, stream: Stream): Promise<void> {
+  await holdCopy(publisher, stream);
   await dropCopy(publisher);
 }
 
@@ -65,7 +72,7 @@ function explain(error: unknown, { address }: Session, slot: string): unknown {
   return error;
 }
 
-function pluginOptions({ publications, origin }: Subscription, version: number): string {
+function pluginOptions({ publications, origin }: Stream, version: number): string {
   const options = ['proto_version', '1', 'publication_names', publications.map(quoteIdent).join(',')];
   if (version >= 14) options.push('messages', 'true');
   if (version >= 16) options.push('origin', origin);
@@ -73,15 +80,15 @@ function pluginOptions({ publications, origin }: Subscription, version: number):
 }
 
 /** Any error in the session drops its temporary slots, so there is nothing to clean up after one. */
-async function startAt(publisher: Session, subscription: Subscription, from: Lsn, held = false): Promise<void> {
-  const start = held ? await positionOfCopy(publisher) : await holdCopy(publisher, subscription);
+async function startAt(publisher: Session, stream: Stream, from: Lsn, held = false): Promise<void> {
+  const start = held ? await positionOfCopy(publisher) : await holdCopy(publisher, stream);
   if (from > start)
     await publisher.query(`SELECT pg_replication_slot_advance(${copyName(publisher)}, '${formatLsn(from)}')`);
 }
 
-function changesUpTo(publisher: Session, subscription: Subscription, to: Lsn, most: number): string {
+function changesUpTo(publisher: Session, stream: Stream, to: Lsn, most: number): string {
   starts.set(publisher, (starts.get(publisher) ?? 0) + 1);
-  const options = pluginOptions(subscription, publisher.version);
+  const options = pluginOptions(stream, publisher.version);
   return `pg_logical_slot_get_binary_changes(${copyName(publisher)}, '${formatLsn(to)}', ${most}, ${options})`;
 }
 
@@ -104,16 +111,12 @@ async function decoding<T>(publisher: Session, work: (session: Session) => Promi
 }
 
 /** What the server warns of as it decodes the first pending changes. A COPY stream would swallow that. */
-export function decodingWarnings(
-  publisher: Session,
-  subscription: Subscription,
-  { from, to }: PeekRange,
-): Promise<string[]> {
+export function decodingWarnings(publisher: Session, stream: Stream, { from, to }: PeekRange): Promise<string[]> {
   return decoding(publisher, async (session) => {
-    await startAt(session, subscription, from);
+    await startAt(session, stream, from);
     const warnings: string[] = [];
     const stopListening = session.onNotice((message) => warnings.push(message));
-    await session.query(`SELECT count(*) FROM ${changesUpTo(session, subscription, to, 200)}`).finally(stopListening);
+    await session.query(`SELECT count(*) FROM ${changesUpTo(session, stream, to, 200)}`).finally(stopListening);
     await dropCopy(session);
     return warnings;
   });
@@ -123,29 +126,24 @@ export function decodingWarnings(
  * Decodes what the subscription would be sent, from a temporary copy of its slot. The slot itself is never moved.
  * Gives true if it reached the end of the range.
  */
-export function peek(
-  publisher: Session,
-  subscription: Subscription,
-  range: PeekRange,
-  consume: Consume,
-): Promise<boolean> {
-  return decoding(publisher, (session) => readPages(session, subscription, range, consume), range.held);
+export function peek(publisher: Session, stream: Stream, range: PeekRange, consume: Consume): Promise<boolean> {
+  return decoding(publisher, (session) => readPages(session, stream, range, consume), range.held);
 }
 
 async function readPages(
   publisher: Session,
-  subscription: Subscription,
+  stream: Stream,
   { from, to, enough, held, singly }: PeekRange,
   consume: Consume,
 ): Promise<boolean> {
-  await startAt(publisher, subscription, from, held);
+  await startAt(publisher, stream, from, held);
   // Spilling a large transaction to disk and reading it back takes longer than decoding it.
   if (publisher.version >= 13) await publisher.query("SET logical_decoding_work_mem = '256MB'");
   let exhausted = false;
   for (let page = enough ? 0 : PAGES.length - 1; !exhausted && !(page && enough?.()); page++) {
     const size = singly ? 1 : (PAGES[Math.min(page, PAGES.length - 1)] ?? 0);
     exhausted = await publisher.copyOut(
-      `COPY (SELECT data FROM ${changesUpTo(publisher, subscription, to, size)}) TO STDOUT (FORMAT binary)`,
+      `COPY (SELECT data FROM ${changesUpTo(publisher, stream, to, size)}) TO STDOUT (FORMAT binary)`,
       async (bytes) => {
         const frames = new CopyFrames();
         let count = 0;
@@ -160,6 +158,22 @@ async function readPages(
   }
   if (!held) await dropCopy(publisher);
   return exhausted;
+}
+
+/** When the first transaction that waits in a slot committed, whatever tables it changed. Null if none does. */
+export async function firstCommitTime(
+  publisher: Session,
+  slotName: string,
+  to: Lsn,
+): Promise<number | null | undefined> {
+  await holdCopy(publisher, { slotName }, 'test_decoding');
+  const { rows, time } = await publisher.row<{ rows: number; time: number | null }>(
+    `SELECT count(*)::int AS rows, 1000 * extract(epoch FROM min(substring(data FROM '^COMMIT \\d+ \\(at (.*)\\)$')::timestamptz))::float8 AS time
+     FROM pg_logical_slot_get_changes(${copyName(publisher)}, '${formatLsn(to)}', ${PAGES[0]}, 'skip-empty-xacts', '1', 'include-timestamp', '1')`,
+  );
+  await dropCopy(publisher);
+  // Messages outside transactions have no time.
+  return time ?? (rows ? undefined : null);
 }
 
 /** Decoding that fails like this for us fails for the walsender too. */

@@ -1,6 +1,6 @@
 import { LensError } from '../../core/error';
 import { formatDuration } from '../../core/units';
-import { isLost } from '../catalog/slots';
+import { idleTimeOf } from '../catalog/slots';
 import { slotOf, type Subscription } from '../catalog/snapshot';
 import type { Hazard } from '../plan/plan';
 import type { SubscriptionView } from '../topology/link';
@@ -27,11 +27,9 @@ export function holdsUpCommits({ subscription, publisher }: SubscriptionView): b
   return isListed(senders[own] ?? subscription.name) && others.length < wanted;
 }
 
-/** Seconds until idle_replication_slot_timeout invalidates the slot, were it left idle from now on. */
 export function idleTimeLeft({ subscription, publisher }: SubscriptionView): number | undefined {
   const slot = slotOf(subscription, publisher);
-  const timeout = publisher?.server.idleSlotTimeout;
-  return slot && timeout && !isLost(slot) ? Math.max(0, timeout - (slot.idleFor ?? 0)) : undefined;
+  return slot && publisher && idleTimeOf(slot, publisher.server);
 }
 
 export const describeIdleTimeout = (seconds: number): string =>

@@ -1,8 +1,9 @@
 import type { LensError } from '../../core/error';
-import { isSameDatabase, type Snapshot, type Subscription } from '../catalog/snapshot';
+import { isSameDatabase, type Slot, type Snapshot, type Subscription } from '../catalog/snapshot';
 import type { Endpoint } from '../connection/endpoint';
 import type { Contradiction } from './evidence';
 import type { Health } from './health';
+import type { History } from './history';
 import type { SubscriptionView } from './link';
 
 /** A database that the user has put in view. */
@@ -41,10 +42,20 @@ export interface Link extends Pairing {
   health: Health;
 }
 
+/** A logical slot as one member shows it, over time. */
+export interface SlotTrack {
+  database: Database & { snapshot: Snapshot };
+  slot: Slot;
+  /** The subscription that reads it, if that is in view. */
+  link?: Link;
+  history: History;
+}
+
 /** What was seen of all members at one moment. */
 export interface Graph {
   readonly databases: readonly Database[];
   readonly links: readonly Link[];
+  readonly slots: readonly SlotTrack[];
 }
 
 export function isReachable(database: Database): database is Database & { snapshot: Snapshot } {

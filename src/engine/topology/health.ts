@@ -6,8 +6,18 @@ import type { SubscriptionView } from './link';
 // vanishing, a position that stands still and, from version 15, a counter. So health is judged over several samples,
 // and "streaming" needs evidence: one worker that lived through two of them and got somewhere.
 
-export type ApplyState =
-  'standby' | 'disabled' | 'paused' | 'checking' | 'starting' | 'streaming' | 'stalled' | 'blocked' | 'failing';
+export const APPLY_STATES = [
+  'standby',
+  'disabled',
+  'paused',
+  'checking',
+  'starting',
+  'streaming',
+  'stalled',
+  'blocked',
+  'failing',
+] as const;
+export type ApplyState = (typeof APPLY_STATES)[number];
 
 export interface Health {
   state: ApplyState;

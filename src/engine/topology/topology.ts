@@ -2,6 +2,7 @@ import { type Database, type Graph, isCopyOf, isReachable, isOneDatabase, type L
 import { HealthTracker } from './health';
 import type { SubscriptionView } from './link';
 import { Matchmaker } from './pairing';
+import { SlotTracker } from './slotTracks';
 
 interface Track {
   matchmaker: Matchmaker;
@@ -28,17 +29,20 @@ function isCoincidence(link: Link, links: readonly Link[]): boolean {
 /** The one place where snapshots become a graph. Pairs and health show only over several readings, so it keeps the last. */
 export class Topology {
   private tracks = new Map<string, Map<number, Track>>();
+  private readonly slots = new SlotTracker();
 
   /** The connection is gone, or leads somewhere else now. */
   forget(name: string): void {
     this.tracks.delete(name);
+    this.slots.forget(name);
     for (const tracks of this.tracks.values()) for (const { matchmaker } of tracks.values()) matchmaker.forget(name);
   }
 
   observe(databases: readonly Database[]): Graph {
-    const links = databases.flatMap((database) => this.linksInto(database, databases));
+    const all = databases.flatMap((database) => this.linksInto(database, databases));
     const unpaired = { publisher: undefined, standing: 'unproven', contradiction: undefined } as const;
-    return { databases, links: links.map((link) => (isCoincidence(link, links) ? { ...link, ...unpaired } : link)) };
+    const links = all.map((link) => (isCoincidence(link, all) ? { ...link, ...unpaired } : link));
+    return { databases, links, slots: this.slots.observe(databases, links) };
   }
 
   private linksInto(subscriber: Database, databases: readonly Database[]): Link[] {

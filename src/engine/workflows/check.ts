@@ -7,19 +7,21 @@ import { databaseFindings } from '../diagnose/database';
 import { type Finding, worstFirst } from '../diagnose/finding';
 import { diagnose } from '../diagnose/findings';
 import type { Inspection } from '../diagnose/inspection';
+import { describeAcknowledgement, markAcknowledged, type Policy } from '../diagnose/policy';
 import { sqlOf } from '../plan/plan';
 import type { Ignored } from '../schema/diff';
 import { upstreamOf } from '../topology/flow';
 import type { Link } from '../topology/graph';
 import { failedInspection, inspect } from './inspect';
-import { readStatus, roleFindings, type StatusRequest } from './status';
+import { flowFor, readStatus, roleFindings, type StatusRequest } from './status';
 export interface CheckedFinding extends Finding {
   subscription?: string;
   /** The member that it was found on. */
   database: string;
 }
 
-export interface CheckRequest extends StatusRequest {
+export interface CheckRequest extends Omit<StatusRequest, 'thresholds'> {
+  policy?: Policy;
   ignored?: (member: string) => readonly Ignored[] | undefined;
 }
 
@@ -41,13 +43,19 @@ async function inspectLink(
 
 /** Every finding, worst first. What a database that is not in view would show is said to be unchecked. */
 export async function check(request: CheckRequest, task: Task = {}): Promise<CheckedFinding[]> {
-  const status = await readStatus(request, task);
-  const { graph, links, databases } = status;
+  const { policy: thresholds } = request;
+  const status = await readStatus({ ...request, thresholds }, task);
+  const { graph, links, databases, flows } = status;
   const inspections = new Map<Link, Inspection | undefined>();
   for (const link of unique(links.flatMap((each) => [each, ...upstreamOf(graph, each)])))
     inspections.set(link, await inspectLink(link, request, task));
-  const findingsOf = diagnose(graph, (link) => ({ inspection: inspections.get(link), final: true }));
-  return worstFirst([
+  const findingsOf = diagnose(graph, (link) => ({
+    inspection: inspections.get(link),
+    flow: flowFor(status, link),
+    thresholds,
+    final: true,
+  }));
+  const findings = worstFirst([
     ...links.flatMap((link) =>
       findingsOf(link).map((each) => ({
         ...each,
@@ -56,39 +64,35 @@ export async function check(request: CheckRequest, task: Task = {}): Promise<Che
       })),
     ),
     ...databases.flatMap((database) =>
-      [...databaseFindings(graph, database), ...(request.only ? [] : roleFindings(status, database))].map((each) => ({
+      [
+        ...databaseFindings(graph, database, flows, thresholds),
+        ...(request.only ? [] : roleFindings(status, database)),
+      ].map((each) => ({
         ...each,
         database: database.name,
       })),
     ),
   ]);
+  return markAcknowledged(findings, request.policy);
 }
 
 function summariseFindings(findings: readonly Finding[]): string {
   const totals = (['error', 'warning', 'note'] as const).map((wanted) =>
     count(findings.filter(({ severity }) => severity === wanted).length, wanted),
   );
-  return totals.join(', ');
+  const acknowledged = findings.filter((each) => each.acknowledged).length;
+  return totals.join(', ') + (acknowledged ? `; ${acknowledged} of them acknowledged` : '');
 }
 
-function describeFinding({
-  severity,
-  code,
-  title,
-  object,
-  message,
-  detail,
-  fix,
-  subscription,
-  database,
-}: CheckedFinding): string[] {
+function describeFinding(finding: CheckedFinding): string[] {
+  const { severity, code, title, object, message, detail, fix, subscription, database } = finding;
   const place = unique([object, subscription && `subscription ${subscription}`])
     .filter(Boolean)
     .join(', in ');
   return [
     `${severity}: ${title} (${code})`,
     `    ${code === 'unreachable' ? place : `${place}, on ${database}`}`,
-    ...[message, detail].flatMap((text) => (text ? `    ${text}` : [])),
+    ...[message, detail, describeAcknowledgement(finding)].flatMap((text) => (text ? `    ${text}` : [])),
     ...(fix?.steps.flatMap((step) => sqlOf(step).map((sql) => `    On the ${step.side}: ${sql};`)) ?? []),
   ];
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, LensError } from '../../core/error';
 import { findNamed, listSome } from '../../core/names';
 import type { Task } from '../../core/task';
@@ -5,6 +6,8 @@ import { readSnapshot } from '../catalog/read';
 import { isLost, slotsOfInterest } from '../catalog/slots';
 import { closeAll, Session } from '../connection/session';
 import { type Finding, finding, gather, isProblem } from '../diagnose/finding';
+import { flowOf, LITTLE, type SlotFlow, type Thresholds } from '../diagnose/slotFlow';
+import { slotsShown } from '../diagnose/slots';
 import { upstreamOf } from '../topology/flow';
 import {
   type Database,
@@ -14,9 +17,11 @@ import {
   isSettled,
   type Link,
   type Member,
+  type SlotTrack,
 } from '../topology/graph';
 import { findSubscription, requireLogicalWal } from '../topology/link';
 import { Observer, type ReadableMember } from '../topology/observe';
+import { isBehind, SlotProbes } from './slotProbes';
 
 export interface StatusRequest {
   /** A member whose endpoint has a side has that role only. The roles of the others are found. */
@@ -24,6 +29,9 @@ export interface StatusRequest {
   /** Only the links that this accepts are reported, and those upstream of them looked at. */
   only?: (link: Link) => boolean;
   subscription?: string;
+  thresholds?: Thresholds;
+  /** Watch for long enough to give rates, even where nothing is wrong. */
+  measures?: boolean;
 }
 
 export interface Status {
@@ -31,6 +39,7 @@ export interface Status {
   /** What was asked about. */
   links: Link[];
   databases: Database[];
+  flows: SlotFlow[];
 }
 
 function sourceOf(member: Member, sessions: Session[], { signal }: Task): ReadableMember {
@@ -70,6 +79,47 @@ function requireAnswer({ databases }: Graph): void {
   if (failed[0] && (isPair || failed.length === databases.length)) throw failed[0];
 }
 
+const SLOT_INTERVAL = 400;
+
+/** Goes on reading for as long as that could change what is said of a slot. */
+async function watchSlots(
+  observe: () => Promise<Graph>,
+  request: StatusRequest,
+  task: Task,
+): Promise<Pick<Status, 'graph' | 'flows'>> {
+  const { thresholds = {}, measures } = request;
+  const probes = new SlotProbes();
+  for (; ; await sleep(SLOT_INTERVAL)) {
+    const graph = await observe();
+    const links = new Set(asked(graph, request).flatMap((link) => [link, ...upstreamOf(graph, link)]));
+    const isShown = ({ link, slot, database }: SlotTrack): boolean =>
+      link ? links.has(link) : database.endpoint.side !== 'subscriber' && slotsShown(database).includes(slot);
+    const tracks = graph.slots.filter((track) => isReachable(track.database) && isShown(track));
+    const flows = (): SlotFlow[] => tracks.map((track) => flowOf(track, probes.of(track), thresholds));
+    const matters = ({ link, slot, retainsTooMuch }: SlotFlow): boolean =>
+      Boolean(measures) || retainsTooMuch || thresholds.maxLagSeconds !== undefined || (!link && slot.active);
+    const probed = flows().filter((flow) => isBehind(flow) && matters(flow));
+    await probes.probe(probed, task.signal);
+    const open = flows().find(({ isOpen }) => isOpen);
+    const isMeasuring = ({
+      link,
+      walRate,
+      slot,
+      unconfirmedBytes = 0,
+      doneIn,
+      history: { samples },
+    }: SlotFlow): boolean =>
+      link
+        ? link.health.state === 'streaming' && unconfirmedBytes >= LITTLE && doneIn === undefined && samples.length < 8
+        : walRate === undefined && !isLost(slot);
+    if (open) task.progress?.(`Watching slot ${open.slot.name}, to see whether its consumer confirms anything`);
+    else if (!measures || !flows().some(isMeasuring)) {
+      await probes.probe(probed, task.signal, true);
+      return { graph, flows: flows() };
+    }
+  }
+}
+
 /** Watches the members until the health of what was asked about is clear. Any one of them is enough. */
 export async function readStatus(request: StatusRequest, task: Task = {}): Promise<Status> {
   const sessions: Session[] = [];
@@ -78,7 +128,9 @@ export async function readStatus(request: StatusRequest, task: Task = {}): Promi
     if (!request.only) requireAnswer(graph);
     return asked(graph, request).every((link) => [link, ...upstreamOf(graph, link)].every(isSettled));
   };
-  const graph = await observer.until(isClear).finally(() => closeAll(sessions));
+  const { graph, flows } = await watchSlots(() => observer.until(isClear), request, task).finally(() =>
+    closeAll(sessions),
+  );
   const isFirst = (database: Database): boolean =>
     graph.databases.find(
       (other) => isOneDatabase(other, database) && other.endpoint.side === database.endpoint.side,
@@ -99,11 +151,14 @@ export async function readStatus(request: StatusRequest, task: Task = {}): Promi
     links.some(
       ({ publisher, subscriber }) => isOneDatabase(publisher, database) || isOneDatabase(subscriber, database),
     );
-  return { graph, links, databases: graph.databases.filter(isFirst).filter(isConcerned) };
+  return { graph, links, flows, databases: graph.databases.filter(isFirst).filter(isConcerned) };
 }
 
 /** What keeps a database from having the role that it was named for, or any. */
-export function roleFindings({ graph, links }: Status, { name, endpoint, snapshot, error }: Database): Finding[] {
+export function roleFindings(
+  { graph, links }: Pick<Status, 'graph' | 'links'>,
+  { name, endpoint, snapshot, error }: Database,
+): Finding[] {
   if (!snapshot || error || endpoint.side === 'publisher') return [];
   const publishes = !endpoint.side && snapshot.publications.length + slotsOfInterest(snapshot).length > 0;
   const own = links.filter(({ subscriber }) => subscriber.name === name);
@@ -128,6 +183,9 @@ export function roleFindings({ graph, links }: Status, { name, endpoint, snapsho
       ),
   ]);
 }
+
+export const flowFor = ({ flows }: Status, link: Link): SlotFlow | undefined =>
+  flows.find((flow) => flow.link === link);
 
 export function statusHasProblems(status: Status, findingsOf: (link: Link) => Finding[]): boolean {
   const { links, databases } = status;

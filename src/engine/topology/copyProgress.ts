@@ -1,7 +1,7 @@
 import { sum } from '../../core/collections';
 import { qualify } from '../../core/names';
 import { subscribedTables, type SubscribedRelation } from '../catalog/snapshot';
-import { tablesReceived, type SubscriptionView } from '../topology/link';
+import { tablesReceived, type SubscriptionView } from './link';
 
 export interface CopyProgress {
   ready: number;
