@@ -78,7 +78,7 @@ const DRIFTS = {
   'publisher detaches': {
     pub: 'ALTER TABLE t DETACH PARTITION t1',
     rows: true,
-    probes: ['UPDATE t1 SET k = k', 'DELETE FROM t1 WHERE id = 3'],
+    probes: ['INSERT INTO t1 (id, k) VALUES (8, 8)', 'UPDATE t1 SET k = k', 'DELETE FROM t1 WHERE id = 3'],
   },
   'publisher adds a partition': { pub: 'CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (100) TO (200)' },
   'both add a partition': both('CREATE TABLE t3 PARTITION OF t FOR VALUES FROM (100) TO (200)'),

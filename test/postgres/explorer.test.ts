@@ -28,15 +28,32 @@ test.for([
     drift: 'an unqualified check',
     moreDrift: 'publisher detaches',
   },
+  { layout: 'with an unlogged partition', drift: 'publisher renames a partition', before: 'ddl' },
+  {
+    layout: 'with an unlogged partition',
+    publication: 'schema',
+    drift: 'publisher detaches',
+    moreDrift: 'publisher adds a column',
+  },
+  { column: 'identity', layout: 'hashed', publication: 'list of all', viaRoot: 'yes' },
+  ...['json', 'enum', 'citext'].flatMap((type) =>
+    ['publisher', 'subscriber'].map((side) => ({ type, option: 'binary', drift: `${side} widens` })),
+  ),
   { type: 'interval', option: 'binary', drift: 'subscriber narrows' },
   { option: 'run as owner', drift: 'forced row security' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {
-  skip(clusters.some(({ version }) => version < ('option' in choices ? 16 : 13)));
+  skip(
+    clusters.some(
+      ({ version }) => version < ('column' in choices ? 17 : 'option' in choices || 'publication' in choices ? 16 : 13),
+    ),
+  );
   const result = await play(clusters, plainBut(choices));
   expect(result.invariant ? describeFailure(result) : result.outcome).toMatch(/^(rows differ|all arrives)$/);
 });
 
 test.for([
+  { layout: 'hashed', key: 'using index on the leaves', subscriberLayout: 'by id', viaRoot: 'yes' },
+  { key: 'using index beside a key', subscriberKey: 'deferrable and full' },
   { subscriberKey: 'full on the leaves', drift: 'an owner who may not update' },
   { layout: 'by k', drift: 'a second publication lists', moreDrift: 'publisher renames a partition' },
 ])('of two faults, why names the one that the worker meets first, with %j', async (choices, { skip }) => {

@@ -8,11 +8,15 @@ import { IndexProps } from '../schema/kinds/index';
 import { memberKey, Schema, SchemaObject } from '../schema/model';
 import { changedAspects, sameDefinition } from '../schema/sameness';
 import { Column, Constraint, fillsItself, inheritedFrom, Inheritance, partOf, Table, Trigger } from '../schema/tables';
+import { hedged } from './arrival';
+
 // What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
 
 export interface Setting {
   current: Schema;
   wanted: Schema;
+  publisher: Schema;
+  unsubscribed?: ReadonlySet<string>;
   /** The subscriber's. */
   version: number;
   binary: boolean;
@@ -26,6 +30,14 @@ export interface Setting {
 const judge = (verdict: Verdict, reason: string): Judgement => ({ verdict, reason });
 const someRows = (reason: string): Judgement => judge('stops-on-some-rows', reason);
 const silent = (reason: string): Judgement => judge('silently-changes-data', reason);
+
+/** Its binary form is its text. */
+function travelsAsText({ facts: { baseType } }: Column, schema: Schema): boolean {
+  return (
+    /^(text|bpchar|character( varying)?(\(\d+\))?|json|xml|name|.*\.citext)$/.test(baseType) ||
+    schema.get(`type ${baseType}`)?.kind === 'enum'
+  );
+}
 
 function judgeTypes(from: Column, to: Column, binary: boolean): Judgement | undefined {
   const [sent, stored] = [to.props.type, from.props.type];
@@ -81,20 +93,23 @@ function judgeColumn(from: Column | undefined, to: Column | undefined, setting: 
   }
   if (from.props.expression !== to.props.expression)
     return silent('Each side computes this column by its own expression.');
-  return judgeTypes(from, to, binary && !to.props.generated);
+  const isTextual = travelsAsText(from, current) && travelsAsText(to, setting.publisher);
+  return judgeTypes(from, to, binary && !to.props.generated && !isTextual);
 }
 
 /** For an object that the subscriber has and the publisher has not, or not in this form. */
 function judgeRestriction(from: SchemaObject, to: SchemaObject | undefined, setting: Setting): Judgement | undefined {
   switch (from.kind) {
-    case 'not null':
-      if (to) return undefined;
+    case 'not null': {
+      const column = setting.current.get<Column>(from.parent);
+      if (to || (column && !setting.wanted.has(column.key) && isFilled(column, setting))) return undefined;
       return setting.wanted.has(from.parent ?? '')
         ? someRows('The column is NOT NULL only on the subscriber, so a row with NULL fails, whatever the default.')
         : judge(
             'stops-apply',
             'The column is not published, and is NOT NULL with no default, so the next insert fails.',
           );
+    }
     case 'constraint':
       return (from as Constraint).props.definition === (to as Constraint | undefined)?.props.definition
         ? undefined
@@ -183,5 +198,12 @@ export function judgeDifference(
     from && to
       ? `The two sides differ in ${changedAspects(from, to, setting.privileges).join(', ')}`
       : `Only the ${change === 'missing' ? 'publisher' : 'subscriber'} has it`;
-  return judgeEffect(from, to, setting) ?? judge('harmless', `${what}; apply is not affected.`);
+  const effect = judgeEffect(from, to, setting);
+  const name = setting.receives((to ?? from)?.relation)?.under ?? '';
+  const failsOnOpening =
+    to !== undefined &&
+    (!from || (from.kind === 'column' && Boolean((from as Column).props.generated)) || to.kind === 'table');
+  return effect
+    ? hedged(effect, { ...setting, name }, failsOnOpening)
+    : judge('harmless', `${what}; apply is not affected.`);
 }

@@ -116,10 +116,10 @@ export const LOOKUP_RULES = {
   }),
 
   'no key': lookupRule((lookup) => {
-    const { route, target, key, isDeclaredFull } = lookup;
+    const { route, target, key, declared, isDeclaredFull } = lookup;
     if (key ?? isDeclaredFull) return undefined;
-    const deferrable = route.subscriber.on<Constraint>(target, 'constraint').some(({ props }) => props.type === 'p');
-    return deferrable && route.versions.subscriber >= 18
+    const deferrable = route.subscriber.on<Constraint>(target, 'constraint').find(({ props }) => props.type === 'p');
+    return deferrable && route.versions.subscriber >= 18 && !without(deferrable.facts.columns, declared).length
       ? fault(
           'silently-changes-data',
           "The subscriber's primary key is deferrable, so UPDATE and DELETE may be skipped without an error.",

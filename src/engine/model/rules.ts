@@ -3,6 +3,7 @@ import { qualify } from '../../core/names';
 import { ReceivedTable } from '../catalog/publications';
 import { Reading } from '../schema/read/reading';
 import { tableOf } from '../schema/tables';
+import { hedged } from './arrival';
 import { LOOKUP_RULES } from './lookup';
 import { Fault, Membership, Replication, Route, Rule } from './route';
 import { columnListsClash } from './sent';
@@ -27,11 +28,19 @@ function faultsOf(route: Route): (Fault & { rule: string })[] {
   const found = Object.entries(RULES).flatMap(([rule, test]) => {
     // Where nothing is sent, apply has nothing to fail on.
     const result = (route.table.operations.length > 0 || !(rule in TARGET_RULES)) && test(route);
-    return result ? { ...result, rule } : [];
+    return result
+      ? { ...result, ...hedged(result, route, rule === 'unwritable' || rule === 'column lists clash'), rule }
+      : [];
   });
-  // The server stops at the first of each kind, and the rest may be gone once that is mended.
-  const firsts = [WRITE_RULES, LOOKUP_RULES].map((group) => found.filter(({ rule }) => rule in group).slice(1));
-  return found.filter((each) => !firsts.flat().includes(each));
+  // The server stops at the first of each kind, and the rest may be gone once that is mended. A silent one stops nothing.
+  const isSilent = ({ verdict }: Fault): number => Number(verdict === 'silently-changes-data');
+  const hidden = [WRITE_RULES, LOOKUP_RULES].flatMap((group) =>
+    found
+      .filter(({ rule }) => rule in group)
+      .sort((a, b) => isSilent(a) - isSilent(b))
+      .slice(1),
+  );
+  return found.filter((each) => !hidden.includes(each));
 }
 
 /** Every publication's entries for each of the tables. */

@@ -47,8 +47,6 @@ const unqualifiedName: Rule = (route) => {
       if (!word) continue;
       // A branch may never be taken, and an event never come. Only a copy brings an unlogged partition's rows.
       const isCertain =
-        !route.unsubscribed?.has(name) &&
-        leavesOf(route.publisher, name).some(isLogged) &&
         isLogged(caller.relation) &&
         caller.needs.includes(routine.key) &&
         !hasBranches(routine) &&

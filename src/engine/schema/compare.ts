@@ -51,6 +51,8 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
     types.has(type) || (!reading.sharedNeeds.length && reading.equalTables.length > 0);
   return {
     current: reading.subscriber,
+    publisher: reading.publisher,
+    unsubscribed: replication?.unsubscribed,
     version: reading.versions.subscriber,
     wanted,
     // An older publisher is not asked for it.
