@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import { defineConfig } from 'vitest/config';
 import { BaseSequencer } from 'vitest/node';
 
@@ -18,6 +19,8 @@ export default defineConfig({
     // These are ceilings for a loaded machine. Tests wait for conditions, and assert nothing about time.
     testTimeout: 180_000,
     hookTimeout: 240_000,
+    // What the product remembers on this machine stays out of the developer's own folder.
+    env: { XDG_STATE_HOME: resolve('out/state') },
     maxWorkers: 3,
     sequence: { sequencer: SlowestFirst },
   },

@@ -90,6 +90,10 @@ export class Cluster {
     return copy;
   }
 
+  async promote(): Promise<void> {
+    await this.run('pg_ctl', ['-D', this.data, '-w', 'promote']);
+  }
+
   async start(): Promise<void> {
     await this.run('pg_ctl', ['-D', this.data, '-l', join(this.directory, 'log'), '-w', 'start']);
   }

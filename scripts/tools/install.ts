@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import which from 'which';
@@ -15,9 +15,10 @@ export function onPath(...names: string[]): string | undefined {
   return names.map((name) => which.sync(name, { nothrow: true })).find((path) => path !== null);
 }
 
-function succeeds(program: string, args: string[]): boolean {
+function succeeds(program: string, args: string[], cwd?: string): boolean {
   try {
     execFileSync(program, args, {
+      cwd,
       stdio: ['ignore', 'ignore', 'inherit'],
       env: { ...process.env, DEBIAN_FRONTEND: 'noninteractive' },
     });
@@ -44,6 +45,25 @@ export function installFromCondaForge(name: string, version: string): string | u
   if (!succeeds(conda, ['create', '-q', '-y', '-p', prefix, ...channel, `${name}=${version}`])) return undefined;
   writeFileSync(join(prefix, '.complete'), '');
   return join(prefix, 'bin');
+}
+
+/** One file of a package that would start a service if it were installed. */
+export function unpackFromDebian(name: string, file: string): string | undefined {
+  const prefix = join(cache, `${name}-debian`);
+  const path = join(prefix, file);
+  if (existsSync(join(prefix, '.complete'))) return path;
+  if (!onPath('apt-get')) return undefined;
+  console.error(`Unpacking Debian's ${name} into ${cache}`);
+  rmSync(prefix, { recursive: true, force: true });
+  mkdirSync(prefix, { recursive: true });
+  if (isRoot) succeeds('apt-get', ['update', '-q']);
+  if (
+    !succeeds('apt-get', ['download', '-q', name], prefix) ||
+    !succeeds('dpkg-deb', ['-x', ...readdirSync(prefix), '.'], prefix)
+  )
+    return undefined;
+  writeFileSync(join(prefix, '.complete'), '');
+  return path;
 }
 
 export function installFromDebian(name: string): boolean {

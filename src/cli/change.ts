@@ -32,7 +32,7 @@ interface Reports<P, Result> {
   /** What is printed without --yes, besides or in place of the plan. */
   shown?(plan: P): Partial<Outcome> | Promise<Partial<Outcome>>;
   /** What is printed once it has run, besides or in place of the plan's own last word. */
-  done?(executed: Executed<P, Result>): Partial<Outcome>;
+  done?(executed: Executed<P, Result>): Partial<Outcome> | Promise<Partial<Outcome>>;
 }
 
 /** Prints an operation's plan, or with --yes runs it. */
@@ -44,7 +44,7 @@ export async function change<P extends AnyPlan, Result>(
 ): Promise<Outcome> {
   if (yes) {
     const executed = await execute(operation, task);
-    return ran(executed.plan, reports.done?.(executed));
+    return ran(executed.plan, await reports.done?.(executed));
   }
   const { plan } = await prepare(operation, task);
   const more = await reports.shown?.(plan);

@@ -13,6 +13,7 @@ import { cutover } from './commands/cutover';
 import { ddl } from './commands/ddl';
 import { diff } from './commands/diff';
 import { drop } from './commands/drop';
+import { failover, repoint } from './commands/failover';
 import { guard } from './commands/guard';
 import { lint } from './commands/lint';
 import { metrics } from './commands/metrics';
@@ -28,6 +29,7 @@ import { setup } from './commands/setup';
 import { skip } from './commands/skip';
 import { status } from './commands/status';
 import { step } from './commands/step';
+import { undo } from './commands/undo';
 import { verify } from './commands/verify';
 import { why } from './commands/why';
 import { forEachSubscriber } from './subscribers';
@@ -40,6 +42,7 @@ const COMMANDS: CliCommand[] = [
   diff,
   ddl,
   pending,
+  undo,
   step,
   pause,
   resume,
@@ -56,6 +59,8 @@ const COMMANDS: CliCommand[] = [
   lint,
   migrate,
   cutover,
+  failover,
+  repoint,
   drop,
   guard,
 ];

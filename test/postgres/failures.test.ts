@@ -95,6 +95,15 @@ const OPERATIONS = {
     },
     left: ['write-block-left'],
   },
+  undo: {
+    args: ['undo'],
+    async before(replica) {
+      await replica.disable();
+      replica.more = ['--xid', await replica.pub.query('DELETE FROM t; SELECT txid_current()')];
+    },
+    ends: 'f',
+  },
+  // failover.test.ts does the same to a repoint, which needs a promotion.
   drop: { args: ['drop'], ends: '' },
 };
 

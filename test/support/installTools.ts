@@ -12,6 +12,6 @@ export default function installTools() {
     platform: 'node',
     packages: 'external',
   });
-  for (const version of ['17', '12', '14', '18']) findPostgresVersion(version);
+  for (const version of ['17', '12', '14', '16', '18']) findPostgresVersion(version);
   findPostgres();
 }

@@ -1,6 +1,7 @@
 import { repairing, summariseMended } from '../../engine/verify/repair';
 import { describeVerification } from '../../engine/verify/report';
-import { isEqual, requireSomeVerified } from '../../engine/verify/verify';
+import { coversAll, isEqual, requireSomeVerified } from '../../engine/verify/verify';
+import { recordVerified } from '../../engine/workflows/failover/doubt';
 import { change } from '../change';
 import { type CliCommand, linkOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
@@ -21,10 +22,11 @@ export const repair: CliCommand<{ where?: string[] }> = {
           requireSomeVerified(tables);
           return { problems: !tables.every(isEqual), json: { tables } };
         },
-        done({ result: { mended, verification: tables } }) {
+        async done({ plan: { view }, result: { mended, verification: tables } }) {
           if (!mended.length) requireSomeVerified(tables);
+          const notes = coversAll(view, tables) ? await recordVerified(linkOf(options), view, task) : [];
           return {
-            text: [...mended.map(summariseMended), ...tables.flatMap(describeVerification)],
+            text: [...mended.map(summariseMended), ...tables.flatMap(describeVerification), ...notes],
             problems: !tables.every(isEqual),
             json: { mended, tables },
           };

@@ -1,5 +1,6 @@
 import { describeVerification } from '../../engine/verify/report';
 import { isEqual, requireSomeVerified, verify as verifyTables } from '../../engine/verify/verify';
+import { recordVerified } from '../../engine/workflows/failover/doubt';
 import { type CliCommand, linkOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
 
@@ -10,15 +11,18 @@ export const verify: CliCommand<{ where?: string[] }> = {
   configure: (command) =>
     whereOption(command.argument('[tables...]', 'all that the subscription receives, if none is named')),
   async run(options, task, names) {
+    const link = linkOf(options);
+    const notes: string[] = [];
     const tables = await verifyTables(
-      linkOf(options),
+      link,
       { tables: names, predicates: predicatesOf(options.where, names) },
       task,
+      async (view) => notes.push(...(await recordVerified(link, view, task))),
     );
     requireSomeVerified(tables);
     return {
       problems: !tables.every(isEqual),
-      text: tables.flatMap(describeVerification),
+      text: [...tables.flatMap(describeVerification), ...notes],
       json: { tables },
     };
   },

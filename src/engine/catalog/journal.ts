@@ -75,6 +75,12 @@ const Switching = v.object({ drop: v.boolean(), reverse: v.boolean(), moveSlots:
 /** What replication does not bring, and the subscriber holds as a copy of the publisher's, so that it may be replaced. */
 const Copies = v.object({ tables: v.array(v.string()), largeObjects: v.boolean() });
 
+/** A repoint that could not be proven. While it is `repairing`, the subscription must not run. */
+const Repoint = v.object({ phase: v.picklist(['repairing', 'verifying']), wasAhead: v.boolean() });
+
+/** The publisher's timeline onto which the subscription is known to have come with all its rows. */
+const Followed = v.object({ systemIdentifier: v.string(), timeline: v.number() });
+
 const Entries = v.object({
   setup: v.optional(Setup),
   cutover: v.optional(Cutover),
@@ -82,6 +88,8 @@ const Entries = v.object({
   copies: v.optional(Copies),
   catchUp: v.optional(CatchUp),
   migration: v.optional(MigrationEntry),
+  repoint: v.optional(Repoint),
+  followed: v.optional(Followed),
   version: v.literal(FORMAT_VERSION),
   stepping: v.optional(Stepping),
   resync: v.optional(Resync),
@@ -111,8 +119,10 @@ function entriesOf({
   switching,
   copies,
   migration,
+  repoint,
+  followed,
 }: Partial<Journal>): Partial<Journal> {
-  return { stepping, resync, catchUp, setup, cutover, switching, copies, migration };
+  return { stepping, resync, catchUp, setup, cutover, switching, copies, migration, repoint, followed };
 }
 
 export function parseJournal(text: string | null): Journal {

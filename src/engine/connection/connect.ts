@@ -68,6 +68,7 @@ async function attempt(
     options: options.options,
     application_name: options.application_name ?? 'replica-lens',
     connectionTimeoutMillis: 1000 * (Number(options.connect_timeout) || CONNECT_TIMEOUT_SECONDS),
+    ...(endpoint.isReplication && { replication: 'database' }),
     keepAlive: true,
     keepAliveInitialDelayMillis: 30_000,
     types: typesOf(types),

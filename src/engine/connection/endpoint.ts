@@ -10,6 +10,8 @@ export interface Endpoint {
   /** The user's name for it. */
   name?: string;
   side?: Side;
+  /** Connect as a walsender, which takes replication commands. */
+  isReplication?: boolean;
   /** Asked each time that a plan would change it, since the mark can be set while a plan is open. */
   isReadOnly?: () => boolean;
   /** Which publisher each of its subscriptions was once proven to have. */

@@ -119,6 +119,11 @@ export class Session {
     }
   }
 
+  /** A walsender on the same database. It takes replication commands, and SQL without parameters. */
+  walsender(): Promise<Session> {
+    return Session.openDirect({ ...this.endpoint, isReplication: true }, this.signal);
+  }
+
   /** A further direct connection to the same database. */
   async another(signal = this.signal): Promise<Session> {
     return Object.assign(await Session.openDirect(this.endpoint, signal), { onWait: this.onWait });
@@ -262,7 +267,7 @@ export class Session {
     if (this.isEmbedded) return undefined;
     const socket = this.client.connection.stream as Socket;
     return new Watchdog({
-      endpoint: this.isDirect ? withoutPooler(this.endpoint) : this.endpoint,
+      endpoint: { ...(this.isDirect ? withoutPooler(this.endpoint) : this.endpoint), isReplication: false },
       pid: this.pid,
       isDirect: this.isDirect,
       traffic: () => socket.bytesRead + socket.bytesWritten,

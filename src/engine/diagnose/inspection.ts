@@ -14,6 +14,7 @@ import { OwnerObstacle } from '../subscription/owner';
 import type { CopyObstacle } from '../subscription/source';
 import type { LinkView } from '../topology/link';
 import { finding, fix, type Found, type Severity, type Finding } from './finding';
+import { aheadFinding } from './pairs';
 /** What takes more than a snapshot to find out. */
 export interface Inspection {
   takenAt: number;
@@ -32,6 +33,8 @@ export interface Inspection {
   drifts?: Drifts;
   /** A publication that did not exist when the first pending change was written. */
   lateBorn?: string;
+  /** What is in doubt since the publisher was promoted. `synced`: only whether the subscriber was ahead. */
+  promotion?: 'ahead' | 'unproven' | 'synced';
   /** Why apply fails. It may quote a row. */
   cause?: string;
   /** What could not be looked at, and why. */
@@ -238,7 +241,7 @@ function sequenceFinding(drifts: Drifts | undefined): Found {
 }
 
 export function inspectionFindings(inspection: Inspection, view: LinkView): Found[] {
-  const { faults, scanned, lateBorn, failures, drifts } = inspection;
+  const { faults, scanned, lateBorn, failures, drifts, promotion } = inspection;
   const index = view.subscriber.server.version >= 16 ? 'an index on a published column' : 'a primary key';
   return [
     lateBorn !== undefined &&
@@ -261,6 +264,16 @@ export function inspectionFindings(inspection: Inspection, view: LinkView): Foun
         { object: `publication ${name}`, remedy: 'verify' },
       ),
     ),
+    promotion === 'ahead'
+      ? aheadFinding()
+      : promotion &&
+        finding(
+          'promotion-unverified',
+          promotion === 'synced' ? 'note' : 'warning',
+          'Not verified since a promotion',
+          `The publisher was promoted after this subscription began. Nothing shows that the subscriber was not ahead of it then${promotion === 'synced' ? '' : ', or that its slot missed no change'}, and either loses rows without an error; verify all tables.`,
+          { remedy: 'verify' },
+        ),
     ...faults.map(faultFinding),
     ...deniedFindings(inspection),
     ...inspection.references.map(referenceFinding),

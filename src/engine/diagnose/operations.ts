@@ -5,7 +5,7 @@ import type { WriteBlock } from '../catalog/writeBlocks';
 import { finding, type Found } from './finding';
 /** What our own operations have left in the subscription's record. */
 export function operationFindings({ journal, claimed, relations }: Subscription): Found[] {
-  const { resync, catchUp, migration, setup, cutover, switching, unreadable } = journal;
+  const { resync, catchUp, migration, setup, cutover, switching, repoint, unreadable } = journal;
   const resyncing = resync?.tables.map(qualify) ?? [];
   const progress = `${relations.filter(({ state }) => state === 'r').length} of ${relations.length} tables are ready`;
   return [
@@ -16,6 +16,14 @@ export function operationFindings({ journal, claimed, relations }: Subscription)
         'Resync not finished',
         `${listSome(resyncing)} may be empty or not replicating until the resync ends; if it is not running, run it again.`,
         { tables: resyncing, remedy: 'resync' },
+      ),
+    repoint &&
+      finding(
+        'repoint-unfinished',
+        'error',
+        'Repoint not finished',
+        `${repoint.wasAhead ? 'The subscriber was ahead of its new publisher, so it may hold rows that the promotion lost, and lack later ones' : 'Changes from around the promotion may be missing'}; if the repoint is not running, run it again${repoint.phase === 'verifying' ? ', or verify all tables' : ''}.`,
+        { remedy: repoint.phase === 'verifying' ? 'verify' : 'repoint' },
       ),
     catchUp &&
       finding(

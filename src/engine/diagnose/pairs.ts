@@ -10,6 +10,16 @@ import { slotFinding } from './publisher';
 const names = (databases: readonly Database[]): string => listSome(databases.map(({ name }) => name));
 const UNCHECKED = 'lag, the slot, the schemas and newly published tables are not checked';
 
+export function aheadFinding(): Found {
+  return finding(
+    'subscriber-ahead',
+    'error',
+    'Ahead of its new publisher',
+    'The publisher was promoted at an earlier point than the subscriber had reached. The subscriber holds rows that the promotion lost, and silently skips every commit until the new WAL passes its position; repoint it, which repairs the rows. This stays until they are verified.',
+    { remedy: 'repoint' },
+  );
+}
+
 /** How sure it is which publisher feeds the subscription. */
 export function pairFindings({ publisher, standing, contradiction, candidates, view }: Link): Found[] {
   const { subscription } = view;
@@ -27,7 +37,12 @@ export function pairFindings({ publisher, standing, contradiction, candidates, v
     const message = describeContradiction(subscription.name, publisher.name, contradiction);
     const title = contradiction.kind === 'taken' ? 'Another reader has its slot' : 'Not fed by this publisher';
     const problem = publisher.snapshot && slotProblem({ ...view, publisher: publisher.snapshot });
-    return [finding('wrong-publisher', 'error', title, message), slotFinding(subscription, problem)];
+    const isAhead = contradiction.kind === 'ahead' && (publisher.snapshot?.server.timeline ?? 0) > 1;
+    return [
+      isAhead && aheadFinding(),
+      finding('wrong-publisher', 'error', title, message),
+      slotFinding(subscription, problem),
+    ];
   }
   if (!isReachable(publisher))
     return [

@@ -22,10 +22,20 @@ import { finding, type Found } from './finding';
 import type { SlotFlow } from './slotFlow';
 import { retentionFindings } from './slots';
 
-export function slotFinding({ slotName = 'NONE' }: Subscription, problem: string | undefined): Found {
+export function slotFinding(
+  { slotName = 'NONE' }: Subscription,
+  problem: string | undefined,
+  wasPromoted = false,
+): Found {
   return (
     problem !== undefined &&
-    finding('slot-unusable', 'error', 'No usable slot', problem, { object: `slot ${slotName}` })
+    finding(
+      'slot-unusable',
+      'error',
+      'No usable slot',
+      wasPromoted ? `${problem} After a promotion, repoint does all that.` : problem,
+      { object: `slot ${slotName}`, remedy: wasPromoted ? 'repoint' : undefined },
+    )
   );
 }
 
@@ -113,7 +123,7 @@ export function publisherFindings(view: SubscriptionView, flow?: SlotFlow): Foun
   if ((setup && !subscription.relations.length) || cutover?.drop) return [];
   const link = { ...view, publisher };
   const problem = slotProblem(link);
-  if (problem) return [slotFinding(subscription, problem)];
+  if (problem) return [slotFinding(subscription, problem, (publisher.server.timeline ?? 0) > 1)];
   const missing = missingPublications(link);
   if (missing.length) {
     return missing.map((name) =>

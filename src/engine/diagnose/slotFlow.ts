@@ -88,15 +88,23 @@ function silenceOf({ slot: { consumer, activePid }, history: { samples } }: Slot
   return other >= 0 ? seen : Math.max(seen, consumer.silentFor ?? 0);
 }
 
-/** The open transaction that keeps WAL which the consumer has confirmed already. */
-function holderOf({ slot, database }: SlotTrack, probe: Probe | undefined): Writer | undefined {
-  const { oldestWriter: writer, server, takenAt } = database.snapshot;
+/** Most of what it keeps has been confirmed, and some transaction is open. */
+export function mayBeHeld({ slot, database: { snapshot } }: Pick<SlotTrack, 'slot' | 'database'>): boolean {
   const { restartLsn = 0n, confirmedFlushLsn = 0n } = slot;
   const held = Number(confirmedFlushLsn - restartLsn);
-  if (!writer || held < Math.max(LITTLE, Number(server.lsn - confirmedFlushLsn))) return undefined;
-  const halfway = probe?.writtenBy((restartLsn + confirmedFlushLsn) / 2n) ?? takenAt - 60_000;
-  // A file's time is cut to the second.
-  return takenAt - 1000 * (writer.openFor ?? Infinity) <= halfway + 1000 ? writer : undefined;
+  return (
+    snapshot.oldestWriter !== undefined && held >= Math.max(LITTLE, Number(snapshot.server.lsn - confirmedFlushLsn))
+  );
+}
+
+/** The open transaction that keeps WAL which the consumer has confirmed already. */
+function holderOf({ slot, database }: SlotTrack, probe: Probe | undefined): Writer | undefined {
+  const { oldestWriter: writer, takenAt } = database.snapshot;
+  const { restartLsn = 0n, confirmedFlushLsn = 0n } = slot;
+  if (!writer || !mayBeHeld({ slot, database })) return undefined;
+  // One that began after half of that WAL was written is not to blame. Nor is one that has only just begun.
+  const halfway = Math.min(probe?.writtenBy((restartLsn + confirmedFlushLsn) / 2n) ?? takenAt - 60_000, takenAt - 1000);
+  return takenAt - 1000 * (writer.openFor ?? Infinity) <= halfway ? writer : undefined;
 }
 
 /** From the walsender's position, for a consumer that reads for long between two confirmations. */

@@ -27,6 +27,7 @@ function disabledFinding(view: SubscriptionView): Found {
   if (
     (journal.resync && journal.resync.phase !== 'copying') ||
     journal.cutover ||
+    journal.repoint?.phase === 'repairing' ||
     (journal.setup && !journal.setup.tables)
   )
     return undefined;

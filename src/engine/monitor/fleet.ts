@@ -11,6 +11,7 @@ import { downstreamOf, subscribersOf } from '../topology/flow';
 import { type Database, type Graph, isReachable, type Link, type Member } from '../topology/graph';
 import { Topology } from '../topology/topology';
 import { History } from '../topology/history';
+import { noteIfAhead } from '../workflows/failover/sightings';
 import { isBehind, SlotProbes } from '../workflows/slotProbes';
 import { Inspector, type Subject } from './inspector';
 import { Poller } from './poller';
@@ -235,7 +236,8 @@ export class Fleet {
   private async probe(signal: AbortSignal): Promise<void> {
     this.probes.keepOnly(this.flows);
     const unclear = this.flows.filter(
-      (flow) => isBehind(flow) && (flow.history.delay()?.isAtLeast || flow.standsFor >= LONG_STANDSTILL),
+      (flow) =>
+        isBehind(flow) && (flow.history.delay()?.isAtLeast || flow.standsFor >= LONG_STANDSTILL || flow.retainsTooMuch),
     );
     const hasNews = await this.probes.probe(unclear, signal).catch(() => false);
     this.probing = undefined;
@@ -264,6 +266,7 @@ export class Fleet {
         error,
       })),
     );
+    this.graph.links.forEach(noteIfAhead);
     this.flows = this.graph.slots.map((track) => flowOf(track, this.probes.of(track), this.policy));
     const known = this.graph.links.map((link) => {
       const {

@@ -87,6 +87,13 @@ const TABLE = {
     stands: 'What has committed stands; running it again goes on from there.',
   },
   cutover: { verb: 'Cut Over', trustsPublisher: true, direct: 'to plan', stands: GOES_ON },
+  undo: { verb: 'Undo', trustsPublisher: true, direct: 'to plan', review: true, stands: ATOMIC },
+  repoint: {
+    verb: 'Repoint',
+    direct: 'to plan',
+    review: true,
+    stands: 'If the repoint is shown as not finished, run it again.',
+  },
   unblock: { verb: 'Unblock', direct: 'to run', stands: GOES_ON },
 } satisfies Record<string, Traits>;
 

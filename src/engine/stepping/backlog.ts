@@ -57,7 +57,7 @@ interface Known {
   changes?: TableChanges;
 }
 
-type Readers = Pick<Sessions, 'publisher'> & Partial<Sessions>;
+export type Readers = Pick<Sessions, 'publisher'> & Partial<Sessions>;
 
 const sameShape = (a: Relation, b: Relation): boolean => JSON.stringify(a) === JSON.stringify(b);
 

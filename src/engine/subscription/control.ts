@@ -41,10 +41,15 @@ export function refuseWhileHeld({ name, heldBy }: Subscription): void {
   }
 }
 
-/** Enabling or refreshing in the middle of a resync would send rows to a stand-in, or mark an empty table ready. */
+/** Enabling or refreshing in the middle of a resync would send rows to a stand-in, or mark an empty table ready. A repoint's repair is one too. */
 export function refuseDuringResync(subscription: Subscription): void {
   refuseWhileHeld(subscription);
   const { name, journal } = subscription;
+  if (journal.repoint?.phase === 'repairing')
+    throw new LensError(
+      'refused',
+      `Subscription "${name}" has an unfinished repoint; run the repoint again to finish it first.`,
+    );
   if (journal.resync && journal.resync.phase !== 'copying') {
     throw new LensError(
       'refused',

@@ -4,6 +4,7 @@ import { dollarQuote } from '../../core/names';
 import { poll } from '../../core/task';
 import { COMMIT_LOCALLY } from '../catalog/read';
 import { applyWorker, slotOf, type Subscription } from '../catalog/snapshot';
+import type { Endpoint } from '../connection/endpoint';
 import { closing, Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { agreement, hasHeard, isBystander, isIdle, matchesRecord } from './evidence';
@@ -63,11 +64,15 @@ export async function tryLogin(
   return (row as { failure: string }).failure.replace(/\s+/g, ' ').trim() || undefined;
 }
 
-async function call({ publisher, subscriber }: Sessions, view: LinkView): Promise<'here' | 'elsewhere' | undefined> {
+/** Where the subscriber's login arrives, which is made under the given name and gives its error if it fails. */
+export async function call(
+  publisher: Endpoint,
+  login: (name: string) => Promise<unknown>,
+): Promise<'here' | 'elsewhere' | undefined> {
   const name = `replica-lens-${randomBytes(8).toString('hex')}`;
   const shows = `EXISTS (SELECT FROM pg_stat_activity WHERE application_name = '${name}' AND datname = current_database())`;
   const stopping = new AbortController();
-  return closing(Session.open(publisher.endpoint, stopping.signal), async (watcher) => {
+  return closing(Session.open(publisher, stopping.signal), async (watcher) => {
     let seen: boolean | undefined;
     const watching = watchFor(watcher, shows, WATCH_SECONDS).then(
       (found) => (seen = found),
@@ -75,7 +80,7 @@ async function call({ publisher, subscriber }: Sessions, view: LinkView): Promis
     );
     try {
       for (let calls = 0; calls < MOST_CALLS && seen === undefined; calls++) {
-        if (await tryLogin(subscriber, view.subscription, name)) return undefined;
+        if (await login(name)) return undefined;
         await Promise.race([watching, new Promise((resolve) => setTimeout(resolve, 10 * calls))]);
       }
       return seen === undefined ? 'elsewhere' : seen ? 'here' : undefined;
@@ -143,7 +148,9 @@ export async function provePair(sessions: Sessions, name: string): Promise<Stand
   const link = await observer.settle();
   const { view, standing } = link;
   if (isBystander(view) || matchesRecord(view)) return standing;
-  const answer = canCall(view) ? await call(sessions, view) : undefined;
+  const answer = canCall(view)
+    ? await call(sessions.publisher.endpoint, (as) => tryLogin(sessions.subscriber, view.subscription, as))
+    : undefined;
   // An address with several hosts can lead elsewhere now than when the worker connected.
   if (answer === 'here' || (canEcho(view) && (await echo(sessions, observer, link)))) {
     rememberProof({ publisher: sessions.publisher.endpoint, subscriber: sessions.subscriber.endpoint }, view);

@@ -66,6 +66,35 @@ export interface CopyScope extends Omit<MendScope, 'where' | 'settings'> {
   narrow?: Record<keyof Sessions, string>;
 }
 
+/** One transaction on the subscriber. The publisher is read by the given `snapshot`, or by one that is taken just before `onSnapshot`. */
+export async function copyAndMend(
+  sessions: Sessions,
+  view: LinkView,
+  pair: TablePair,
+  scope: CopyScope & { snapshot?: string; onSnapshot?: () => Promise<unknown> },
+  task: Task,
+): Promise<Mended> {
+  const { publisher, subscriber } = sessions;
+  const where = (side: keyof Sessions): string => `${pair.where[side]} AND ${scope.narrow?.[side] ?? 'true'}`;
+  const { TimeZone } = (await readPassage(sessions, view)).worker;
+  return subscriber.transaction(async () => {
+    await publisher.transaction(
+      async () => {
+        await scope.onSnapshot?.();
+        await subscriber.query(
+          `CREATE TEMP TABLE replica_lens_rows ON COMMIT DROP AS SELECT ${columnList(pair)} FROM ${pair.name} WITH NO DATA`,
+        );
+        const total = scope.narrow ? 0 : pair.tables.publisher.estimatedRows;
+        await transferRows(sessions, pair, { where: where('publisher'), into: STAGING, total }, task);
+        await subscriber.query(`ANALYZE ${STAGING}`);
+      },
+      beginTransfer(pair, scope.snapshot),
+    );
+    task.progress?.(`${pair.name}: mending the rows that differ`);
+    return mend(subscriber, pair, { ...scope, where: where('subscriber'), settings: { TimeZone } });
+  }, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL row_security = off; SET LOCAL work_mem = '64MB'; LOCK TABLE ${pair.tables.subscriber.only} IN EXCLUSIVE MODE`);
+}
+
 export async function fencedCopy(
   sessions: Sessions,
   view: LinkView,
@@ -73,31 +102,20 @@ export async function fencedCopy(
   scope: CopyScope,
   task: Task,
 ): Promise<Mended> {
-  const { publisher, subscriber } = sessions;
-  const where = (side: keyof Sessions): string => `${pair.where[side]} AND ${scope.narrow?.[side] ?? 'true'}`;
-  const { TimeZone } = (await readPassage(sessions, view)).worker;
+  // It is kept once read, and should not be read behind the fence.
+  await readPassage(sessions, view);
   await barrier(sessions, view);
-  return closing(publisher.another(), async (fence) => {
+  return closing(sessions.publisher.another(), async (fence) => {
     // If this client hangs, the server ends the session, and with it the fence.
     await fence.query(`BEGIN; SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '${FENCE_SECONDS}s';
       LOCK TABLE ${pair.tables.publisher.only} IN SHARE MODE`);
     await barrier(sessions, view, 1000 * (FENCE_SECONDS - 1));
-    return subscriber.transaction(async () => {
-      await publisher.transaction(async () => {
-        await fence.query('COMMIT').catch((error) => {
-          throw hasCode(error, 'connect')
-            ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
-            : error;
-        });
-        await subscriber.query(
-          `CREATE TEMP TABLE replica_lens_rows ON COMMIT DROP AS SELECT ${columnList(pair)} FROM ${pair.name} WITH NO DATA`,
-        );
-        const total = scope.narrow ? 0 : pair.tables.publisher.estimatedRows;
-        await transferRows(sessions, pair, { where: where('publisher'), into: STAGING, total }, task);
-        await subscriber.query(`ANALYZE ${STAGING}`);
-      }, beginTransfer(pair));
-      task.progress?.(`${pair.name}: mending the rows that differ`);
-      return mend(subscriber, pair, { ...scope, where: where('subscriber'), settings: { TimeZone } });
-    }, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL row_security = off; SET LOCAL work_mem = '64MB'; LOCK TABLE ${pair.tables.subscriber.only} IN EXCLUSIVE MODE`);
+    const onSnapshot = (): Promise<unknown> =>
+      fence.query('COMMIT').catch((error) => {
+        throw hasCode(error, 'connect')
+          ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
+          : error;
+      });
+    return copyAndMend(sessions, view, pair, { ...scope, onSnapshot }, task);
   });
 }

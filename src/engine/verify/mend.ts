@@ -19,6 +19,8 @@ export interface MendScope {
   columns?: readonly string[];
   /** The most rows that it may delete or overwrite. */
   atMost?: number;
+  /** Given a query for those rows, before any of them is touched. */
+  keep?: (query: string) => Promise<void>;
   /** What defaults and triggers see, as they would for apply. */
   settings: Settings;
 }
@@ -94,8 +96,11 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
     SELECT own.rel, own.tid, staged.tid AS source FROM (${own}) own FULL JOIN (${staged}) staged ON own.id = staged.id AND own.n = staged.n
     WHERE own.content IS DISTINCT FROM staged.content; ANALYZE pg_temp.replica_lens_pairs`);
   const due = await countWork(subscriber, pair.name, scope);
-  await subscriber.query(adopting(scope.settings));
   const isOwn = 't.tableoid = p.rel AND t.ctid = p.tid';
+  const isDoomed = `CASE WHEN p.source IS NULL THEN ${scope.kinds.has('extra')} ELSE ${scope.kinds.has('changed')} END`;
+  if (due.extra + due.changed)
+    await scope.keep?.(`SELECT t.* FROM ${local.only} t JOIN ${PAIRS} ON ${isOwn} WHERE ${isDoomed}`);
+  await subscriber.query(adopting(scope.settings));
   const fromStaging = names.map((name) => `s.${quoteIdent(name)}`);
   const insert = (columns: string[]): string =>
     `INSERT INTO ${local.name} (${quoteIdents(columns)}) OVERRIDING SYSTEM VALUE`;

@@ -11,9 +11,9 @@ import { type Operation, serversOf } from '../plan/runner';
 import { refuseDuringResync } from '../subscription/control';
 import { refuseWriteBack } from '../subscription/republishing';
 import { type LinkView, tablesReceived } from '../topology/link';
-import { fencedCopy, fenceHazards, requireFence } from './fencedCopy';
+import { copyAndMend, fencedCopy, fenceHazards, requireFence } from './fencedCopy';
 import { hashesAgree } from './hashing';
-import type { Mended } from './mend';
+import type { Mended, MendScope } from './mend';
 import { describeVerification } from './report';
 import { expectedKinds } from './rows';
 import { inBuckets, Scanner } from './scanner';
@@ -36,6 +36,9 @@ export interface RepairTable {
   columns?: readonly string[];
   /** The most rows that it may delete or overwrite. */
   atMost?: number;
+  /** For a subscription that is stopped: the exported snapshot of the slot that it will go on from. */
+  snapshot?: string;
+  keep?: MendScope['keep'];
 }
 
 export interface RepairPlan extends Plan<RepairTable> {
@@ -88,11 +91,11 @@ async function renewPlan(run: Run, view: LinkView, confirmed: RepairPlan): Promi
   return { ...confirmed, view };
 }
 
-/** Copies only the buckets that differ, behind the fence. */
+/** Copies only the buckets that differ, behind the fence or by a snapshot. */
 export async function repairTable(
   sessions: Sessions,
   view: LinkView,
-  { table, predicate, columns, keepsExtra, atMost }: RepairTable,
+  { table, predicate, columns, keepsExtra, atMost, snapshot, keep }: RepairTable,
   task: Task,
 ): Promise<Mended> {
   refuseReadOnly(sessions.publisher.endpoint);
@@ -101,9 +104,9 @@ export async function repairTable(
   const pair = await pairTable(sessions, view, published, predicate);
   requireReady(view, pair);
   refuseWriteBack(view, pair.tables.subscriber);
-  await requireFence(sessions.publisher, view, pair);
+  if (!snapshot) await requireFence(sessions.publisher, view, pair);
   await requireCoveringPredicate(sessions, pair);
-  const scanner = new Scanner(sessions, view, pair, await hashesAgree(sessions));
+  const scanner = new Scanner(sessions, view, pair, await hashesAgree(sessions), snapshot);
   const { mask, differing } = await scanner.compareBuckets();
   if (!differing.length) return { missing: 0, extra: 0, changed: 0 };
   const buckets = differing.map(({ bucket }) => bucket);
@@ -117,13 +120,15 @@ export async function repairTable(
     publisher: inBuckets(scanner.sql.publisher, mask, buckets),
     subscriber: inBuckets(scanner.sql.subscriber, mask, buckets),
   };
-  return fencedCopy(
+  return (snapshot ? copyAndMend : fencedCopy)(
     sessions,
     view,
     pair,
     {
       kinds,
       atMost,
+      snapshot,
+      keep,
       // The hashes of such a table need other settings than its copy does.
       narrow: pair.passage ? undefined : narrow,
       columns: columns?.filter((name) => pair.columns.some(({ publisher }) => publisher.name === name)),

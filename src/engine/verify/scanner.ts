@@ -6,6 +6,7 @@ import type { Sessions } from '../connection/sessions';
 import { barrier } from '../subscription/barrier';
 import { adopting } from '../subscription/settings';
 import type { LinkView } from '../topology/link';
+import { importSnapshot } from './transfer';
 import { asText, keyTypes, type RowSql, rowSql } from './hashing';
 import type { TablePair } from './tablePair';
 
@@ -35,6 +36,8 @@ export class Scanner {
     private readonly view: LinkView,
     readonly pair: TablePair,
     nativeHashes: boolean,
+    /** An exported snapshot to read the publisher by, while the subscription is stopped. */
+    private readonly snapshot?: string,
   ) {
     this.sql = {
       publisher: rowSql(pair, 'publisher', nativeHashes),
@@ -43,13 +46,14 @@ export class Scanner {
   }
 
   barrier(): Promise<void> {
-    return barrier(this.sessions, this.view);
+    return this.snapshot ? Promise.resolve() : barrier(this.sessions, this.view);
   }
 
   async read<Row>(side: Side, query: (sql: RowSql) => string): Promise<Row[]> {
     const session = this.sessions[side];
     // Rows that a policy hides would pass for absent; with row_security off, the read fails instead.
     const settings = ['SET LOCAL row_security = off', "SET LOCAL work_mem = '64MB'"];
+    if (this.snapshot && side === 'publisher') settings.unshift(importSnapshot(this.snapshot));
     try {
       const adopted = this.pair.passage ? [adopting(this.pair.passage.comparing)] : [];
       const results = await namingLockHolders(session, () =>

@@ -1,3 +1,4 @@
+import { quoteLiteral } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count, formatDuration } from '../../core/units';
 import { beginRead } from '../connection/session';
@@ -11,9 +12,11 @@ export function describeCopy(rows: number, total: number, startedAt: number): st
   return `${count(rows, 'row')} copied${total > rows ? ` of about ${count(total, 'row')}` : ''}${left}`;
 }
 
+export const importSnapshot = (snapshot: string): string => `SET TRANSACTION SNAPSHOT ${quoteLiteral(snapshot)}`;
+
 /** Opens the publisher's transaction for `transferRows`, and takes its snapshot. */
-export function beginTransfer({ passage, tables }: TablePair): string {
-  return `${beginRead({ statementTimeout: '0' })}; SET LOCAL row_security = off; ${adopting(passage?.sender ?? {})}; SELECT FROM ${tables.publisher.only} LIMIT 0`;
+export function beginTransfer({ passage, tables }: TablePair, snapshot?: string): string {
+  return `${beginRead({ statementTimeout: '0' })}; ${snapshot ? importSnapshot(snapshot) : ''}; SET LOCAL row_security = off; ${adopting(passage?.sender ?? {})}; SELECT FROM ${tables.publisher.only} LIMIT 0`;
 }
 
 /** Copies the publisher's rows into a table of the subscriber, read as its worker would. Gives how many were sent. */

@@ -3,7 +3,7 @@ import { hasCode, LensError } from '../../core/error';
 import { qualify } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
-import { RELATION_STATES } from '../catalog/snapshot';
+import { RELATION_STATES, subscribedTables } from '../catalog/snapshot';
 import type { LinkRequest } from '../connection/endpoint';
 import { type Sessions, withSessions } from '../connection/sessions';
 import { describeUnsent, unsentTo } from '../model/unsent';
@@ -200,10 +200,19 @@ export async function verifyOnSessions(
   return results;
 }
 
-export function verify(link: LinkRequest, request: VerifyRequest, task: Task = {}): Promise<TableVerification[]> {
-  return withSessions(link, { ...task, direct: true }, async (sessions) =>
-    verifyOnSessions(sessions, await examineLink(sessions, link.subscription), request, task),
-  );
+/** `onAllEqual` is told when every table of the subscription was found equal. */
+export function verify(
+  link: LinkRequest,
+  request: VerifyRequest,
+  task: Task = {},
+  onAllEqual?: (view: LinkView) => Promise<unknown>,
+): Promise<TableVerification[]> {
+  return withSessions(link, { ...task, direct: true }, async (sessions) => {
+    const view = await examineLink(sessions, link.subscription);
+    const results = await verifyOnSessions(sessions, view, request, task);
+    if (coversAll(view, results)) await onAllEqual?.(view);
+    return results;
+  });
 }
 
 export function summariseVerification({ state, rows = 0, differences, more, changing }: TableVerification): string {
@@ -218,6 +227,11 @@ export function summariseVerification({ state, rows = 0, differences, more, chan
 }
 
 export const isEqual = ({ state }: TableVerification): boolean => state === 'equal';
+
+export function coversAll({ subscription }: LinkView, results: readonly TableVerification[]): boolean {
+  const equal = new Set(results.filter(isEqual).map(({ table }) => table));
+  return subscribedTables(subscription).every((table) => equal.has(qualify(table)));
+}
 
 /** With no table compared at all, the command could not do its job. */
 export function requireSomeVerified(tables: TableVerification[]): void {

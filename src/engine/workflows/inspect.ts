@@ -20,6 +20,7 @@ import { ownerOf } from '../subscription/settings';
 import { copyObstacles, replicationRole } from '../subscription/source';
 import type { Health } from '../topology/health';
 import { type LinkView, missingPublications, slotProblem, tablesReceived, refreshDelta } from '../topology/link';
+import { promotionDoubt } from './failover/doubt';
 /** Decoding sees the catalogs as they were. Before 18 it fails on a publication that was not there yet; 18 only warns. */
 async function lateBornPublication(session: Session, view: LinkView): Promise<string | undefined> {
   const { subscription, publisher } = view;
@@ -131,6 +132,7 @@ export async function inspect(
       const all = await truncateObstacles(sessions, tables);
       return { references: all.filter(({ table, constraint }) => !ids.has(`constraint ${table}.${constraint}`)) };
     },
+    promotions: async () => ({ promotion: await promotionDoubt(sessions.publisher, view) }),
     sequences: async () => ({ drifts: await readDrifts(sessions, view) }),
   };
   for (const [what, read] of Object.entries(parts)) {

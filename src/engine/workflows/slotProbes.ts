@@ -2,7 +2,7 @@ import { LensError, throwIfCancelled } from '../../core/error';
 import type { Lsn } from '../../core/lsn';
 import { isLost } from '../catalog/slots';
 import { closing, Session } from '../connection/session';
-import { LITTLE, type Probe } from '../diagnose/slotFlow';
+import { LITTLE, mayBeHeld, type Probe } from '../diagnose/slotFlow';
 import { Backlog } from '../stepping/backlog';
 import { firstCommitTime } from '../stepping/peek';
 import type { SlotTrack } from '../topology/graph';
@@ -61,8 +61,9 @@ function mayDecode({ slot, link, database: { snapshot } }: SlotTrack): boolean {
 }
 
 /** A subscription that streams with little lag needs no probe to show that. */
-export const isBehind = ({ link, history }: SlotTrack): boolean =>
+export const isBehind = ({ link, history, ...track }: SlotTrack): boolean =>
   !link ||
+  mayBeHeld(track) ||
   !['streaming', 'checking', 'starting'].includes(link.health.state) ||
   (history.samples.at(-1)?.lagBytes ?? 0) >= LITTLE;
 
@@ -84,7 +85,7 @@ export class SlotProbes {
 
   private isDue(track: SlotTrack, isLast: boolean): boolean {
     const [last, known] = [track.history.samples.at(-1), this.of(track)];
-    if (!last?.lagBytes || isLost(track.slot) || track.database.error) return false;
+    if (!last || !(last.lagBytes || mayBeHeld(track)) || isLost(track.slot) || track.database.error) return false;
     if (known?.first?.position !== last.appliedLsn)
       return !known || (isLast && known.first !== undefined) || Date.now() >= known.nextAt;
     // A change that was found waits for as long as the position stands.
@@ -112,16 +113,16 @@ export class SlotProbes {
           : undefined);
       const writtenBy = listed ?? ((): undefined => undefined);
       files.set(name, writtenBy);
-      const position = track.history.samples.at(-1)?.appliedLsn ?? 0n;
+      const { appliedLsn: position = 0n, lagBytes } = track.history.samples.at(-1) ?? {};
       const limit = AbortSignal.any([AbortSignal.timeout(DECODING_LIMIT), ...(signal ? [signal] : [])]);
       const first =
-        mayDecode(track) && Date.now() < deadline
+        lagBytes && mayDecode(track) && Date.now() < deadline
           ? await closing(Session.openDirect(endpoint, limit), (session) => readFirst(session, track, position)).catch(
               unlessRefused,
             )
           : undefined;
       throwIfCancelled(signal);
-      const rest = Math.max(first ? SHORTEST_REST : REST_AFTER_FAILURE, REST * (Date.now() - startedAt));
+      const rest = Math.max(first || !lagBytes ? SHORTEST_REST : REST_AFTER_FAILURE, REST * (Date.now() - startedAt));
       this.probes.set(keyOf(track), { writtenBy, first, upTo: snapshot.server.lsn, nextAt: Date.now() + rest });
     }
     return due.length > 0;

@@ -21,6 +21,7 @@ import {
 } from '../topology/graph';
 import { findSubscription, requireLogicalWal } from '../topology/link';
 import { Observer, type ReadableMember } from '../topology/observe';
+import { noteIfAhead } from './failover/sightings';
 import { isBehind, SlotProbes } from './slotProbes';
 
 export interface StatusRequest {
@@ -131,6 +132,7 @@ export async function readStatus(request: StatusRequest, task: Task = {}): Promi
   const { graph, flows } = await watchSlots(() => observer.until(isClear), request, task).finally(() =>
     closeAll(sessions),
   );
+  graph.links.forEach(noteIfAhead);
   const isFirst = (database: Database): boolean =>
     graph.databases.find(
       (other) => isOneDatabase(other, database) && other.endpoint.side === database.endpoint.side,
