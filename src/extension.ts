@@ -9,6 +9,7 @@ import { Migrations } from './editor/migrations';
 import { Monitor } from './editor/monitor';
 import { Overview } from './editor/overview/panel';
 import { Plans } from './editor/plans';
+import { PolicyFile } from './editor/policy';
 import { Reports } from './editor/reports';
 import { StatusBar } from './editor/statusBar';
 import { Targets } from './editor/targets';
@@ -19,6 +20,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const feedback = new Feedback();
   const profiles = new Profiles(context.secrets, context.globalState);
   const monitor = new Monitor(profiles, context.globalState);
+  const policy = new PolicyFile(monitor, feedback);
   const documents = new Documents();
   const reports = new Reports(documents, monitor);
   const overview = new Overview(context.extensionUri, profiles, monitor);
@@ -33,6 +35,7 @@ export function activate(context: vscode.ExtensionContext): void {
     feedback,
     profiles,
     monitor,
+    policy,
     documents,
     reports,
     overview,
@@ -56,6 +59,7 @@ export function activate(context: vscode.ExtensionContext): void {
     overview,
     reports,
     documents,
+    policy,
     monitor,
     profiles,
     feedback,

@@ -8,7 +8,9 @@ import { dataCommands } from './commands/data';
 import { diagnosisCommands } from './commands/diagnosis';
 import { dropCommands } from './commands/drop';
 import { eventTriggerCommands } from './commands/eventTriggers';
+import { failoverCommands } from './commands/failover';
 import { migrateCommands } from './commands/migrate';
+import { pendingCommands } from './commands/pending';
 import { planCommands } from './commands/plans';
 import { rolloutCommands } from './commands/rollout';
 import { schemaCommands } from './commands/schema';
@@ -24,6 +26,7 @@ const COMMANDS = {
   ...connectionCommands,
   ...controlCommands,
   ...schemaCommands,
+  ...pendingCommands,
   ...steppingCommands,
   ...planCommands,
   ...stuckCommands,
@@ -36,6 +39,7 @@ const COMMANDS = {
   ...rolloutCommands,
   ...migrateCommands,
   ...cutoverCommands,
+  ...failoverCommands,
   ...dropCommands,
 };
 

@@ -73,6 +73,10 @@ export function validateBy(parse: (text: string) => unknown): (text: string) => 
   };
 }
 
+export function requireText(text: string): void {
+  if (!text.trim()) throw new LensError('input', 'Type something, or press Escape.');
+}
+
 /** Progress, results and errors. The log gets no row values and no SQL. */
 export class Feedback extends Owner {
   readonly log = this.own(vscode.window.createOutputChannel('Replica Lens', { log: true }));

@@ -6,7 +6,7 @@ import { Owner } from './owner';
 import type { Target } from './targets';
 
 /** One subscription, or without that all of them. `moves` says that the report is old once that one applies anything. */
-interface Subject extends Pick<Target, 'connection' | 'subscription'> {
+interface Subject extends Pick<Target, 'connection' | 'subscription' | 'slot'> {
   moves?: boolean;
   /** No reading of the servers could outdate it, only another comparison. */
   isOfRows?: boolean;
@@ -54,9 +54,13 @@ export class Reports extends Owner {
     this.monitor.setWatching(this, isVisible);
   }
 
-  private factsOf({ subject: { connection, subscription, moves }, madeAt }: Report): string[] {
+  private factsOf({ subject: { connection, subscription, slot, moves }, madeAt }: Report): string[] {
     const { fleet } = this.monitor;
-    if (connection === undefined || subscription === undefined) return fleet.problems();
+    if (slot !== undefined) {
+      const flow = fleet.flow(connection ?? '', slot);
+      return flow && flow.database.snapshot.askedAt > madeAt.getTime() ? [`at ${flow.slot.confirmedFlushLsn}`] : [];
+    }
+    if (connection === undefined || subscription === undefined) return fleet.problems(undefined, isProblem);
     const watched = fleet.find(connection, subscription);
     const titles = watched?.findings.filter(isProblem).map(({ title }) => title) ?? [];
     // An older reading says nothing of where it stood when the report was made.

@@ -7,6 +7,7 @@ import { Migrations } from './migrations';
 import type { Monitor } from './monitor';
 import { Overview } from './overview/panel';
 import type { Plans } from './plans';
+import type { PolicyFile } from './policy';
 import { Reports } from './reports';
 import type { Target, Targets } from './targets';
 import type { Timelines } from './timeline';
@@ -16,6 +17,7 @@ export interface Services {
   feedback: Feedback;
   profiles: Profiles;
   monitor: Monitor;
+  policy: PolicyFile;
   documents: Documents;
   reports: Reports;
   overview: Overview;

@@ -1,5 +1,6 @@
 import * as vscode from 'vscode';
 import { count } from '../core/units';
+import { isProblem } from '../engine/diagnose/finding';
 import { isFlowing } from '../engine/monitor/fleet';
 import { inert } from './feedback';
 import type { Monitor } from './monitor';
@@ -22,10 +23,18 @@ export class StatusBar extends Owner {
     const { fleet, isWatching } = monitor;
     const problems = fleet.problems();
     const subscriptions = fleet.subscriptions().filter(({ health }) => health.state !== 'standby');
-    if (!problems.length && (!isWatching || !subscriptions.length)) return item.hide();
+    const acknowledged = fleet.problems(undefined, isProblem).length - problems.length;
+    if (!problems.length && !acknowledged && (!isWatching || !subscriptions.length)) return item.hide();
     const blocked = subscriptions.some(({ health }) => health.state === 'failing' || health.state === 'blocked');
-    const checked = subscriptions.every((watched) => isFlowing(watched) && !watched.view.subscription.journal.setup);
-    const state = problems.length ? count(problems.length, 'problem') : checked ? 'streaming' : 'not fully checked';
+    const checked =
+      !acknowledged && subscriptions.every((watched) => isFlowing(watched) && !watched.view.subscription.journal.setup);
+    const state = problems.length
+      ? count(problems.length, 'problem')
+      : acknowledged
+        ? `${acknowledged} acknowledged`
+        : checked
+          ? 'streaming'
+          : 'not fully checked';
     const icon = problems.length ? 'warning' : checked ? 'check' : 'question';
     item.text = `$(${icon}) Replication: ${state}${isWatching ? '' : ' when last seen'}`;
     item.tooltip = [

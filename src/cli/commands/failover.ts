@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { required } from '../../core/error';
 import { findNewPrimary } from '../../engine/workflows/failover/newPrimary';
 import { checkFailover, describeReadiness, survives } from '../../engine/workflows/failover/readiness';
-import { describeRepoint, repointing, repointProblems } from '../../engine/workflows/failover/repoint';
+import { describeRepoint, repointing, repointProblems, SAVED_ROWS } from '../../engine/workflows/failover/repoint';
 import { change } from '../change';
 import { type CliCommand, conninfoOf, membersOf, requireSide, sidesOf } from '../command';
 import { predicatesOf, whereOption } from '../options';
@@ -37,11 +37,7 @@ export const repoint: CliCommand<{ source: string; where?: string[]; saveIn: str
         '--source <conn>',
         'the new primary as the subscriber reaches it; add --publisher if you reach it otherwise',
       )
-      .option(
-        '--save-in <folder>',
-        'where rows are saved before a repair deletes or overwrites them',
-        'replica-lens-saved-rows',
-      ),
+      .option('--save-in <folder>', 'where rows are saved before a repair deletes or overwrites them', SAVED_ROWS),
   async run(options, task) {
     const [subscriber, source] = [
       requireSide(options, 'subscriber'),

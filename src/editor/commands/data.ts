@@ -1,3 +1,4 @@
+import * as vscode from 'vscode';
 import { hasCode, LensError, messageOf } from '../../core/error';
 import { formatLsn } from '../../core/lsn';
 import { listSome } from '../../core/names';
@@ -8,7 +9,8 @@ import { describeResync, resyncing } from '../../engine/resync/run';
 import type { SubscriptionView } from '../../engine/topology/link';
 import { repairing, summariseMended } from '../../engine/verify/repair';
 import { describeVerification, summariseUnequal, verdictsOf } from '../../engine/verify/report';
-import { isEqual, type TableVerification, verify } from '../../engine/verify/verify';
+import { coversAll, isEqual, type TableVerification, verify } from '../../engine/verify/verify';
+import { recordVerified } from '../../engine/workflows/failover/doubt';
 import { choose, chooseMany, Dismissed } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command, Services } from '../services';
@@ -45,6 +47,9 @@ async function askTables({ targets }: Services, watched: Watched): Promise<strin
 
 const fromHereOn = ({ view: { publisher } }: { view: SubscriptionView }, tables: readonly string[]): string =>
   `${listSome(tables, 10)} will have the publisher's rows${publisher ? ` as of LSN ${formatLsn(publisher.server.lsn)} or later` : ''}.`;
+
+const record: typeof recordVerified = async (link, view, task) =>
+  vscode.workspace.isTrusted ? recordVerified(link, view, task) : [];
 
 export const dataCommands: Record<string, Command> = {
   async resyncTable(services, target, selection) {
@@ -92,7 +97,8 @@ export const dataCommands: Record<string, Command> = {
         const [results] = await askingPredicates(
           services,
           `Verifying ${subscription} on ${connection}`,
-          (predicates, task) => verify(link, { tables, predicates }, task),
+          (predicates, task) =>
+            verify(link, { tables, predicates }, task, async (view) => lines.push(...(await record(link, view, task)))),
         );
         lines.push(...results.flatMap(describeVerification), '');
         verified.push(...results);
@@ -143,7 +149,8 @@ export const dataCommands: Record<string, Command> = {
           preview.steps.flatMap(({ work }) => work?.table ?? []),
         ),
       ],
-      async report({ result: { mended, verification } }) {
+      async report({ result: { mended, verification } }, task) {
+        if (coversAll(preview.view, verification)) await record(link, preview.view, task);
         const sound = verification.every(isEqual);
         monitor.fleet.noteRows(link, verdictsOf(verification));
         if (!sound) await report(verification);

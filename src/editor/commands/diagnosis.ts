@@ -1,18 +1,51 @@
 import * as vscode from 'vscode';
 import { version } from '../../../package.json';
 import { LensError } from '../../core/error';
+import { parseTime } from '../../core/units';
+import type { Finding } from '../../engine/diagnose/finding';
+import { POLICY_FILE, writeAcknowledgement } from '../../engine/diagnose/policy';
 import { diagnosticReport } from '../../engine/monitor/diagnosticReport';
-import { findingKey } from '../../engine/monitor/fleet';
+import { findingKey, type Watched } from '../../engine/monitor/fleet';
 import { serversChanged } from '../../engine/plan/plan';
 import { fixing } from '../../engine/plan/runner';
 import type { Ignored } from '../../engine/schema/diff';
 import type { Link } from '../../engine/topology/graph';
 import { check, reportFindings } from '../../engine/workflows/check';
-import { choose } from '../feedback';
+import { askOnce } from '../connections/form';
+import { choose, inert, requireText, requireTrust } from '../feedback';
+import type { Monitor } from '../monitor';
 import type { Command } from '../services';
+import { sole, type Target } from '../targets';
+
+/** The target's finding, or without one all that there are. */
+async function findingsMeant(
+  monitor: Monitor,
+  target: Target,
+): Promise<{ finding: Finding; connection: string; watched?: Watched }[]> {
+  await monitor.refresh();
+  const { fleet } = monitor;
+  return fleet.graph.databases
+    .flatMap(({ name: connection }) => [
+      ...[...fleet.failureOf(connection), ...fleet.serverFindings(connection)].map((finding) => ({
+        finding,
+        connection,
+        watched: undefined,
+      })),
+      ...fleet
+        .subscriptions(connection)
+        .flatMap((watched) => watched.findings.map((finding) => ({ finding, connection, watched }))),
+    ])
+    .filter(
+      ({ finding, connection, watched }) =>
+        target.finding === undefined ||
+        (findingKey(finding) === target.finding &&
+          connection === target.connection &&
+          watched?.view.subscription.name === target.subscription),
+    );
+}
 
 export const diagnosisCommands: Record<string, Command> = {
-  async check({ profiles, feedback, reports }, { connection, subscription, publication }) {
+  async check({ profiles, policy, feedback, reports }, { connection, subscription, publication }) {
     const members = profiles.members();
     if (connection !== undefined) profiles.get(connection);
     if (!members.length)
@@ -26,7 +59,7 @@ export const diagnosisCommands: Record<string, Command> = {
         (publication === undefined || view.subscription.publications.includes(publication)));
     const ignored = (name: string): Ignored[] | undefined => profiles.get(name).ignoredDifferences;
     const findings = await feedback.progress('Checking replication', (task) =>
-      check({ members, only, subscription, ignored }, task),
+      check({ members, only, subscription, ignored, policy: policy.current }, task),
     );
     await reports.show(
       ['check', 'findings.report'],
@@ -35,27 +68,11 @@ export const diagnosisCommands: Record<string, Command> = {
     );
   },
 
-  async fix({ targets, plans, profiles, monitor }, target) {
-    await monitor.refresh();
-    const { fleet } = monitor;
-    const found = profiles
-      .all()
-      .flatMap(({ name: connection }) => [
-        ...fleet.serverFindings(connection).map((finding) => ({ finding, connection, watched: undefined })),
-        ...fleet
-          .subscriptions(connection)
-          .flatMap((watched) => watched.findings.map((finding) => ({ finding, connection, watched }))),
-      ]);
-    const isMeant = ({ finding, connection, watched }: (typeof found)[number]): boolean =>
-      target.finding === undefined ||
-      (findingKey(finding) === target.finding &&
-        connection === target.connection &&
-        watched?.view.subscription.name === target.subscription);
-    const choices = found
-      .filter(isMeant)
-      .flatMap(({ finding: { fix: plan, title }, ...where }) =>
-        plan ? { label: plan.title, description: `on ${where.connection}: ${title}`, value: { plan, ...where } } : [],
-      );
+  async fix({ targets, plans, monitor }, target) {
+    const found = await findingsMeant(monitor, target);
+    const choices = found.flatMap(({ finding: { fix: plan, title }, ...where }) =>
+      plan ? { label: plan.title, description: `on ${where.connection}: ${title}`, value: { plan, ...where } } : [],
+    );
     const [first] = choices;
     if (!first)
       throw new LensError(
@@ -67,6 +84,32 @@ export const diagnosisCommands: Record<string, Command> = {
       ? await targets.linkOf(watched)
       : Object.fromEntries(serversChanged(plan).map((side) => [side, targets.endpoint(connection)]));
     await plans.offer(fixing(plan, pair));
+  },
+
+  async acknowledge({ monitor, policy, feedback }, target) {
+    const title = 'Acknowledge Finding';
+    requireTrust('Findings cannot be acknowledged');
+    const { path } = policy;
+    if (path === undefined)
+      throw new LensError('input', `Acknowledgements are kept in the workspace's ${POLICY_FILE}; open a folder first.`);
+    const choices = (await findingsMeant(monitor, target)).map(({ finding, connection }) => ({
+      label: finding.title,
+      description: `${finding.object}, on ${connection}`,
+      value: finding,
+    }));
+    const { code, object } = await sole(
+      title,
+      choices,
+      target.finding ? 'That finding is gone.' : 'There is no finding just now.',
+    );
+    const reason = await askOnce({ title, prompt: inert(`Why can ${code} of ${object} wait?`), check: requireText });
+    const parse = (text: string): number => parseTime(text, 'ahead');
+    const until = parse(
+      await askOnce({ title, prompt: 'Until when? A date, or a span such as 12h or 7d', value: '7d', check: parse }),
+    );
+    writeAcknowledgement(path, { code, object, reason, until });
+    policy.load();
+    feedback.tell(`Acknowledged in ${POLICY_FILE}. Commit that file to share it with CI.`);
   },
 
   async copyDiagnosticReport({ profiles, monitor, feedback }) {

@@ -10,13 +10,7 @@ import { answered, validateBy } from '../feedback';
 import type { Proposal } from '../plans';
 import type { Command, Services } from '../services';
 import type { Chosen } from '../targets';
-
-const LISTED = { limit: 500, rows: 5 };
-const pendingPath = ({ connection, subscription }: Chosen): string[] => [
-  'pending',
-  connection,
-  `${subscription} pending.report`,
-];
+import { LISTED, pendingPath } from './pending';
 
 async function advance(
   { plans, feedback, debug, documents, reports }: Services,
@@ -65,14 +59,6 @@ function lsnAtCursor(): string | undefined {
 }
 
 export const steppingCommands: Record<string, Command> = {
-  async showPending({ targets, feedback, reports }, target) {
-    const link = await targets.link('Show Pending Transactions', target);
-    const pending = await feedback.progress(`Reading what is pending for ${link.subscription}`, (task) =>
-      listPending(link, LISTED, task),
-    );
-    await reports.show(pendingPath(link), describePending(pending), { ...link, moves: true });
-  },
-
   async step(services, target) {
     await advance(services, await services.targets.link('Step', target), { count: 1 });
   },

@@ -1,5 +1,7 @@
 import { count, formatBytes, formatDuration } from '../../core/units';
 import type { Remedy } from '../../engine/diagnose/finding';
+import { describeAcknowledgement } from '../../engine/diagnose/policy';
+import { slotFacts } from '../../engine/diagnose/slotGrowth';
 import { describeSource } from '../../engine/diagnose/wording';
 import { copyProgress } from '../../engine/topology/copyProgress';
 import { findingKey } from '../../engine/monitor/fleet';
@@ -33,6 +35,8 @@ const READING = new Set([
   'verify',
   'diffSchemas',
   'showTimeline',
+  'showPending',
+  'searchPending',
   'check',
   'choosePublisher',
   'editConnection',
@@ -42,7 +46,10 @@ const MOST_FINDINGS = 30;
 function mainChoices({ watched, slot }: Drawn<unknown>): Choice[] {
   if (!watched)
     return slot
-      ? []
+      ? [
+          ['Pending Transactions', 'showPending'],
+          ['Search', 'searchPending'],
+        ]
       : [
           ['Check', 'check'],
           ['Edit Connection', 'editConnection'],
@@ -71,13 +78,13 @@ export function detailOf(
   drawn: Drawn<Arrow | Place>,
   mayChange: boolean,
 ): { detail: Detail; commands: Map<string, [command: string, Target]> } {
-  const { shape, connection, watched, slot, findings, history } = drawn;
+  const { shape, connection, watched, slot, findings, flow, history } = drawn;
   const commands = new Map<string, [string, Target]>();
   const offer = (choices: readonly Choice[], more: Target = {}): Action[] =>
     choices
       .filter(([, command]) => mayChange || READING.has(command))
       .map(([label, command]) => {
-        const target = { connection, subscription: watched?.view.subscription.name, ...more };
+        const target = { connection, subscription: watched?.view.subscription.name, slot: slot?.name, ...more };
         const id = JSON.stringify([command, target]);
         commands.set(id, [command, target]);
         return { id, label };
@@ -89,6 +96,13 @@ export function detailOf(
     State: shape.state,
     Lag: lag,
     'WAL held': typeof retained === 'number' ? formatBytes(retained) : undefined,
+    ...Object.fromEntries(
+      lag && flow
+        ? slotFacts(flow).filter(([name]) =>
+            (watched ? ['Caught up in'] : ['Consumer', 'WAL rate', 'Caught up in', 'Lost in']).includes(name),
+          )
+        : [],
+    ),
   };
   const detail: Detail = {
     id: shape.id,
@@ -105,7 +119,7 @@ export function detailOf(
       return {
         severity,
         title,
-        message,
+        message: [message, describeAcknowledgement(finding)].filter(Boolean).join(' '),
         actions: offer(choices, { finding: findingKey(finding), table: tableMeantBy(finding) }),
       };
     }),

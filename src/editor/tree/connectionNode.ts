@@ -1,10 +1,13 @@
 import { lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
+import { capitalise } from '../../core/text';
 import { formatDuration, count } from '../../core/units';
 import { isAtRisk, isLost, PEEK_SLOTS, slotsOfInterest, syncSlotOf } from '../../engine/catalog/slots';
 import type { Publication, Slot, Snapshot } from '../../engine/catalog/snapshot';
 import type { Finding } from '../../engine/diagnose/finding';
 import { hasGuard } from '../../engine/diagnose/guard';
+import type { SlotFlow } from '../../engine/diagnose/slotFlow';
+import { describeGrowth, GROWTH_LABELS, slotFacts } from '../../engine/diagnose/slotGrowth';
 import { describePublication, describePublishedTable, describeSlot } from '../../engine/diagnose/wording';
 import { describeState, type Fleet } from '../../engine/monitor/fleet';
 import { hasMarkers } from '../../engine/stepping/markerTrigger';
@@ -58,6 +61,15 @@ function copiedTable(fleet: Fleet, slot: Slot): string {
   return table ? `copies ${qualify(table)}, ` : '';
 }
 
+function flowNodes(flow: SlotFlow | undefined): Node[] {
+  if (!flow || flow.database.error) return [];
+  const cause = describeGrowth(flow);
+  return [
+    { key: 'cause', label: capitalise(GROWTH_LABELS[flow.growth.kind]), tooltip: cause, icon: 'pulse' },
+    ...slotFacts(flow).map(([label, description]) => ({ key: label, label, description, icon: 'blank' })),
+  ];
+}
+
 function slotNode(
   fleet: Fleet,
   connection: string,
@@ -66,6 +78,8 @@ function slotNode(
   findings: readonly Finding[],
 ): Node {
   const lsn = lsnText(slot.confirmedFlushLsn ?? slot.restartLsn);
+  const flow = fleet.flow(connection, slot.name);
+  const target = { connection, slot: slot.name };
   const elsewhere = slot.database && slot.database !== server.database ? `, in database ${slot.database}` : '';
   return {
     key: slot.name,
@@ -78,9 +92,9 @@ function slotNode(
       : isAtRisk(slot, server.lsn)
         ? 'warning'
         : toneOf(findings.filter(({ object }) => object === `slot ${slot.name}`)),
-    context: ['named', lsn && 'lsn'],
-    connection,
-    slot: slot.name,
+    context: ['named', lsn && 'lsn', flow && !elsewhere && !isLost(slot) && 'slot'],
+    children: flow && !isLost(slot) ? (): Node[] => flowNodes(fleet.flow(connection, slot.name)) : undefined,
+    ...target,
     lsn,
   };
 }
@@ -149,6 +163,7 @@ export function connectionNode(fleet: Fleet, { name, readOnly }: Profile): Node 
       'connection',
       snapshot && !error && 'reachable',
       snapshot && 'lsn',
+      snapshot?.server.inRecovery && 'standby',
       snapshot?.publications.length ? 'publishing' : undefined,
       snapshot?.writeBlocks.length ? 'blocked' : undefined,
       snapshot && hasMarkers(snapshot.server) && 'markers',

@@ -1,5 +1,6 @@
 import { count } from '../../core/units';
-import { type Finding, isProblem, type Remedy } from '../../engine/diagnose/finding';
+import { type Finding, raisesAlarm, type Remedy } from '../../engine/diagnose/finding';
+import { describeAcknowledgement } from '../../engine/diagnose/policy';
 import { distinct, findingKey } from '../../engine/monitor/fleet';
 import type { Target } from '../targets';
 import { briefOf, shortened } from './brief';
@@ -49,9 +50,9 @@ export function findingNodes(all: readonly Finding[], target: Target, writable: 
     return {
       key,
       label: briefOf(finding),
-      description: shortened(message),
-      tooltip: [title, message, detail].filter(Boolean).join('\n\n'),
-      icon: severity === 'note' ? 'info' : severity,
+      description: describeAcknowledgement(finding) ?? shortened(message),
+      tooltip: [title, message, detail, describeAcknowledgement(finding)].filter(Boolean).join('\n\n'),
+      icon: finding.acknowledged ? 'bell-slash' : severity === 'note' ? 'info' : severity,
       tone: toneOf([finding]),
       context: [
         'finding',
@@ -68,6 +69,6 @@ export function findingNodes(all: readonly Finding[], target: Target, writable: 
   if (nodes.length <= MOST_FINDINGS) return nodes;
   const rest = findings.slice(MOST_FINDINGS);
   const [more] = folder('More findings', nodes.slice(MOST_FINDINGS), false);
-  const description = count(rest.filter(isProblem).length, 'problem');
+  const description = count(rest.filter((each) => raisesAlarm(each)).length, 'problem');
   return [...nodes.slice(0, MOST_FINDINGS), ...(more ? [{ ...more, description, tone: toneOf(rest) }] : [])];
 }

@@ -2,9 +2,10 @@ import { append, groupBy } from '../../core/collections';
 import { formatLsn, lsnText } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { capitalise } from '../../core/text';
-import { count, formatBytes } from '../../core/units';
+import { count, formatBytes, formatDuration } from '../../core/units';
 import { RELATION_STATES, type SubscribedRelation, subscribedTables } from '../../engine/catalog/snapshot';
 import { type Finding, isProblem } from '../../engine/diagnose/finding';
+import { describeDelay } from '../../engine/diagnose/slotGrowth';
 import { describeRelation, describeSource } from '../../engine/diagnose/wording';
 import { isFlowing, type Watched, describeState, staleSince } from '../../engine/monitor/fleet';
 import { describeDrift, hasDrifted, summariseDrifts } from '../../engine/sequences/drift';
@@ -142,14 +143,21 @@ function sequenceNodes({ connection, view, inspection, writable }: Shown): Node[
 }
 
 /** The figures that change at every poll have a row of their own: while a row refreshes, commands on its children lose their target. */
-function lagNode({ connection, view: { subscription }, health }: Watched): Node {
+function lagNode({ connection, view: { subscription }, health, flow }: Watched): Node {
   const { lagBytes, state } = health;
   const lsn = lsnText(health.appliedLsn);
   const workers = state === 'failing' ? 'no worker stays up' : count(subscription.workers.length, 'worker');
   return {
     key: 'lag',
     label: lagBytes === undefined ? 'Lag not known' : `Lag ${formatBytes(lagBytes)}`,
-    description: [workers, lsn && `applied up to ${lsn}`].filter(Boolean).join(', '),
+    description: [
+      flow?.lag && flow.lag.seconds >= 1 && describeDelay(flow),
+      flow?.doneIn !== undefined && `caught up in ${formatDuration(1000 * flow.doneIn)}`,
+      workers,
+      lsn && `applied up to ${lsn}`,
+    ]
+      .filter(Boolean)
+      .join(', '),
     tooltip: subscription.workers.map(({ type, pid }) => `${type} worker, process ${pid}`).join('\n') || undefined,
     icon: 'pulse',
     context: [lsn && 'lsn'],

@@ -3,11 +3,26 @@ import { formatBytes, formatDuration } from '../../core/units';
 import { isLost } from '../catalog/slots';
 import type { Consumer, Writer } from '../catalog/snapshot';
 import { finding, type Found } from './finding';
-import type { SlotFlow, Thresholds } from './slotFlow';
+import type { Growth, SlotFlow, Thresholds } from './slotFlow';
 
 // A slot's figures and the cause of its growth, in words and as findings.
 
 const duration = (seconds: number): string => formatDuration(1000 * seconds);
+
+export const GROWTH_LABELS: Record<Growth['kind'], string> = {
+  gone: 'no consumer',
+  silent: 'consumer is silent',
+  'not confirming': 'confirms nothing',
+  quiet: 'quiet in a busy cluster',
+  slow: 'slower than the writes',
+  'catching up': 'catching up',
+  'keeping up': 'keeping up',
+  transaction: 'held by a transaction',
+  spills: 'decoding spills to disk',
+  restarts: 'keeps reconnecting',
+  standby: 'waits for a standby',
+  unknown: 'connected',
+};
 
 export function describeConsumer({ application, user, address }: Consumer): string {
   const login = [user, address].filter(Boolean).join('@');

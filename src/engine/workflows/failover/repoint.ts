@@ -22,6 +22,9 @@ import { type TableVerification, verifyOnSessions } from '../../verify/verify';
 import { followedOf, judgeCrossing, recordedTimeline } from './crossing';
 import { planRepoint, type RepointPlan, type RepointRequest, type RepointWork } from './repointPlan';
 
+/** The usual name of the folder for the rows that a repair replaces. */
+export const SAVED_ROWS = 'replica-lens-saved-rows';
+
 export interface RepointResult extends RepairResult {
   /** The files of the rows that were deleted or overwritten. */
   saved: string[];
