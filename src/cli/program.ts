@@ -138,7 +138,7 @@ export async function runProgram(args: string[], terminal: Terminal): Promise<nu
   let exitCode = 0;
   const program = new Command('replica-lens')
     .description(
-      'Inspect and mend PostgreSQL logical replication.\nExit 0: done, nothing wrong. 1: differences or problems found. 2: could not do it.',
+      'Inspect and repair PostgreSQL logical replication.\nExit 0: done, nothing wrong. 1: differences or problems found. 2: could not do it.',
     )
     .version(version)
     .exitOverride()

@@ -9,7 +9,7 @@ export type Matcher = (transaction: PendingTransaction, previous: PendingTransac
 
 export const FILTERS = [
   { filter: 'error', label: 'Apply error', default: true, description: 'Show the cause when apply fails' },
-  { filter: 'shape', label: "Change of a table's shape", default: true },
+  { filter: 'shape', label: "Change of a table's columns", default: true },
   { filter: 'truncate', label: 'TRUNCATE', default: false },
 ];
 

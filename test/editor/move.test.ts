@@ -181,7 +181,7 @@ describe.sequential('moving a database from 14 to 18', () => {
     await ui.command('Plan Schema Rollout...');
     await ui.pick('the database that has the wanted schema', 'wanted');
     for (const [left, stage] of [
-      [2, 'Let the subscribers take both shapes'],
+      [2, 'Let the subscribers take old and new rows'],
       [1, 'Add what is new to the publisher'],
     ]) {
       await ui.editorText(`Stage 1 of ${left}: ${stage}`);

@@ -205,7 +205,12 @@ async function explore(stage, situation, spelled) {
   const seen = await probe(stage, spelled, probes, isLive);
   judgeVerdicts(findings, seen, isPlanted);
   if (seen.stop) await judgeStop(stage, seen.stop);
-  const altering = findings.filter(({ code }) => code === 'schema-silently-changes-data').map(({ object }) => object);
+  const altering = findings
+    .filter(
+      ({ code, message }) =>
+        code === 'schema-silently-changes-data' || message.includes('changes others without an error'),
+    )
+    .map(({ object }) => object);
   // An operation promises the rows as apply would store them, so what check has said that apply alters is left out.
   const altered = altering.flatMap((object) => /^column .*\.(\w+)$/.exec(object)?.[1] ?? []);
   // A catch-up leaves the rows to apply, and so to the setting that check has warned of.

@@ -39,6 +39,7 @@ test.for([
   ...['json', 'enum', 'citext'].flatMap((type) =>
     ['publisher', 'subscriber'].map((side) => ({ type, option: 'binary', drift: `${side} widens` })),
   ),
+  { type: 'numeric', drift: 'subscriber narrows', after: 'fenced resync' },
   { type: 'interval', option: 'binary', drift: 'subscriber narrows' },
   { option: 'run as owner', drift: 'forced row security' },
 ])('there is no false alarm with %j', async (choices, { skip }) => {

@@ -8,7 +8,7 @@ import { predicatesOf, whereOption } from '../options';
 
 export const repair: CliCommand<{ where?: string[] }> = {
   name: 'repair',
-  summary: 'mend the rows that differ',
+  summary: 'correct the rows that differ',
   changes: true,
   configure: (command) =>
     whereOption(command.argument('[tables...]', 'all that the subscription receives, if none is named')),

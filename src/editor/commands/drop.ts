@@ -24,7 +24,8 @@ async function dropsSlot({ graph }: Fleet, { view, publisher, contradiction }: W
     const detail = `${twin?.subscriber.name} is a physical copy of the same database, and its subscription has the same slot.`;
     return !twin || (await ask(keeping, detail, KEEP, 'Drop the Slot Too')) !== KEEP;
   } else if (mayBeGone(publisher?.error, subscription)) {
-    const detail = 'Its slot can only be dropped there. If that server still exists, add or mend its connection first.';
+    const detail =
+      'Its slot can only be dropped there. If that server still exists, add or correct its connection first.';
     await ask(`${publisher?.name ?? 'The publisher'} is not in reach. Is it gone?`, detail, 'It Is Gone');
   } else {
     const cause = publisher?.error?.message ?? 'It is not among the connections.';

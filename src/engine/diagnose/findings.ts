@@ -44,7 +44,7 @@ function damageFindings(damage: ReadonlyMap<string, Damage>): Finding[] {
             'rows-differ',
             'error',
             `Rows of ${table} differ`,
-            `When they were last compared: ${reason}. Replication does not mend that; repair or resync the table.`,
+            `When they were last compared: ${reason}. Replication does not correct that; repair or resync the table.`,
             { tables: [table], remedy: 'repair', brief: [table, 'rows differ'] },
           ),
     ]),

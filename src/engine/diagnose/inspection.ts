@@ -69,8 +69,8 @@ function faultFinding(fault: Difference | Risk): Found {
       );
     const stops = verdict === 'stops-apply';
     const advice = stops
-      ? 'Catch up with DDL, or diff the schemas and mend it.'
-      : 'Diff the schemas, and mend or ignore it.';
+      ? 'Catch up with DDL, or diff the schemas and apply the DDL.'
+      : 'Diff the schemas, and correct or ignore it.';
     return finding(`schema-${verdict}`, SEVERITY_OF[verdict], title, `${reason} ${advice}`, {
       ...more,
       remedy: 'diff',

@@ -193,7 +193,7 @@ export function findingsOf(rehearsed: RehearsedFile, surroundings: Surroundings 
           'breaks-apply',
           'error',
           `Once both sides have this, ${relation} cannot be replicated. ${reason}`,
-          'Mend that in the same file.',
+          'Correct that in the same file.',
         ),
       ],
     ]),

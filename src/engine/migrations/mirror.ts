@@ -399,7 +399,7 @@ export async function mirror(
   if (grave)
     throw new LensError(
       'refused',
-      `Afterwards ${grave.name ?? grave.relation} on ${subscriber.name} would not fit the publisher's: it ${VERDICTS[grave.verdict]}. ${grave.reason} Mend the subscriber first.`,
+      `Afterwards ${grave.name ?? grave.relation} on ${subscriber.name} would not fit the publisher's: it ${VERDICTS[grave.verdict]}. ${grave.reason} Correct the subscriber first.`,
     );
   return {
     ...{ start, end: own.state, wanted: share.wanted, share, edits, notes: own.notes },

@@ -15,7 +15,7 @@ export async function openSchemaOf(files: readonly MigrationFile[], signal?: Abo
       if (failed)
         throw new LensError(
           'input',
-          `${file.path}:${failed.line} cannot be run on the embedded server: ${failed.failure?.message ?? failed.obstacle}. Mend it, or load the file into a database and give that as the wanted schema.`,
+          `${file.path}:${failed.line} cannot be run on the embedded server: ${failed.failure?.message ?? failed.obstacle}. Correct it, or load the file into a database and give that as the wanted schema.`,
         );
     }
     await scratch.session.query('COMMIT');

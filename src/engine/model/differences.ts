@@ -45,7 +45,8 @@ function judgeTypes(from: Column, to: Column, binary: boolean): Judgement | unde
   const { rejects, alters } = convert(to.facts.baseType, from.facts.baseType, binary);
   const what = `The publisher sends ${sent}${binary ? ' in binary' : ''} and the subscriber has ${stored}`;
   if (rejects === 'all') return judge('stops-apply', `${what}, which cannot read it.`);
-  if (rejects ?? stored !== from.facts.baseType) return someRows(`${what}, which cannot hold every value.`);
+  if (rejects ?? stored !== from.facts.baseType)
+    return someRows(`${what}, which cannot hold every value${alters ? ', and changes others without an error' : ''}.`);
   return alters
     ? silent(`${what}, so values are changed without an error.`)
     : judge('harmless', `${what}, which holds every value.`);

@@ -53,7 +53,7 @@ const TABLE = {
     trustsPublisher: true,
     direct: 'to plan',
     review: true,
-    stands: 'Each table is mended as a whole or not at all.',
+    stands: 'Each table is repaired as a whole or not at all.',
   },
   resync: {
     verb: 'Resync',

@@ -82,7 +82,7 @@ async function schemaDoubts(sessions: Sessions, view: LinkView, pairs: readonly 
     const { verdict, relation, reason } = fault;
     const about = `${'name' in fault ? fault.name : relation}: ${reason}`;
     if (verdict === 'stops-apply' && chosen.has(relation ?? ''))
-      throw new LensError('refused', `${about} Mend the schema before the resync.`);
+      throw new LensError('refused', `${about} Correct the schema before the resync.`);
     // What has no table is a type, which any of them may use.
     const concerns = relation === undefined || family.has(relation);
     return concerns && verdict.startsWith('stops') && triable(about);
@@ -156,7 +156,7 @@ async function sourceDoubts(run: Run, view: LinkView, pairs: readonly TablePair[
     ...shortages(view, 'copy').map(describeShortage),
     await longTransaction(sessions.publisher),
     await loginObstacle(sessions.publisher, role),
-    refusal && `The subscriber cannot log in to the publisher (${refusal}); mend that.`,
+    refusal && `The subscriber cannot log in to the publisher (${refusal}); correct that.`,
     ...(await garblingSettings(sessions, view, tables)).map(
       ({ name, value, safe, table, side }) =>
         `With ${name} = ${value} on the ${side}, a copy garbles values of ${table}; set it to ${safe} for the subscription's role.`,

@@ -129,7 +129,7 @@ function planFenced(view: LinkView, entry: ResyncEntry, pairs: TablePair[], reas
         ]
       : []),
     ...pairs.map(({ name: table, predicate }) =>
-      step(`Copy ${table} behind a fence`, [], {
+      step(`Copy ${table} from a snapshot of the publisher`, [], {
         work: { kind: 'fenced copy', table, predicate },
         alsoChanges: 'publisher',
         hazards: [

@@ -68,7 +68,7 @@ export async function requireNoOtherBlocker(
   const cause = (await findBlocker(sessions, name, { considers: isElsewhere }).catch(() => undefined))?.cause;
   if (cause)
     refuse(
-      `Apply is stuck on ${cause.table}, so the copy could not finish. ${cause.message} Mend that first, or resync that table too.`,
+      `Apply is stuck on ${cause.table}, so the copy could not finish. ${cause.message} Correct that first, or resync that table too.`,
     );
 }
 

@@ -39,7 +39,7 @@ function explain(error: unknown, table: string): unknown {
   const context = [detail, where?.split('\n').at(-1)].filter(Boolean).join(' ');
   return new LensError(
     'server',
-    `A copy of ${table} would fail, so it was not emptied: ${message}${context && ` (${context})`}. Mend that first.`,
+    `A copy of ${table} would fail, so it was not emptied: ${message}${context && ` (${context})`}. Correct that first.`,
     error,
   );
 }

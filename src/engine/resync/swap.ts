@@ -175,7 +175,7 @@ export function swapSteps(
           },
         ),
         step(
-          `Put a stand-in in place of ${names}`,
+          `Put an empty table, for now, in place of ${names}`,
           [
             // Whoever would hold up the emptying is met here, while there is still a way back.
             `LOCK TABLE ${locked.join(', ')}`,
@@ -186,7 +186,7 @@ export function swapSteps(
           {
             precondition: stopped,
             patience: PATIENCE,
-            undo: 'Changes go to the stand-in from here on, so the only way is forward; run the resync again to finish it.',
+            undo: 'Changes go to the empty table from here on, so the only way is forward; run the resync again to finish it.',
           },
         ),
       ],

@@ -14,8 +14,8 @@ export function summariseDiff({ differences, ignored, scope }: SchemaDiff): stri
 export function explainDifference({ reason, unsupported, loses, possiblyRenamedFrom }: Difference): string {
   return [
     reason,
-    unsupported && `It cannot be mended: ${unsupported}.`,
-    loses && `Mending it destroys ${loses}.`,
+    unsupported && `It cannot be brought across: ${unsupported}.`,
+    loses && `Bringing it across destroys ${loses}.`,
     possiblyRenamedFrom && `It may be ${possiblyRenamedFrom.join(' or ')} renamed.`,
   ]
     .filter(Boolean)

@@ -51,7 +51,7 @@ export function requireSteppable(view: LinkView, subscriber: Session): void {
       subscriber.version >= 18
         ? 'disable it and SET (two_phase = false) first'
         : 'only pause and resume it, or recreate it without two_phase';
-    refuse(`has two_phase on, and a prepared transaction would hold the gate's lock; ${fix}`);
+    refuse(`has two_phase on, and a prepared transaction would hold the lock that stops the worker; ${fix}`);
   }
   const syncing = subscribedTables(subscription).filter(({ state }) => state !== 'r');
   if (syncing.length)

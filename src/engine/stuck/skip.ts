@@ -39,7 +39,7 @@ function requireBlocker({ view, health: { state }, blocker, cause }: Standstill)
       `The subscription is ${state === 'checking' ? 'running' : state}, not failing on a transaction, so there is nothing to skip.`,
     );
   if (cause && cause.kind !== 'logged' && !WAYS[cause.kind]?.includes('skip'))
-    refuse(`No skip would mend this, and nothing was discarded. ${describeCause(cause)}`);
+    refuse(`No skip would help, and nothing was discarded. ${describeCause(cause)}`);
   refuseAfterCutover(view.subscription);
   if (view.subscription.twoPhase)
     refuse(
@@ -132,7 +132,7 @@ export function skipping(link: LinkRequest): Operation<SkipPlan> {
       run.steps(plan, async (blocker) => {
         const cause = await tryTransaction(run.sessions, blocker);
         if (cause?.kind === 'privilege')
-          throw new LensError('refused', `No skip would mend this, and nothing was discarded. ${describeCause(cause)}`);
+          throw new LensError('refused', `No skip would help, and nothing was discarded. ${describeCause(cause)}`);
         if (!cause)
           throw new LensError(
             'refused',

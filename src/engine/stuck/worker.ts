@@ -29,7 +29,7 @@ export async function findStartCause(
     const error = mayTry ? await tryLogin(subscriber, view.subscription) : undefined;
     return (
       error &&
-      `The subscriber cannot log in to the publisher: ${error}. Mend the role there, or the subscription's CONNECTION.`
+      `The subscriber cannot log in to the publisher: ${error}. Correct the role there, or the subscription's CONNECTION.`
     );
   };
   return (

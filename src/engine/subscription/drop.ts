@@ -115,7 +115,7 @@ export async function runDrop(plan: DropPlan, run: Run): Promise<void> {
   } catch (error) {
     if (!hasCode(error, 'server') || error.sqlstate !== '08006') throw error;
     const cause = (error.cause as Error).message.replace(/\s+/g, ' ').trim();
-    const message = `The publisher is there, but the subscription's own login to it fails (${cause}); mend that, or drop the subscription and keep the slot.`;
+    const message = `The publisher is there, but the subscription's own login to it fails (${cause}); correct that, or drop the subscription and keep the slot.`;
     throw new LensError('refused', message, { lacks: 'keep slot', cause: error });
   }
 }

@@ -47,7 +47,7 @@ export async function loginObstacle(publisher: Session, role: string | undefined
        WHEN NOT has_database_privilege(oid, current_database(), 'CONNECT') THEN 'lacks CONNECT on the database' END FROM pg_roles WHERE rolname = $1`,
     [role],
   );
-  return why && `On the publisher, role ${quoteIdent(role ?? '')} ${why}, so no worker can log in; mend that.`;
+  return why && `On the publisher, role ${quoteIdent(role ?? '')} ${why}, so no worker can log in; correct that.`;
 }
 
 export interface CopyObstacle {

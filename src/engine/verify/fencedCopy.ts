@@ -90,7 +90,7 @@ export async function copyAndMend(
       },
       beginTransfer(pair, scope.snapshot),
     );
-    task.progress?.(`${pair.name}: mending the rows that differ`);
+    task.progress?.(`${pair.name}: writing the rows that differ`);
     return mend(subscriber, pair, { ...scope, where: where('subscriber'), settings: { TimeZone } });
   }, `BEGIN; SET LOCAL ${LOCK_TIMEOUT}; SET LOCAL row_security = off; SET LOCAL work_mem = '64MB'; LOCK TABLE ${pair.tables.subscriber.only} IN EXCLUSIVE MODE`);
 }
@@ -113,7 +113,10 @@ export async function fencedCopy(
     const onSnapshot = (): Promise<unknown> =>
       fence.query('COMMIT').catch((error) => {
         throw hasCode(error, 'connect')
-          ? new LensError('timeout', `The fence on ${pair.name} lapsed, so nothing was changed; try again.`)
+          ? new LensError(
+              'timeout',
+              `The lock on ${pair.name} on the publisher ran out, so nothing was changed; try again.`,
+            )
           : error;
       });
     return copyAndMend(sessions, view, pair, { ...scope, onSnapshot }, task);

@@ -72,7 +72,7 @@ export async function mend(subscriber: Session, pair: TablePair, scope: MendScop
     if (!replica && (await subscriber.value<number>(WRITES)) !== (before ?? 0) + rows * writesPerRow) {
       throw new LensError(
         'refused',
-        `Mending ${pair.name} would cascade into other rows, so nothing was changed; use a role that may set session_replication_role, or resync the table.`,
+        `Repairing ${pair.name} would cascade into other rows, so nothing was changed; use a role that may set session_replication_role, or resync the table.`,
       );
     }
     return rows;

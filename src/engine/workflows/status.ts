@@ -113,7 +113,7 @@ async function watchSlots(
       link
         ? link.health.state === 'streaming' && unconfirmedBytes >= LITTLE && doneIn === undefined && samples.length < 8
         : walRate === undefined && !isLost(slot);
-    if (open) task.progress?.(`Watching slot ${open.slot.name}, to see whether its consumer confirms anything`);
+    if (open) task.progress?.(`Watching slot ${open.slot.name}, to see why it is behind or keeps WAL`);
     else if (!measures || !flows().some(isMeasuring)) {
       await probes.probe(probed, task.signal, true);
       return { graph, flows: flows() };

@@ -44,7 +44,7 @@ async function judgeSchemas(sessions: Sessions, view: LinkView, ignored?: readon
         .filter(({ verdict }) => verdict === 'silently-changes-data')
         .map(({ relation, reason }) => `${relation} (${reason})`),
     ],
-    'mend or ignore each difference',
+    'correct or ignore each difference',
     `No differences${extra}.`,
   );
 }
@@ -134,7 +134,7 @@ function judgeSequences(drifts: Drifts, view: LinkView, request: SyncRequest): O
     : '';
   return outcome(
     left.map(({ sequence, reason }) => `${sequence} (${reason})`),
-    'mend that first',
+    'correct that first',
     `${summariseDrifts(drifts)}; the switch moves ${moves.length}.${wraps}`,
   );
 }

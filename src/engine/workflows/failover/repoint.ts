@@ -185,7 +185,7 @@ export function describeRepoint(executed: Executed<RepointPlan, RepointResult>):
   const problems = repointProblems(executed);
   return [
     plan.done ?? '',
-    ...plan.notes,
+    ...plan.notes.map((note, i) => (i ? note : `Beforehand: ${note}`)),
     ...result.mended.map(summariseMended),
     ...result.saved.map((path) => `The rows that were deleted or overwritten are in ${path}.`),
     ...problems,

@@ -123,7 +123,8 @@ export class Rollout {
     const publishers = this.roots.length > 1 ? 'every publisher' : 'the publisher';
     const leaving = unique(this.roots.flatMap((root) => this.leaving(root, wanted(root))));
 
-    for (const level of below.toReversed()) this.add(`Let ${which(level)} take both shapes`, AT_ONCE, level, expand);
+    for (const level of below.toReversed())
+      this.add(`Let ${which(level)} take old and new rows`, AT_ONCE, level, expand);
     const fill = (root: Server): Step[] => [...expand(root), ...this.fill(root, conversions)];
     this.add(`Add what is new to ${publishers}`, AT_ONCE, this.roots, fill, 'gains');
     const switched = conversions.filter(({ table, from }) =>

@@ -1,0 +1,66 @@
+import { mkdtempSync, readFileSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { delimiter, dirname, join, resolve } from 'node:path';
+import { expect } from 'vitest';
+import { clientTool, run } from './servers';
+
+/** The commands in a page's console blocks, each with the lines that it is shown to print. */
+export function examplesIn(page) {
+  const blocks = [...readFileSync(page, 'utf8').matchAll(/^```console\n([^]*?)^```/gm)].map(([, block]) => block);
+  return blocks
+    .flatMap((block) =>
+      block
+        .replace(/ \\\n +/g, ' ')
+        .split(/^\$ /m)
+        .slice(1),
+    )
+    .map((example) => example.trimEnd().split('\n'))
+    .map(([command, ...lines]) => ({ command, lines: lines.filter((line) => line.trim() !== '...') }));
+}
+
+/** Figures, times and positions differ from run to run. */
+const shapeOf = (line) =>
+  line
+    .replace(/\b[0-9A-F]{1,8}\/[0-9A-F]{1,8}\b/g, '0/0')
+    .replace(/\d+(\.\d+)? ?[kMG]?B\b/g, '0 B')
+    .replace(/≥ |\b\d{8}T\d+Z/g, '')
+    .replace(/\d+ (s|min|h)\b/g, '0 s')
+    .replace(/\d[\d,.]*/g, '0')
+    .replace(/\s+/g, ' ')
+    .trim();
+
+/**
+ * Runs a page's examples in a shell, as a reader would, and requires the lines that it shows, in their order. `databases`
+ * become the variables, and in the output their servers get those names. `before` is told each command first.
+ */
+export async function followPage(page, databases, before = (_command) => undefined) {
+  const folder = mkdtempSync(join(tmpdir(), 'replica-lens-manual-'));
+  symlinkSync(resolve('dist/cli.js'), join(folder, 'replica-lens'));
+  const entries = Object.entries(databases);
+  const env = {
+    ...Object.fromEntries(entries.map(([name, { uri }]) => [name, uri])),
+    PATH: [
+      folder,
+      dirname(clientTool(entries[0][1].cluster, 'psql')),
+      dirname(process.execPath),
+      process.env.PATH,
+    ].join(delimiter),
+  };
+  const examples = examplesIn(page);
+  expect(examples).not.toEqual([]);
+  for (const { command, lines } of examples) {
+    await before(command);
+    const { code, stdout } = await run('sh', ['-c', `cd '${folder}' && { ${command}\n} 2>&1`], { env });
+    const printed = entries
+      .reduce(
+        (text, [name, { cluster }]) => text.replaceAll(`127.0.0.1:${cluster.port}`, `${name.toLowerCase()}:5432`),
+        stdout,
+      )
+      .replaceAll(`${folder}/`, '');
+    if (process.env.REPLICA_LENS_PRINT_EXAMPLES) console.log(`${page}: $ ${command}\n${printed}`);
+    const shapes = printed.split('\n').map(shapeOf);
+    let at = 0;
+    const absent = lines.filter((line) => !(at = shapes.indexOf(shapeOf(line), at) + 1));
+    expect([code === 2 || code === 127, absent], `${page}: ${command}\n${printed}`).toEqual([false, []]);
+  }
+}
