@@ -156,4 +156,15 @@ test('what cannot be restored is said, and is not run', async ({ skip }) => {
   });
   await replica.pub.sql((await replica.cli('undo', '--xid', xid)).stdout);
   expect(await replica.pub.query('TABLE t; TABLE f')).toBe('1|1.3|\n1|older');
+
+  await replica.pub.query('CREATE TABLE unsent (t int REFERENCES t ON DELETE CASCADE)');
+  for (const [sql, later, gap] of [
+    ['UPDATE f SET id = -1', '', /public.f were deleted, and are not put back/],
+    ['DELETE FROM t', '', /cascaded into public.unsent/],
+    ['INSERT INTO f VALUES (5)', 'TRUNCATE f', /public.f \(by transaction \d+\), which has been truncated since/],
+  ]) {
+    const own = await commit(replica, sql);
+    await replica.pub.sql(later);
+    expect((await replica.json('undo', '--xid', own)).cannotRestore).toContainEqual(expect.stringMatching(gap));
+  }
 });

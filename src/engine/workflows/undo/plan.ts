@@ -1,13 +1,12 @@
 import { append, groupBy, unique } from '../../../core/collections';
 import { LensError, required } from '../../../core/error';
 import { formatLsn } from '../../../core/lsn';
-import { listSome, qualify, quoteIdents } from '../../../core/names';
+import { listSome, quoteIdents } from '../../../core/names';
 import { count } from '../../../core/units';
 import { readSnapshot } from '../../catalog/read';
 import type { LinkRequest } from '../../connection/endpoint';
 import { CANONICAL_SETTINGS } from '../../connection/session';
 import type { Sessions } from '../../connection/sessions';
-import { omittedOperations } from '../../model/sent';
 import { type Hazard, LOCK_TIMEOUT, makePlan, type Plan, publisherStep } from '../../plan/plan';
 import { stalePlan } from '../../plan/run';
 import { type Operation, serversOf } from '../../plan/runner';
@@ -17,7 +16,8 @@ import { pendingFrom, requireOriginAccess } from '../../stepping/position';
 import { summariseTables } from '../../stepping/summary';
 import { flushedLsn } from '../../subscription/barrier';
 import { refuseAfterCutover, refuseDuringResync } from '../../subscription/control';
-import { findSubscription, type LinkView, requireSlot, tablesReceived } from '../../topology/link';
+import { findSubscription, type LinkView, requireSlot } from '../../topology/link';
+import { unseenGaps } from './gaps';
 import { fillOldRows, MOST_ROWS, type RowChange, TableRows, tooMany } from './oldRows';
 import { changedColumns, constraintChecks, describeRow, reversals } from './statements';
 import { readUndoTable } from './tables';
@@ -54,9 +54,8 @@ async function findTransaction(
       `Subscription "${name}" is running, and would overwrite the old rows that an undo needs; pause it first.`,
     );
   const backlog = new Backlog(view.subscription, pendingFrom(view));
-  const find = (): PendingTransaction | undefined => backlog.transactions.find((each) => each.xid === xid);
-  await backlog.extend(sessions, await flushedLsn(sessions.publisher), () => find() !== undefined);
-  const transaction = find();
+  await backlog.extend(sessions, await flushedLsn(sessions.publisher));
+  const transaction = backlog.transactions.find((each) => each.xid === xid);
   if (!transaction)
     throw new LensError(
       'input',
@@ -163,9 +162,7 @@ async function planUndo(sessions: Sessions, view: LinkView, xid: number): Promis
   const changes = restorable(await replay(sessions, view, backlog, transaction, gaps), gaps);
   const now = findSubscription(await readSnapshot(sessions.subscriber), view.subscription.name);
   if (now.enabled || now.originLsn !== view.subscription.originLsn) throw stalePlan();
-  for (const table of tablesReceived(view.subscription, view.publisher))
-    if (omittedOperations(table).length && transaction.tables.some((each) => each.table === qualify(table)))
-      gaps.push(`Any ${omittedOperations(table).join(' or ')} in ${qualify(table)}, which is not published.`);
+  gaps.push(...(await unseenGaps(sessions.publisher, view, backlog, transaction, changes)));
 
   const tables = unique(changes.map(({ table }) => table));
   // What triggers and cascades did is among the changes, and must not be done again.

@@ -90,8 +90,7 @@ export async function readUndoTable(
     keepsInserts:
       partial ??
       (unsent.length ? `${quoteIdents(unsent)} is not sent, so a later change to it would not show` : undefined),
-    // With a key, a row that is still there makes the INSERT fail.
-    keepsDeletes: key && !siblings.length ? undefined : partial,
+    keepsDeletes: partial,
     altered: local.columns
       .filter(({ name, type }) => {
         const stored = source?.columns.find((column) => column.name === name)?.type ?? type;
