@@ -9,7 +9,7 @@ import { sequences } from './sequences';
 import { setup } from './setup';
 import { scanning, stepping } from './stepping';
 import { timeline } from './timeline';
-import { memory, tree } from './tree';
+import { memory, scrapes, tree } from './tree';
 
 const BENCHMARKS = {
   diff,
@@ -23,6 +23,7 @@ const BENCHMARKS = {
   block,
   tree,
   memory,
+  scrapes,
   activation,
   lint,
 };

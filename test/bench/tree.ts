@@ -1,8 +1,9 @@
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
+import { runProgram } from '../../src/cli/program';
 import { connectionNode } from '../../src/editor/tree/connectionNode';
 import { Fleet } from '../../src/engine/monitor/fleet';
-import { Database } from '../support/servers';
+import { Database, until } from '../support/servers';
 import { Replica } from '../support/subscribe';
 import { race, report } from './measure';
 
@@ -75,4 +76,28 @@ export async function memory(publisher, subscriber, [refreshes] = [5000]) {
   console.log(
     `heap after each fifth of ${refreshes} refreshes: ${heap.map((size) => size.toFixed(1)).join(', ')} MB; last to first ${(heap.at(-1) / heap[0]).toFixed(2)}`,
   );
+}
+
+export async function scrapes(publisher, subscriber, [total] = [5000]) {
+  setFlagsFromString('--expose-gc');
+  const collect = runInNewContext('gc');
+  const schema = Array.from({ length: 20 }, (_, i) => `CREATE TABLE t${i} (id serial PRIMARY KEY)`).join(';');
+  const { pub, flags } = await Replica.create(publisher, subscriber, { schema });
+  await pub.query("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')");
+  let printed = '';
+  const stopping = new AbortController();
+  const terminal = { out() {}, err: (text) => (printed += text), isTty: false, signal: stopping.signal };
+  const serving = runProgram(['metrics', '--listen', '0', ...flags], terminal);
+  const [url] = await until('it serves', () => /http:\S+/.exec(printed));
+  const heap = [];
+  for (let i = 1; i <= total; i++) {
+    if (i % 50 === 0) await pub.query('INSERT INTO t0 DEFAULT VALUES');
+    if (!(await (await fetch(url)).text()).includes('replica_lens_up')) throw new Error('A scrape had no metrics.');
+    if (i % (total / 5)) continue;
+    collect();
+    heap.push(process.memoryUsage().heapUsed / 2 ** 20);
+  }
+  stopping.abort();
+  await serving;
+  console.log(`heap after each fifth of ${total} scrapes: ${heap.map((size) => size.toFixed(1)).join(', ')} MB`);
 }
