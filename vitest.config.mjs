@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 import { BaseSequencer } from 'vitest/node';
 
 /** On a fresh machine the files go by size, and these short ones take the longest. Started late, they would end alone. */
-const SLOWEST = /\/(failures|partitions|explorer|silence)\.test\.ts$/;
+const SLOWEST = /\/(failures|partitions|explorer|silence|failover|slots|manual)\.test\.ts$/;
 
 class SlowestFirst extends BaseSequencer {
   async sort(files) {

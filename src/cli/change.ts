@@ -8,6 +8,7 @@ import { type CommonOptions, type Outcome, planJson } from './command';
 const FLAGS: Record<Lack, string> = {
   drop: '--drop',
   overwrite: '--drop --overwrite',
+  trust: '--trust-source',
   predicate: '--where',
   source: '--source',
   publication: '--publication',

@@ -15,7 +15,15 @@ export type ErrorCode =
 
 /** What the user could give or ask for to get past a refusal. Each face has its own way to say that. */
 export type Lack =
-  'drop' | 'overwrite' | 'predicate' | 'source' | 'publication' | 'subscription' | 'keep slot' | 'publisher gone';
+  | 'drop'
+  | 'overwrite'
+  | 'trust'
+  | 'predicate'
+  | 'source'
+  | 'publication'
+  | 'subscription'
+  | 'keep slot'
+  | 'publisher gone';
 
 interface ErrorFacts {
   lacks?: Lack;

@@ -97,6 +97,9 @@ test.for([17, 18])(
     expect([await moved.differing('t', 'log'), await codes(moved)]).toEqual([[], []]);
     expect(await repoint(moved, standby, '--yes')).toMatchObject({ code: 0, proof: { state: 'proven' } });
 
+    await moved.disable();
+    expect((await cli('check', '--publisher', standby.uri)).stdout).toContain('(slot-inactive)');
+
     // The old primary comes back as a standby.
     writeFileSync(join(pub.cluster.data, 'standby.signal'), '');
     await pub.cluster.start();
@@ -186,12 +189,19 @@ test('on 16, a slot that was made on the standby is used if it is not beyond the
   await stop();
   await standby.cluster.promote();
 
-  const stranger = await Database.create(
-    await servers.further(startCluster(16)),
-    `${schema}; CREATE PUBLICATION p FOR ALL TABLES`,
-  );
+  const other = await Database.create(standby.cluster, `${schema}; CREATE PUBLICATION p FOR ALL TABLES`);
+  expect((await repoint(replica, other)).error.message).toMatch(/database/);
+  const stranger = new Database(await servers.further(startCluster(16)), pub.name);
+  await new Database(stranger.cluster, 'postgres').query(`CREATE DATABASE ${pub.name}`);
+  await stranger.sql(`${schema}; CREATE PUBLICATION p FOR ALL TABLES`);
   const refused = await cli('repoint', '--subscriber', sub.uri, '--source', stranger.uri, '--yes');
   expect([refused.code, refused.stderr]).toEqual([2, expect.stringContaining('never promoted')]);
+  const promoted = await standbyOf(stranger, servers);
+  await promoted.cluster.promote();
+  expect((await cli('repoint', '--subscriber', sub.uri, '--source', promoted.uri, '--yes')).stderr).toMatch(
+    /none of the subscriber's rows.*--trust-source/,
+  );
+  expect((await repoint(replica, promoted)).error.message).toContain('another system identifier');
   expect(await repoint(replica, standby)).toMatchObject({
     proof: { state: 'proven' },
     plan: { notes: [expect.anything(), expect.stringContaining(`old primary: ${name}`)] },
@@ -280,6 +290,14 @@ test('a sender that waits for a standby is an error, and a copy in progress woul
     await side.query('CREATE TABLE more (id int PRIMARY KEY); INSERT INTO more VALUES (1)');
   await sub.query(`ALTER SUBSCRIPTION ${replica.name} REFRESH PUBLICATION`);
   expect((await missing(replica, standby)).map(({ code }) => code)).toContain('copy-in-progress');
+  const receiver = Number(await standby.query('SELECT pid FROM pg_stat_wal_receiver'));
+  process.kill(receiver, 'SIGSTOP');
+  await pub.query("INSERT INTO t VALUES (3, 'unsent')");
+  const behind = await missing(replica, standby).finally(() => process.kill(receiver, 'SIGCONT'));
+  expect(behind[0].code).toBe('standby-behind');
+  expect(
+    (await cli('failover', '--publisher', pub.uri, '--standby', standby.uri, '--subscription', replica.name)).code,
+  ).toBe(2);
   await standby.cluster.stop();
   await pub.query("INSERT INTO t VALUES (2, 'waits')");
   expect((await replica.json('check')).findings).toContainEqual(

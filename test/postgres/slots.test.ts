@@ -40,7 +40,7 @@ async function publisher({ onTestFinished }, settings = {}) {
     create: (name = 'feed', plugin = 'pgoutput') =>
       pub.query(`SELECT pg_create_logical_replication_slot('${name}', '${plugin}')`),
     async consume(name = 'feed', args = ['-s', '1', '-F', '1'], plugin = 'pgoutput') {
-      await this.create(name, plugin);
+      if (name !== 'late') await this.create(name, plugin);
       const options = plugin === 'pgoutput' ? ['-o', 'proto_version=1', '-o', 'publication_names=p'] : [];
       const file = join(cluster.directory, name);
       const child = spawn(
@@ -84,6 +84,7 @@ describe.concurrent('with only the publisher in view', { timeout: 300_000 }, () 
   test('a consumer that is silent for a minute, or answers but never confirms, is a warning; one that confirms each minute never is', async (context) => {
     const server = await publisher(context);
     const [hung, idle] = [await server.consume('hung'), await publisher(context)];
+    await server.create('late');
     await server.consume('minutely', ['-s', '60', '-F', '60']);
     await server.consume('unconfirming', ['-s', '1', '-F', '100000'], 'test_decoding');
     (await idle.consume()).kill('SIGSTOP');
@@ -95,12 +96,15 @@ describe.concurrent('with only the publisher in view', { timeout: 300_000 }, () 
       expect.stringMatching(
         `^warning .consumer-stalled. slot ${slot}: .*pg_recvlogical.*${cause}.*pg_terminate_backend`,
       );
+    const inactive = expect.stringContaining('(slot-inactive) slot late');
     await delay(start, 66);
-    expect(await server.found()).toEqual([1, stalled('hung', 'has not answered for \\d\\d s')]);
+    expect(await server.found()).toEqual([1, stalled('hung', 'has not answered for \\d+ s'), inactive]);
     await delay(start, 110);
-    expect(await server.found()).toEqual([1, stalled('hung', 'has not answered')]);
+    expect(await server.found()).toEqual([1, stalled('hung', 'has not answered'), inactive]);
     await delay(start, 134);
-    expect(await server.found()).toEqual([
+    // Its changes are old, but it has only just come back.
+    await server.consume('late', ['-s', '60', '-F', '60']);
+    expect((await server.found()).filter((each) => !String(each).startsWith('note'))).toEqual([
       1,
       stalled('hung', 'has not answered'),
       stalled('unconfirming', 'confirms nothing'),
@@ -140,6 +144,11 @@ describe.concurrent('with only the publisher in view', { timeout: 300_000 }, () 
     const retains = (cause) => [1, expect.stringMatching(`^warning \\(slot-retains-wal\\) slot feed: .*${cause}`)];
     expect(await server.found('--max-retained', '30MB')).toEqual(retains(`process ${holder.processID} .*report`));
     expect(await server.found()).toEqual([0]);
+    const making = server.create('orders_2026_sync_1');
+    await until(
+      'a slot that is being made names it too',
+      async () => (await server.slot('orders_2026_sync_1'))?.growth.cause === 'transaction',
+    );
     await holder.query("PREPARE TRANSACTION 'pay'");
     await holder.end();
     expect((await server.slot()).growth).toMatchObject({
@@ -147,6 +156,7 @@ describe.concurrent('with only the publisher in view', { timeout: 300_000 }, () 
       message: expect.stringContaining("'pay'"),
     });
     await server.pub.query("ROLLBACK PREPARED 'pay'");
+    await making;
 
     if (server.pub.cluster.version < 14) return;
     await server.pub.sql("ALTER SYSTEM SET logical_decoding_work_mem = '64kB'; SELECT pg_reload_conf()");

@@ -27,7 +27,7 @@ export const failover: CliCommand<{ standby: string }> = {
   },
 };
 
-export const repoint: CliCommand<{ source: string; where?: string[]; saveIn: string }> = {
+export const repoint: CliCommand<{ source: string; where?: string[]; saveIn: string; trustSource?: boolean }> = {
   name: 'repoint',
   summary: 'move a subscription to a promoted standby, and repair its rows unless none can be missing',
   changes: true,
@@ -37,6 +37,7 @@ export const repoint: CliCommand<{ source: string; where?: string[]; saveIn: str
         '--source <conn>',
         'the new primary as the subscriber reaches it; add --publisher if you reach it otherwise',
       )
+      .option('--trust-source', "go on even if the new primary has none of the subscriber's rows")
       .option('--save-in <folder>', 'where rows are saved before a repair deletes or overwrites them', SAVED_ROWS),
   async run(options, task) {
     const [subscriber, source] = [
@@ -48,6 +49,7 @@ export const repoint: CliCommand<{ source: string; where?: string[]; saveIn: str
       subscription: options.subscription,
       source,
       old,
+      trustsSource: options.trustSource,
       predicates: predicatesOf(options.where, []),
       keepIn: resolve(options.saveIn),
     };

@@ -1,13 +1,22 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
+import * as vscode from 'vscode';
 import { LensError } from '../../core/error';
+import { oneLine } from '../../core/text';
 import { count } from '../../core/units';
 import { verdictsOf } from '../../engine/verify/report';
 import { checkFailover, describeReadiness, survives } from '../../engine/workflows/failover/readiness';
-import { describeRepoint, repointing, repointProblems, SAVED_ROWS } from '../../engine/workflows/failover/repoint';
-import { prepare } from '../../engine/plan/runner';
+import {
+  describeRepoint,
+  repointing,
+  repointProblems,
+  type RepointResult,
+  SAVED_ROWS,
+} from '../../engine/workflows/failover/repoint';
+import type { RepointPlan } from '../../engine/workflows/failover/repointPlan';
+import { prepare, type Prepared } from '../../engine/plan/runner';
 import { askSource } from '../connections/form';
-import { choose } from '../feedback';
+import { answered, choose } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command } from '../services';
 import { sole } from '../targets';
@@ -63,9 +72,22 @@ export const failoverCommands: Record<string, Command> = {
     const source = await askSource(title, endpoint, connection);
     const old = before?.name === name || before?.error ? undefined : before?.snapshot;
     const pair = { publisher: targets.endpoint(name), subscriber: targets.endpoint(connection) };
-    const [prepared] = await askingPredicates(services, 'Comparing the positions', (predicates, task) =>
-      prepare(repointing(pair, { subscription, source, old, predicates, keepIn: join(homedir(), SAVED_ROWS) }), task),
-    );
+    const request = { subscription, source, old, keepIn: join(homedir(), SAVED_ROWS) };
+    const plan = (trustsSource: boolean): Promise<[Prepared<RepointPlan, RepointResult>, unknown]> =>
+      askingPredicates(services, 'Comparing the positions', (predicates, task) =>
+        prepare(repointing(pair, { ...request, predicates, trustsSource }), task),
+      );
+    const [prepared] = await plan(false).catch(async (error: unknown) => {
+      if (!(error instanceof LensError) || error.lacks !== 'trust') throw error;
+      await answered(
+        vscode.window.showWarningMessage(
+          'Is this the right server?',
+          { modal: true, detail: oneLine(error.message) },
+          'I Am Sure',
+        ),
+      );
+      return plan(true);
+    });
     await plans.propose({
       prepared,
       summary: prepared.plan.notes,

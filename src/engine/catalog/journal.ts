@@ -79,7 +79,7 @@ const Copies = v.object({ tables: v.array(v.string()), largeObjects: v.boolean()
 const Repoint = v.object({ phase: v.picklist(['repairing', 'verifying']), wasAhead: v.boolean() });
 
 /** The publisher's timeline onto which the subscription is known to have come with all its rows. */
-const Followed = v.object({ systemIdentifier: v.string(), timeline: v.number() });
+const Followed = v.object({ systemIdentifier: v.string(), database: v.string(), timeline: v.number() });
 
 const Entries = v.object({
   setup: v.optional(Setup),

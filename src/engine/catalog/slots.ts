@@ -40,8 +40,12 @@ export function toSlots(rows: unknown[]): Slot[] {
 }
 
 /** Whose table a copy's slot is for, by the OIDs in its name. Before 14 it is temporary, and named after the main slot. */
-export function syncSlotOf({ name }: Slot): { subscription: number; relation: number; system?: string } | undefined {
-  const [, subscription, relation, system] = /_(\d+)_sync_(\d+)(?:_(\d+))?$/.exec(name) ?? [];
+export function syncSlotOf({
+  name,
+  temporary,
+}: Slot): { subscription: number; relation: number; system?: string } | undefined {
+  const [, subscription, relation, system] =
+    (temporary ? /_(\d+)_sync_(\d+)$/ : /^pg_(\d+)_sync_(\d+)_(\d+)$/).exec(name) ?? [];
   return subscription ? { subscription: Number(subscription), relation: Number(relation), system } : undefined;
 }
 

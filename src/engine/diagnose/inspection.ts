@@ -33,8 +33,8 @@ export interface Inspection {
   drifts?: Drifts;
   /** A publication that did not exist when the first pending change was written. */
   lateBorn?: string;
-  /** What is in doubt since the publisher was promoted. `synced`: only whether the subscriber was ahead. */
-  promotion?: 'ahead' | 'unproven' | 'synced';
+  /** What is in doubt since the publisher was promoted. `synced`: only whether the subscriber was ahead. `possible`: even whether it is that old. */
+  promotion?: 'ahead' | 'unproven' | 'synced' | 'possible';
   /** Why apply fails. It may quote a row. */
   cause?: string;
   /** What could not be looked at, and why. */
@@ -269,9 +269,9 @@ export function inspectionFindings(inspection: Inspection, view: LinkView): Foun
       : promotion &&
         finding(
           'promotion-unverified',
-          promotion === 'synced' ? 'note' : 'warning',
+          promotion === 'unproven' ? 'warning' : 'note',
           'Not verified since a promotion',
-          `The publisher was promoted after this subscription began. Nothing shows that the subscriber was not ahead of it then${promotion === 'synced' ? '' : ', or that its slot missed no change'}, and either loses rows without an error; verify all tables.`,
+          `The publisher was promoted${promotion === 'possible' ? ', perhaps' : ''} after this subscription began. Nothing shows that the subscriber was not ahead of it then${promotion === 'synced' ? '' : ', or that its slot missed no change'}, and either loses rows without an error; verify all tables.`,
           { remedy: 'verify' },
         ),
     ...faults.map(faultFinding),

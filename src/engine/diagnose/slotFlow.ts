@@ -102,6 +102,8 @@ function holderOf({ slot, database }: SlotTrack, probe: Probe | undefined): Writ
   const { oldestWriter: writer, takenAt } = database.snapshot;
   const { restartLsn = 0n, confirmedFlushLsn = 0n } = slot;
   if (!writer || !mayBeHeld({ slot, database })) return undefined;
+  // Of a prepared transaction, only the time of PREPARE is known.
+  if (writer.gid !== undefined) return writer;
   // One that began after half of that WAL was written is not to blame. Nor is one that has only just begun.
   const halfway = Math.min(probe?.writtenBy((restartLsn + confirmedFlushLsn) / 2n) ?? takenAt - 60_000, takenAt - 1000);
   return takenAt - 1000 * (writer.openFor ?? Infinity) <= halfway ? writer : undefined;
@@ -130,6 +132,10 @@ function growthOf(track: SlotTrack, probe: Probe | undefined, silentFor: number,
     const rereads = recent.some(({ sender, appliedLsn }) => (sender?.sentLsn ?? appliedLsn) < appliedLsn);
     return { kind: 'restarts', isDecoding: spilled > 0 || rereads };
   }
+  // A slot has no position until every transaction that was open when it was made has ended.
+  const { oldestWriter } = database.snapshot;
+  if (slot.confirmedFlushLsn === undefined && slot.active && oldestWriter)
+    return { kind: 'transaction', writer: oldestWriter };
   if (!slot.active) return { kind: 'gone' };
   if (silentFor > SILENT_SECONDS && lagBytes && changesWait !== false) return { kind: 'silent' };
   const writer = holderOf(track, probe);
@@ -171,7 +177,17 @@ export function flowOf(track: SlotTrack, probe: Probe | undefined, thresholds: T
     maxRetainedBytes === undefined ? multiple > RETENTION : (retainedBytes ?? 0) > maxRetainedBytes;
   // A clock that is behind makes a consumer look silent, but cannot make its changes wait.
   const isSilent = kind === 'silent' && (seconds > SILENT_SECONDS || still >= WATCH_SECONDS);
-  const isStalled = !link && (isSilent || (isLong && (kind === 'not confirming' || kind === 'restarts')));
+  const hasHadTime = (slot.consumer?.connectedFor ?? Infinity) > STALLED_SECONDS;
+  // Where its clock is of no use, only watching shows a silence.
+  const mayBeSilent =
+    !link &&
+    slot.consumer?.connectedFor !== undefined &&
+    slot.consumer.silentFor === undefined &&
+    seconds > SILENT_SECONDS &&
+    silentFor === watched &&
+    watched <= SILENT_SECONDS;
+  const isStalled =
+    !link && (isSilent || (isLong && ((kind === 'not confirming' && hasHadTime) || kind === 'restarts')));
   const mayConfirm =
     retainsTooMuch &&
     maxRetainedBytes === undefined &&
@@ -183,13 +199,14 @@ export function flowOf(track: SlotTrack, probe: Probe | undefined, thresholds: T
   const seeksCause = (lags || retainsTooMuch) && (link?.health.state ?? 'streaming') === 'streaming';
   const isOpen =
     mayConfirm ||
+    (mayBeSilent && !isStalled) ||
     (!link && kind === 'silent' && !isSilent) ||
     (slot.consumer?.waitsForStandby === true && kind !== 'standby' && still === watched && watched < WATCH_SECONDS) ||
     (seeksCause && (kind === 'unknown' ? watched < 2 * WATCH_SECONDS : watched < 1));
   const { timeLeft } = history.trend();
   return {
     ...{ ...track, unconfirmedBytes, retainedBytes, lag, walRate, silentFor, growth },
-    ...{ isStalled, lags, retainsTooMuch, isOpen },
+    ...{ isStalled, lags, retainsTooMuch, isOpen: isOpen && history.samples.length > 0 },
     standsFor: still,
     doneIn: kind === 'catching up' && timeLeft ? timeLeft / 1000 : undefined,
     lostIn: lostInOf(track, walRate),

@@ -35,8 +35,8 @@ export function retentionFindings(slot: Slot, server: Server, severity: Severity
 }
 
 /** Temporary ones go by themselves, and the server keeps the others for conflict detection and failover. */
-const isInternal = ({ name, temporary, synced }: Slot): boolean =>
-  temporary || synced === true || name === 'pg_conflict_detection';
+const isInternal = ({ name, temporary, synced }: Slot, { inRecovery }: Server): boolean =>
+  temporary || (synced === true && inRecovery) || name === 'pg_conflict_detection';
 
 /** A copy's slot is inactive while the copy runs. Only its own subscription can show that it is over. */
 function mayBeCopying(slot: Slot, { links }: Graph): boolean {
@@ -89,29 +89,19 @@ export const slotsShown = ({ endpoint, snapshot }: Reachable): Slot[] =>
   endpoint.side === 'publisher' ? snapshot.slots : slotsOfInterest(snapshot);
 
 /** After a switchover, the old primary keeps its slots, and they keep its WAL. */
-function isLeftBehind(slot: Slot, { snapshot: { server } }: Reachable, { databases }: Graph): boolean {
-  if (slot.type !== 'logical' || slot.active) return false;
-  const isSuperseded = databases.some(
+function leftBehind(slot: Slot, { server }: Snapshot, { databases }: Graph): 'surely' | 'perhaps' | undefined {
+  if (slot.type !== 'logical' || slot.active) return undefined;
+  const hasSuccessor = databases.some(
     ({ snapshot: other }) =>
-      other?.server.systemIdentifier === server.systemIdentifier &&
       server.systemIdentifier !== '' &&
-      (other.server.timeline ?? 0) > (server.timeline ?? Infinity) &&
+      other?.server.systemIdentifier === server.systemIdentifier &&
+      (other.server.timeline ?? 0) > (server.timeline ?? 1) &&
       other.slots.some(({ name }) => name === slot.name),
   );
   // From 16 a standby can have slots of its own, but none with the failover option.
-  return (
-    isSuperseded ||
-    (server.inRecovery && (server.version < 16 || slot.failover === true || hasNamesake(slot, server, databases)))
-  );
+  if (server.inRecovery ? server.version < 16 || slot.failover : hasSuccessor) return 'surely';
+  return hasSuccessor ? 'perhaps' : undefined;
 }
-
-const hasNamesake = (slot: Slot, server: Server, databases: Graph['databases']): boolean =>
-  databases.some(
-    ({ snapshot: other }) =>
-      other?.server.systemIdentifier === server.systemIdentifier &&
-      (other.server.timeline ?? 0) > 1 &&
-      other.slots.some(({ name }) => name === slot.name),
-  );
 
 /** The slots that no link in view reads. Those of other databases, and physical ones, only make notes. */
 export function otherSlotFindings(
@@ -134,7 +124,8 @@ export function otherSlotFindings(
   );
   return slotsShown(database)
     .filter(
-      (slot) => !used.has(slot.name) && !isInternal(slot) && !isElsewhereInView(slot) && !mayBeCopying(slot, graph),
+      (slot) =>
+        !used.has(slot.name) && !isInternal(slot, server) && !isElsewhereInView(slot) && !mayBeCopying(slot, graph),
     )
     .flatMap((slot) => {
       const { name, active } = slot;
@@ -157,16 +148,17 @@ export function otherSlotFindings(
         return finding('slot-lost', severity, 'Slot is lost', message + whose, more);
       }
       const fact = `Slot "${name}" is inactive and keeps ${formatBytes(bytesBetween(slot.restartLsn, server.lsn) ?? 0)} of WAL.${describeTimeLeft(flow ?? {})}`;
-      if (isLeftBehind(slot, database, graph))
+      const left = leftBehind(slot, database.snapshot, graph);
+      if (left)
         return finding(
           'slot-left-behind',
           severity,
           'Slot is left from a switchover',
-          `${fact} This server is no longer the primary, so the slot seems to be left from when it was${slot.failover ? ', and keeps the one on the new primary from being synchronized' : ''}; once its consumer reads from the new primary, drop it here.`,
+          `${fact} This server is no longer the primary, so the slot seems to be left from when it was${slot.failover ? ', and keeps the one on the new primary from being synchronized' : ''}; once its consumer reads from the new primary, drop it here${left === 'perhaps' ? ', unless you made it for the next failover' : ''}.`,
           {
             object: more.object,
             brief: [name, 'left behind'],
-            fix: fix('publisher', `Drop slot ${name}`, drop, [loss]),
+            fix: left === 'surely' ? fix('publisher', `Drop slot ${name}`, drop, [loss]) : undefined,
           },
         );
       const awaited = server.synchronizedStandbySlots.includes(name)

@@ -9,7 +9,7 @@ import { loginSettings, optionValue, type Settings } from './settings';
 // What the subscription's own connection to the publisher can do. It has its own role and settings, not ours.
 
 /** Only a superuser can read it, and it may hold a password. */
-async function readSubconninfo(subscriber: Session, view: LinkView): Promise<Conninfo | undefined> {
+export async function readSubconninfo(subscriber: Session, view: LinkView): Promise<Conninfo | undefined> {
   if (!view.subscriber.server.superuser) return undefined;
   const [row] = await subscriber.read<{ text: string | null }>(
     `SELECT subconninfo AS text FROM pg_subscription WHERE oid = ${view.subscription.oid}`,

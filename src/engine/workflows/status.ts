@@ -81,6 +81,7 @@ function requireAnswer({ databases }: Graph): void {
 }
 
 const SLOT_INTERVAL = 400;
+const LONGEST_WATCH = 90_000;
 
 /** Goes on reading for as long as that could change what is said of a slot. */
 async function watchSlots(
@@ -90,6 +91,7 @@ async function watchSlots(
 ): Promise<Pick<Status, 'graph' | 'flows'>> {
   const { thresholds = {}, measures } = request;
   const probes = new SlotProbes();
+  const deadline = Date.now() + LONGEST_WATCH;
   for (; ; await sleep(SLOT_INTERVAL)) {
     const graph = await observe();
     const links = new Set(asked(graph, request).flatMap((link) => [link, ...upstreamOf(graph, link)]));
@@ -112,9 +114,10 @@ async function watchSlots(
     }: SlotFlow): boolean =>
       link
         ? link.health.state === 'streaming' && unconfirmedBytes >= LITTLE && doneIn === undefined && samples.length < 8
-        : walRate === undefined && !isLost(slot);
-    if (open) task.progress?.(`Watching slot ${open.slot.name}, to see why it is behind or keeps WAL`);
-    else if (!measures || !flows().some(isMeasuring)) {
+        : walRate === undefined && samples.length > 0 && !isLost(slot);
+    const hasTime = Date.now() < deadline;
+    if (open && hasTime) task.progress?.(`Watching slot ${open.slot.name}, to see why it is behind or keeps WAL`);
+    else if (!hasTime || !measures || !flows().some(isMeasuring)) {
       await probes.probe(probed, task.signal, true);
       return { graph, flows: flows() };
     }

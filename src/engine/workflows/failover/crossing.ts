@@ -26,8 +26,8 @@ export async function readForks(publisher: Session, { server: { timeline } }: Sn
   }));
 }
 
-export function followedOf({ server: { systemIdentifier, timeline } }: Snapshot): Journal['followed'] {
-  return { systemIdentifier, timeline: timeline ?? 1 };
+export function followedOf({ server: { systemIdentifier, database, timeline } }: Snapshot): Journal['followed'] {
+  return { systemIdentifier, database, timeline: timeline ?? 1 };
 }
 
 /** The timeline that the subscription is on record to have followed, if that is of this cluster. */

@@ -27,11 +27,10 @@ export async function promotionDoubt(publisher: Session, view: LinkView): Promis
     return [];
   });
   const [last, { synced, confirmedFlushLsn = 0n } = {}] = [forks.at(-1), slotOf(subscription, view.publisher)];
-  const isOlder =
-    synced ||
-    recordedTimeline(view) ||
-    subscription.relations.some(({ copiedAt }) => last && copiedAt && copiedAt <= last.lsn);
-  if (!isOlder) return undefined;
+  const copies = subscription.relations.flatMap(({ copiedAt }) => copiedAt ?? []);
+  const isOlder = synced || recordedTimeline(view) || copies.some((lsn) => last && lsn <= last.lsn);
+  // Without the history, or without a copy, its age does not show.
+  if (!isOlder) return subscription.relations.length && !(last && copies.length) ? 'possible' : undefined;
   // While its slot is unread since the promotion, the subscriber's position is still one on the old primary.
   const { state } =
     last && confirmedFlushLsn <= last.lsn && !subscription.workers.length

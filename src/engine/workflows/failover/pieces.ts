@@ -21,11 +21,14 @@ const setting = (on: 'primary' | 'standby', name: string, value: string): Piece[
   statements: [`ALTER SYSTEM SET ${name} = ${quoteLiteral(value)}`, 'SELECT pg_reload_conf()'],
 });
 
-const notReceiving = ({ isReceiving }: Standby): Piece | false =>
-  !isReceiving && {
-    code: 'not-streaming',
-    message: 'The standby is not streaming WAL from its primary; its log says why.',
-  };
+const notReceiving = ({ isReceiving, isBehind }: Standby): Piece | false | undefined =>
+  isReceiving
+    ? isBehind && {
+        code: 'standby-behind',
+        message:
+          'The standby is over 5 s behind, so it may lack what has been confirmed already; wait until it has caught up.',
+      }
+    : { code: 'not-streaming', message: 'The standby is not streaming WAL from its primary; its log says why.' };
 
 function before17(version: number): Piece {
   const instead =
@@ -159,23 +162,37 @@ export function slotPieces(slot: Slot, { snapshot }: Standby, reader: Reader | u
 }
 
 /** A subscriber's standby has the subscription and its position. But what the subscriber confirms is never sent again. */
-export function subscriberPieces(primary: Snapshot, standby: Standby, subscription: Subscription): Piece[] {
+export function subscriberPieces(
+  primary: Snapshot,
+  addresses: readonly string[],
+  standby: Standby,
+  subscription: Subscription,
+): Piece[] {
   const { settings, primaryConninfo, snapshot } = standby;
-  const application = primaryConninfo?.application_name ?? (settings.cluster_name || 'walreceiver');
+  const slot = primary.slots.find(({ name, active }) => active && name === settings.primary_slot_name);
+  const given =
+    primary.server.senders[slot?.activePid ?? 0] ??
+    primaryConninfo?.application_name ??
+    (settings.cluster_name || undefined);
+  const application = given ?? 'walreceiver';
+  // A standby further down a cascade has that default name too.
+  const isDirect = given !== undefined || addresses.includes(standby.sender ?? '');
   const { wanted, names } = parseStandbyNames(primary.server.synchronousStandbyNames);
   const isListed = (name: string): boolean => names.includes('*') || names.includes(name.toLowerCase());
   const senders = Object.values(primary.server.senders);
   // Where another standby can answer in its place, nothing is sure of this one.
   const candidates = names.includes('*') ? senders.length : Math.max(names.length, senders.filter(isListed).length);
-  const isSynchronous = isListed(application) && senders.includes(application) && candidates <= wanted;
+  const isSynchronous = isDirect && isListed(application) && senders.includes(application) && candidates <= wanted;
   const { workers, origins } = snapshot.server.capacity;
   const needed = primary.subscriptions.length + primary.neighbours.length;
   return pieces(
     notReceiving(standby),
     !isSynchronous && {
       code: 'synchronous-standby-names',
-      message: `The subscriber's commits do not wait for this standby (application name ${application}) whatever the others do, so it confirms changes that the standby may lack. The publisher never sends those again.`,
-      fix: setting('primary', 'synchronous_standby_names', `"${application.replaceAll('"', '""')}"`),
+      message: `The subscriber's commits do not wait for this standby (application name ${application}) whatever the others do, so it confirms changes that the standby may lack. The publisher never sends those again.${isDirect ? '' : ' It is not shown to stream from the subscriber itself; give it an application_name of its own in primary_conninfo.'}`,
+      fix: isDirect
+        ? setting('primary', 'synchronous_standby_names', `"${application.replaceAll('"', '""')}"`)
+        : undefined,
     },
     !['on', 'remote_write', 'remote_apply', 'true', 'yes', '1'].includes(
       subscription.synchronousCommit.toLowerCase(),

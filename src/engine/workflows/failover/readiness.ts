@@ -1,13 +1,15 @@
 import { LensError } from '../../../core/error';
+import { listSome } from '../../../core/names';
 import type { Task } from '../../../core/task';
 import { syncSlotOf } from '../../catalog/slots';
 import { isSameCluster, type Snapshot } from '../../catalog/snapshot';
+import { resolveAddresses } from '../../connection/address';
 import type { Endpoint } from '../../connection/endpoint';
 import { isReachable, type Member } from '../../topology/graph';
 import { slotProblem } from '../../topology/link';
 import { readStatus, type Status } from '../status';
 import { type Piece, publisherPieces, slotPieces, subscriberPieces } from './pieces';
-import { readStandby, type Standby } from './standby';
+import { reaches, readStandby, type Standby } from './standby';
 
 export interface Survivor {
   kind: 'subscription' | 'slot';
@@ -24,6 +26,7 @@ export interface Readiness {
   standby: string;
   primary: string;
   survivors: Survivor[];
+  cautions: string[];
 }
 
 export const survives = ({ missing }: Survivor): boolean => !missing.length;
@@ -114,6 +117,8 @@ export async function checkFailover(
       'input',
       `${standby.name} could be a standby of ${primary.name} or of ${rival.name}; name only its primary.`,
     );
+  standby.isBehind = standby.isReceiving && !(await reaches(request.standby, primary.snapshot.server.lsn, task));
+  const addresses = resolveAddresses(primary.endpoint.conninfo).map(({ host, port }) => `${host} ${port}`);
   const subscribing = status.links.filter(({ view }) => isSameCluster(view.subscriber, primary.snapshot));
   const unseen =
     request.subscription === undefined
@@ -130,17 +135,33 @@ export async function checkFailover(
       )
       .map(({ view, subscriber }): Survivor => ({
         ...{ kind: 'subscription', name: view.subscription.name, database: subscriber.name, end: 'subscriber' },
-        missing: subscriberPieces(view.subscriber, standby, view.subscription),
+        missing: subscriberPieces(view.subscriber, addresses, standby, view.subscription),
       })),
     ...unseen.map(({ name, database }): Survivor => ({
       ...{ kind: 'subscription', name, database: `database ${database} beside ${primary.name}`, end: 'subscriber' },
       missing: [{ code: 'not-checked', message: 'Its database is not in view, so it was not checked; add that too.' }],
     })),
   ];
-  return { standby: standby.name, primary: primary.name, survivors };
+  if (request.subscription !== undefined && !survivors.length)
+    throw new LensError(
+      'input',
+      `Subscription "${request.subscription}" is not seen to have an end on ${primary.name}; name its subscriber and its publisher, or leave the subscription out.`,
+    );
+  const { synchronizedStandbySlots: awaited, synchronousStandbyNames } = standby.snapshot.server;
+  const absent = awaited.filter((name) => !standby.snapshot.slots.some((slot) => slot.name === name));
+  const cautions = [
+    ...status.graph.databases.flatMap(({ name, error }) =>
+      error ? `${name} could not be read, so its subscriptions were not checked. ${error.message}` : [],
+    ),
+    absent.length > 0 &&
+      `The standby's own synchronized_standby_slots lists ${listSome(absent)}, which it does not have. Change that when you promote it, or its failover slots send nothing.`,
+    synchronousStandbyNames &&
+      'The standby has synchronous_standby_names set too. Change that when you promote it, or its commits wait.',
+  ].flatMap((caution) => caution || []);
+  return { standby: standby.name, primary: primary.name, survivors, cautions };
 }
 
-export function describeReadiness({ standby, primary, survivors }: Readiness): string[] {
+export function describeReadiness({ standby, primary, survivors, cautions }: Readiness): string[] {
   const said = new Set<Piece>();
   const describePiece = (piece: Piece): string[] => {
     const { code, message, fix } = piece;
@@ -156,6 +177,7 @@ export function describeReadiness({ standby, primary, survivors }: Readiness): s
       ...each.missing.flatMap(describePiece),
     ]),
     ...(survivors.length ? [] : ['It has no logical slot and no subscription.']),
+    ...cautions,
     ...(ends.has('publisher')
       ? ['After the promotion, repoint each subscription, and point the other consumers at the new primary.']
       : []),

@@ -30,8 +30,15 @@ import {
 } from '../../topology/link';
 import { PairError } from '../../topology/pairing';
 import { provePair } from '../../topology/proof';
-import { pairTable, type Predicates, predicatesByTable, requireCoveringPredicate } from '../../verify/tablePair';
+import {
+  pairTable,
+  type Predicates,
+  predicatesByTable,
+  requireCoveringPredicate,
+  type TablePair,
+} from '../../verify/tablePair';
 import { type Crossing, followedOf, type Fork, judgeCrossing, readForks, recordedTimeline } from './crossing';
+import { isKnownSuccessor, refuseStranger, sharesRows, splitBrain, unknownLineage } from './lineage';
 import { leadsTo, notAtSource } from './newPrimary';
 import { wasSeenAhead } from './sightings';
 
@@ -45,6 +52,8 @@ export interface RepointRequest {
   /** The old primary, if it answers. */
   old?: Snapshot;
   predicates?: Predicates;
+  /** Go on even if the new primary seems to be a stranger. */
+  trustsSource?: boolean;
   /** The folder for the rows that a repair deletes or overwrites. */
   keepIn: string;
 }
@@ -66,7 +75,7 @@ const refuse = (message: string): never => {
   throw new LensError('refused', message);
 };
 
-function refuseUnfit(view: LinkView, where: string, old: Snapshot | undefined): void {
+function refuseUnfit(view: LinkView, where: string): void {
   const { subscription, subscriber, publisher } = view;
   const { name, journal, slotName } = subscription;
   if (subscriber.server.inRecovery) refuse('The subscriber is a standby; connect to its primary.');
@@ -89,11 +98,6 @@ function refuseUnfit(view: LinkView, where: string, old: Snapshot | undefined): 
   const [missing] = missingPublications(view);
   if (missing !== undefined)
     refuse(`${where} has no publication "${missing}"; check that it is the promoted standby of the old publisher.`);
-  const known = old?.server.systemIdentifier || journal.followed?.systemIdentifier;
-  if (known && publisher.server.systemIdentifier && known !== publisher.server.systemIdentifier)
-    refuse(
-      `${where} has another system identifier than the old publisher, so it was never its standby; check the address.`,
-    );
 }
 
 /** A subscription that has come onto this timeline soundly, or whose publisher was never promoted, has nothing to cross. */
@@ -132,7 +136,7 @@ async function crossingOf(
 }
 
 /** Tries what can be tried of the repair, and gives its tables. */
-async function repairable(sessions: Sessions, view: LinkView, request: RepointRequest): Promise<string[]> {
+async function repairable(sessions: Sessions, view: LinkView, request: RepointRequest): Promise<TablePair[]> {
   const { subscription } = view;
   const problem = await slotPrivilegeProblem(sessions.publisher);
   if (problem) throw new LensError('privilege', problem);
@@ -151,8 +155,10 @@ async function repairable(sessions: Sessions, view: LinkView, request: RepointRe
   const ready = new Set(subscribedTables(subscription).flatMap((table) => (table.state === 'r' ? qualify(table) : [])));
   const predicates = predicatesByTable(view, request.predicates);
   const tables = tablesReceived(subscription, view.publisher).filter((table) => ready.has(qualify(table)));
+  const pairs: TablePair[] = [];
   for (const table of tables) {
     const pair = await pairTable(sessions, view, table, predicates.get(qualify(table)));
+    pairs.push(pair);
     refuseWriteBack(view, pair.tables.subscriber);
     await requireCoveringPredicate(sessions, pair);
     await sessions.publisher.readBatch([
@@ -160,13 +166,17 @@ async function repairable(sessions: Sessions, view: LinkView, request: RepointRe
       `SELECT FROM ${pair.tables.publisher.only} LIMIT 0`,
     ]);
   }
-  return tables.map(qualify);
+  return pairs;
 }
 
 function leftBehind({ subscription: { slotName } }: LinkView, old: Snapshot | undefined): string {
   const slots = old?.slots.filter(
     (slot) =>
-      slot.type === 'logical' && !slot.temporary && !syncSlotOf(slot) && !(slot.synced && old.server.inRecovery),
+      slot.type === 'logical' &&
+      (!slot.active || slot.name === slotName) &&
+      !slot.temporary &&
+      !syncSlotOf(slot) &&
+      !(slot.synced && old.server.inRecovery),
   );
   const advice = 'Each keeps WAL there; drop it with pg_drop_replication_slot once its consumer has moved.';
   if (!slots)
@@ -188,7 +198,8 @@ export async function planRepoint(run: Run, request: RepointRequest): Promise<Re
   const view = await readLink(sessions, name);
   const { subscription, publisher } = view;
   const { journal, slotName, skipLsn } = subscription;
-  refuseUnfit(view, where, old);
+  refuseUnfit(view, where);
+  await refuseStranger(sessions, view, old, where);
   if (!(await leadsTo(sessions.subscriber, source, sessions.publisher.endpoint)))
     throw notAtSource(sessions.publisher.endpoint);
   // That login is the proof of the pair which is to be.
@@ -196,7 +207,15 @@ export async function planRepoint(run: Run, request: RepointRequest): Promise<Re
   const forks = await readForks(sessions.publisher, publisher);
   const crossing = await crossingOf(sessions, view, forks, where);
   const isProven = crossing.state === 'proven';
-  const tables = isProven ? [] : await repairable(sessions, view, request);
+  const pairs = isProven ? [] : await repairable(sessions, view, request);
+  const tables = pairs.map((pair) => pair.name);
+  const isOnTrust = !isProven && forks.length > 0 && !isKnownSuccessor(view, old);
+  if (isOnTrust && !request.trustsSource && !journal.repoint && !(await sharesRows(sessions, view, pairs)))
+    throw new LensError(
+      'refused',
+      `${where} has none of the subscriber's rows that were looked for, so it does not seem to be the old publisher's standby; check the address. If it is, say that you are sure.`,
+      { lacks: 'trust' },
+    );
 
   const wasAhead = crossing.state === 'ahead';
   const record = isProven
@@ -246,7 +265,10 @@ export async function planRepoint(run: Run, request: RepointRequest): Promise<Re
     subscriberStep("Move the subscription's position to the new slot's", [], { work: { kind: 'origin' } }),
   ];
   const steps: Step<RepointWork>[] = [
-    subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')], { undo: unlessRepairing(view) }),
+    subscriberStep('Disable the subscription', [alterSubscription(name, 'DISABLE')], {
+      undo: unlessRepairing(view),
+      hazards: [...(isOnTrust ? [unknownLineage(where)] : []), ...splitBrain(old, publisher)],
+    }),
     subscriberStep('Let its workers end, and judge its position again', [], {
       precondition: workersStopped(subscription),
       work: { kind: 'prove' },

@@ -1,5 +1,6 @@
 import { LensError } from '../../../core/error';
-import type { Task } from '../../../core/task';
+import { formatLsn, type Lsn } from '../../../core/lsn';
+import { poll, type Task } from '../../../core/task';
 import { readSnapshot } from '../../catalog/read';
 import type { Snapshot } from '../../catalog/snapshot';
 import { type Conninfo, parseConninfo } from '../../connection/conninfo';
@@ -14,6 +15,10 @@ export interface Standby {
   /** Without its password. */
   primaryConninfo?: Conninfo;
   isReceiving: boolean;
+  /** The host and port that it streams from, unless they are hidden. */
+  sender?: string;
+  /** It has not received what the primary had written a moment before. */
+  isBehind?: boolean;
 }
 
 const SETTINGS = [
@@ -33,6 +38,14 @@ function readable(text: string | undefined): Conninfo | undefined {
   }
 }
 
+export function reaches(standby: Endpoint, lsn: Lsn, { signal }: Task): Promise<boolean> {
+  const sql = `SELECT greatest(pg_catalog.pg_last_wal_receive_lsn(), pg_catalog.pg_last_wal_replay_lsn()) >= '${formatLsn(lsn)}'`;
+  return closing(
+    Session.open(standby, signal),
+    async (session) => (await poll(() => session.value<boolean>(sql), { signal, timeout: 5000 })) ?? false,
+  );
+}
+
 export function readStandby(endpoint: Endpoint, { signal }: Task): Promise<Standby> {
   return closing(Session.open(endpoint, signal), async (session) => {
     const [name, snapshot] = [describeEndpoint(endpoint), await readSnapshot(session)];
@@ -43,9 +56,16 @@ export function readStandby(endpoint: Endpoint, { signal }: Task): Promise<Stand
       );
     const [rows = [], receivers = []] = (await session.readBatch([
       `SELECT name, setting FROM pg_settings WHERE name = ANY ('{${SETTINGS.join()}}')`,
-      "SELECT pid FROM pg_stat_wal_receiver WHERE coalesce(status, 'streaming') = 'streaming'",
+      "SELECT sender_host || ' ' || sender_port AS name FROM pg_stat_wal_receiver WHERE coalesce(status, 'streaming') = 'streaming'",
     ])) as { name: string; setting: string }[][];
     const { primary_conninfo: conninfo, ...settings } = Object.fromEntries(rows.map((row) => [row.name, row.setting]));
-    return { name, snapshot, settings, primaryConninfo: readable(conninfo), isReceiving: receivers.length > 0 };
+    return {
+      name,
+      snapshot,
+      settings,
+      primaryConninfo: readable(conninfo),
+      isReceiving: receivers.length > 0,
+      sender: receivers[0]?.name,
+    };
   });
 }
