@@ -164,6 +164,19 @@ describe.each([
     `CREATE TABLE p (${column}); CREATE TABLE t (b int) INHERITS (p)`,
   ]),
   [
+    'an index that moves to another table',
+    ...['t', 'u'].map(
+      (table) => `CREATE TABLE t (a int); CREATE TABLE u (a int); CREATE UNIQUE INDEX i ON ${table} (a)`,
+    ),
+  ],
+  [
+    'a renamed partition, whose indexes keep their names',
+    ...['', 'ALTER TABLE r1 RENAME TO r1_old'].map(
+      (rename) =>
+        `CREATE TABLE r (id int PRIMARY KEY, a int) PARTITION BY RANGE (id); CREATE TABLE r1 PARTITION OF r DEFAULT; CREATE INDEX ON r (a); ${rename}`,
+    ),
+  ],
+  [
     'hostile names',
     '',
     `CREATE SCHEMA "S.""1"; CREATE TYPE "S.""1"."$$" AS ENUM (E'\\\\''\\n'); CREATE TABLE "S.""1"."a\n-- b; DROP" ("select" serial PRIMARY KEY, "名 前" "S.""1"."$$" UNIQUE, "'" int CHECK ("'" > 0)); COMMENT ON COLUMN "S.""1"."a\n-- b; DROP"."'" IS E'\\\\ :x'`,
@@ -188,6 +201,25 @@ test('rows survive, and a rebuilt object keeps its owner and grants', async () =
       `SELECT id, a, local, added FROM t; TABLE own; TABLE m; SELECT has_table_privilege('reader', 'v', 'SELECT'), has_column_privilege('reader', 'mine', 'a', 'SELECT'), relowner::regrole FROM pg_class WHERE relname = 'w'`,
     ),
   ).toBe('1|5|9|3\n1\n5\nt|t|reader');
+});
+
+test('a table that is not compared keeps its keys and indexes, though a new table needs their names', async () => {
+  const tables = `CREATE TABLE t (id int PRIMARY KEY, a int); CREATE INDEX i ON t (a);
+    CREATE TABLE r (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE r1 PARTITION OF r DEFAULT; CREATE INDEX ON r (id)`;
+  const [pub, sub] = await databases(
+    `${tables}; ALTER TABLE t RENAME TO t_old; ALTER TABLE r1 RENAME TO r1_old; CREATE PUBLICATION p FOR ALL TABLES`,
+    `${tables}; CREATE TABLE own (t int REFERENCES t)`,
+  );
+  const request = { publication: 'p', drop: true };
+  await sub.sql(await ddlFor(pub, sub, request));
+  expect(
+    await sub.sql(
+      "SELECT string_agg(tablename || '.' || indexname, ' ' ORDER BY indexname) FROM pg_indexes WHERE schemaname = 'public'",
+    ),
+  ).toBe(
+    't_old.i t.i_replaced r1_old.r1_id_idx r1.r1_id_idx_replaced r1_old.r1_pkey r1.r1_pkey_replaced r.r_id_idx r.r_pkey t_old.t_pkey t.t_pkey_replaced',
+  );
+  expect((await diffSchemas(pairOf(pub, sub), request)).differences).toEqual([]);
 });
 
 test('a retype that would lose detail waits for --drop, and one that fails loses nothing', async () => {

@@ -11,7 +11,7 @@ import { relationKey, Schema, type SchemaObject } from './model';
 import { whyUnsupported } from './read/abilities';
 import type { Reading } from './read/reading';
 import { isSame, sameDefinition } from './sameness';
-import { publishedPart, type Scoped, wholeDatabase } from './scope';
+import { publishedPart, type Scoped, wholeDatabase, withoutNamesakes } from './scope';
 import { type Column, columnsOf, keysOf, parentLinks, tableOf } from './tables';
 export interface CompareRequest {
   wholeDatabase: boolean;
@@ -79,7 +79,7 @@ export function compare(reading: Reading, request: CompareRequest): Comparison {
   const sides = { ...reading, publisher: comparable(reading.publisher), subscriber: comparable(reading.subscriber) };
   const scoped = request.wholeDatabase ? wholeDatabase(sides) : publishedPart(sides, request.replication?.tables ?? []);
   const { wanted, compared } = scoped;
-  const current = reading.subscriber;
+  const current = withoutNamesakes(reading.subscriber, scoped);
   const setting = settingFor(reading, scoped, request);
   const unsupported = new Map<string, string>();
   const found: [SchemaObject, Difference][] = [];

@@ -3,7 +3,7 @@ import type { SchemaObject } from './model';
 import { grantChanges } from './privileges';
 
 export function sameDefinition(a: SchemaObject, b: SchemaObject): boolean {
-  return a.kind === b.kind && isDeepStrictEqual(a.props, b.props);
+  return a.kind === b.kind && a.relation === b.relation && isDeepStrictEqual(a.props, b.props);
 }
 
 function samePrivileges(a: SchemaObject, b: SchemaObject): boolean {
@@ -25,6 +25,7 @@ export function changedAspects(a: SchemaObject, b: SchemaObject, privileges: boo
       name === 'sql' || name === 'body' ? 'definition' : name.replace(/[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`),
     );
   return [
+    ...(a.relation === b.relation ? [] : ['table']),
     ...props,
     ...(a.comment === b.comment ? [] : ['comment']),
     ...(!privileges || samePrivileges(a, b) ? [] : ['owner or grants']),

@@ -166,3 +166,23 @@ export function publishedPart(reading: Reading, published: readonly ReceivedTabl
   );
   return { wanted, compared, leftOut };
 }
+
+/** An index on a table that is not compared is not the wanted one of its name, so it gets a key of its own. */
+export function withoutNamesakes(subscriber: Schema, { wanted, compared }: Scoped): Schema {
+  const keys = new Map(
+    [...wanted].flatMap(({ key, kind }) => {
+      const relation = kind === 'index' ? subscriber.get(key)?.relation : undefined;
+      return relation && !compared.has(relationKey(relation)) ? [[key, `${key} on ${relation}`] as const] : [];
+    }),
+  );
+  if (!keys.size) return subscriber;
+  const rekey = (key: string): string => keys.get(key) ?? key;
+  return new Schema(
+    [...subscriber].map((object) => ({
+      ...object,
+      key: rekey(object.key),
+      parent: object.parent && rekey(object.parent),
+      needs: object.needs.map(rekey),
+    })),
+  );
+}

@@ -198,3 +198,6 @@ export function isKey(object: SchemaObject): boolean {
     object.kind === 'replica identity' || (object.kind === 'constraint' && (object as Constraint).props.type === 'p')
   );
 }
+
+export const hasIndex = ({ kind, slots }: SchemaObject): boolean =>
+  (kind === 'index' || kind === 'constraint') && Boolean(slots?.length);

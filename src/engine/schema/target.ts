@@ -5,9 +5,9 @@ import { kindOf } from './kinds';
 import type { EnumProps } from './kinds/enum';
 import type { ExtensionProps } from './kinds/extension';
 import { type PublishedEntry, withoutColumn } from './kinds/publishedTable';
-import { memberKey, Schema, type SchemaObject } from './model';
+import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import { sameDefinition } from './sameness';
-import { type Column, familyOf, fillsItself, inheritedFrom, keysOf, partOf } from './tables';
+import { type Column, familyOf, fillsItself, hasIndex, inheritedFrom, keysOf, partOf } from './tables';
 
 export interface Target {
   schema: Schema;
@@ -126,7 +126,12 @@ export function buildTarget(
     const kept = from?.kind === to.kind ? from : undefined;
     objects.set(key, request.privileges ? object : { ...object, owner: kept?.owner, grants: kept?.grants });
     for (const need of to.needs) if (!objects.has(need)) adopt(need);
-    for (const other of inTheWay(to)) remove(other.key);
+    for (const other of inTheWay(to)) {
+      // A table that is not compared keeps its keys and indexes.
+      if (hasIndex(other) && !compared.has(relationKey(other.relation ?? '')))
+        notes.push(`The subscriber's ${other.kind} ${other.name} is renamed, since ${to.name} needs its name.`);
+      else remove(other.key);
+    }
     if (kept) return;
     for (const part of current.children(key)) if (!wanted.has(part.key)) remove(part.key);
     for (const part of wanted.children(key)) adopt(part.key);

@@ -3,7 +3,7 @@ import type { Migration } from '../kind';
 import { kindOf } from '../kinds';
 import type { Schema, SchemaObject } from '../model';
 import { isSame, sameDefinition } from '../sameness';
-import { type Column, tableOf } from '../tables';
+import { type Column, hasIndex, tableOf } from '../tables';
 
 /** What happens to each object, by key. An object that is made again is both dropped and created. */
 export interface Changes extends Migration {
@@ -14,6 +14,8 @@ export interface Changes extends Migration {
   converted: Set<string>;
   /** Made again only because something under them changes. */
   collateral: Set<string>;
+  /** The names of indexes that stay, and must leave their name to a new object. */
+  displaced: Set<string>;
 }
 
 function isAlterable(from: SchemaObject, to: SchemaObject, version: number): boolean {
@@ -104,6 +106,12 @@ export function findChanges(current: Schema, target: Schema, version: number): C
     altered,
     converted,
     collateral,
+    displaced: new Set(
+      [...current].flatMap((object) => {
+        const name = object.slots?.[0] ?? '';
+        return taken.has(name) && hasIndex(object) && !dropped.has(object.key) ? name : [];
+      }),
+    ),
     creating: (key) => created.has(key),
     dropping: (key) => dropped.has(key),
   };

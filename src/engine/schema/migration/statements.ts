@@ -81,7 +81,13 @@ function whatIsLost({ verb, object }: Action, { current, target, version, collat
 }
 
 export function statementsOf(action: Action, context: Context & Changes): Statement[] {
+  const displaced = [action, ...action.carried]
+    .flatMap(({ verb, object }) => (verb === 'create' ? (object.slots ?? []) : []))
+    .filter((name) => context.displaced.has(name));
   const statements = toStatements([
+    ...displaced.map(
+      (name) => `ALTER INDEX ${name} RENAME TO ${quoteIdent(withSuffix(parseName(name)[1] ?? '', '_replaced'))}`,
+    ),
     ...ownStatements(action, context, false),
     ...action.carried.sort(byPriority).flatMap((part) => ownStatements(part, context, true)),
   ]);

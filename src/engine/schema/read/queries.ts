@@ -1,3 +1,4 @@
+import { textArray } from '../../../core/names';
 import { IS_NO_BLOCK } from '../../catalog/writeBlocks';
 import { isUserObject } from '../fragments';
 import type { Source } from '../kind';
@@ -175,4 +176,10 @@ export function sharedNeedsQuery(tables: readonly number[]): string {
     WHERE deptype = 'n' AND objid >= 16384 AND refclassid <> ${classId('pg_constraint')}
       AND (refclassid <> ${classId('pg_class')} OR refobjid IN (SELECT seqrelid FROM pg_sequence))
       AND ${OWNING_RELATION} IN ${oneOf(tables)}`;
+}
+
+/** The tables that have an index under one of these qualified names. */
+export function indexedTablesQuery(indexes: readonly string[]): string {
+  return `SELECT DISTINCT indrelid AS oid FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE (nspname::text, relname::text) IN (SELECT parts[1], parts[2] FROM unnest(${textArray(indexes)}) name, parse_ident(name) parts)`;
 }

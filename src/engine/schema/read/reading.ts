@@ -4,11 +4,12 @@ import { namingLockHolders } from '../../catalog/lockHolders';
 import type { Sessions } from '../../connection/sessions';
 import type { Schema } from '../model';
 import { isSame } from '../sameness';
+import { hasIndex } from '../tables';
 import { type Abilities, BUILT_INS_QUERY, EXTENSIONS_QUERY, ROLES_QUERY, abilitiesOf } from './abilities';
 import { Catalog } from './catalog';
 import { NOT_COMPARED_QUERY, type NotCompared } from './notCompared';
+import { dependentRelationsQuery, indexedTablesQuery, sharedNeedsQuery } from './queries';
 
-import { dependentRelationsQuery, sharedNeedsQuery } from './queries';
 // Most tables are the same on both sides. So each server first reduces every table to a digest, and only those that
 // differ, or that a change could reach, cross the network. That is four round trips a side at any size.
 
@@ -123,11 +124,21 @@ export async function readSchemas(sessions: Sessions, request: ReadRequest): Pro
       ]),
   );
 
+  const schemas = { publisher: publisher.schema(), subscriber: subscriber.schema() };
+  // A renamed table keeps the names of its indexes, which the subscriber may have on a table that was not asked for.
+  const needed = [...schemas.publisher].flatMap((object) =>
+    request.tables && hasIndex(object) && !schemas.subscriber.has(object.key) ? (object.slots?.[0] ?? []) : [],
+  );
+  const holders = needed.length ? await subscriber.session.read<{ oid: number }>(indexedTablesQuery(needed)) : [];
+  const unread = holders
+    .flatMap(({ oid }) => subscriber.nameOf(oid) ?? [])
+    .filter((name) => !fetched.includes(name) && !inFull.has(name));
+  if (unread.length) return readSchemas(sessions, { ...request, inFull: [...request.inFull, ...unread] });
+
   const others = (side: Side, rows: unknown[] = []): Reading['notCompared'] =>
     (rows as NotCompared[]).map((row) => ({ ...row, side }));
   return {
-    publisher: publisher.schema(),
-    subscriber: subscriber.schema(),
+    ...schemas,
     versions,
     equalTables: [...equal],
     sharedNeeds: (shared as { address: string }[]).flatMap(({ address }) => publisher.resolve(address)),
