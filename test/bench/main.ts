@@ -4,6 +4,7 @@ import { activation } from './activation';
 import { block, cutover } from './cutover';
 import { data } from './data';
 import { diff } from './diff';
+import { distant } from './distant';
 import { lint } from './lint';
 import { sequences } from './sequences';
 import { setup } from './setup';
@@ -13,6 +14,7 @@ import { memory, scrapes, tree } from './tree';
 
 const BENCHMARKS = {
   diff,
+  distant,
   stepping,
   scanning,
   data,

@@ -3,6 +3,7 @@ import { execute } from '../../src/engine/plan/runner';
 import { resyncing } from '../../src/engine/resync/run';
 import { verify } from '../../src/engine/verify/verify';
 import { interruptCli, openSession, startWriter, useServers } from '../support/replica';
+import { startRelay } from '../support/relay';
 import { Database, until } from '../support/servers';
 import { cli, Replica } from '../support/subscribe';
 
@@ -23,6 +24,29 @@ async function repairs(replica, ...args) {
   expect(code, stdout + stderr).toBe(0);
   return stdout;
 }
+
+test('small tables cost no round trip each, and hide neither damage nor a table that cannot be read', async () => {
+  const each = (sql) => `SELECT format('${sql}', n) FROM generate_series(1, 60) n \\gexec\nSELECT`;
+  const replica = await servers.replica({
+    schema: each('CREATE TABLE s%s (id int PRIMARY KEY, a int) WITH (autovacuum_enabled = off)'),
+    rows: `${each('INSERT INTO s%s VALUES (1, 1), (2, 2)')}; INSERT INTO s9 SELECT generate_series(3, 10050)`,
+  });
+  const relay = await startRelay(servers.publisher.port);
+  const far = replica.pub.uri.replace(`:${servers.publisher.port}/`, `:${relay.port}/`);
+  const { code, stdout } = await cli('verify', '--publisher', far, '--subscriber', replica.sub.uri);
+  relay.close();
+  expect([code, stdout]).toEqual([0, expect.stringMatching(/s60: equal, 2 rows[^]*s9: equal, 10,050 rows/)]);
+  expect(relay.roundTrips).toBeLessThan(40);
+
+  // The last of these lies beyond what is read of a table that was taken for small.
+  await replica.sub.sql('UPDATE s3 SET a = 3 - a; DELETE FROM s4 WHERE id = 2; UPDATE s9 SET a = 0 WHERE id = 10050');
+  const damage = ['changed 1', 'changed 2', 'missing 2', 'changed 10050'];
+  expect((await found(replica)).sort()).toEqual(damage.toSorted());
+  const lock = await openSession(replica.sub, 'BEGIN; LOCK s5');
+  const results = await found(replica);
+  await lock.end();
+  expect(results.sort()).toEqual([expect.stringMatching(/s5 is locked/), ...damage.toSorted()]);
+});
 
 test('under writes: no false alarm, exactly the damaged rows, and a repair of just those', async () => {
   const replica = await servers.replica({ schema, rows });

@@ -8,6 +8,8 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
     port: 0,
     roundTrips: 0,
     silent: false,
+    /** Milliseconds that each answer is held back. */
+    delay: 0,
     get connections() {
       return sockets.size;
     },
@@ -16,6 +18,7 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
       server.close();
     },
   };
+  const later = (send) => (relay.delay ? setTimeout(send, relay.delay) : send());
   const server = createServer({ noDelay: true }, (client) => {
     const upstream = connect({ port, host: '127.0.0.1', noDelay: true });
     let answered = true;
@@ -27,10 +30,10 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
     upstream.on('data', (bytes) => {
       if (!answered) relay.roundTrips++;
       answered = true;
-      if (!relay.silent) client.write(rewrite(bytes));
+      if (!relay.silent) later(() => client.write(rewrite(bytes)));
     });
     client.on('error', () => undefined).on('close', () => sockets.delete(client) && upstream.destroy());
-    upstream.on('error', () => undefined).on('close', () => client.end());
+    upstream.on('error', () => undefined).on('close', () => later(() => client.end()));
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   relay.port = server.address().port;

@@ -52,10 +52,15 @@ export const equalityOf = (opclass: string): string =>
   operatorOf(`(SELECT amopopr FROM pg_opclass o JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype
     AND amoprighttype = opcintype AND amopstrategy = 3 WHERE o.oid = ${opclass})`);
 
-/** Takes no lock on the table. */
-export async function readLocalTable(session: Session, table: QualifiedName): Promise<LocalTable | undefined> {
-  const [row] = await session.query<Omit<LocalTable, 'name' | 'only'>>(`
-    SELECT c.oid, pg_get_userbyid(relowner) AS owner, relkind = 'p' AS partitioned,
+/** By qualified name, those that exist. Takes no lock on them. */
+export async function readLocalTables(
+  session: Session,
+  tables: readonly QualifiedName[],
+): Promise<Map<string, LocalTable>> {
+  if (!tables.length) return new Map();
+  const names = tables.map(({ schema, name }) => `(${quoteLiteral(schema)}::name, ${quoteLiteral(name)}::name)`);
+  const rows = await session.query<Omit<LocalTable, 'only'> & QualifiedName>(`
+    SELECT nspname AS schema, relname AS name, c.oid, pg_get_userbyid(relowner) AS owner, relkind = 'p' AS partitioned,
       to_json(ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)) AS ancestors,
       CASE WHEN relkind = 'p' THEN (SELECT coalesce(sum(greatest(reltuples, 0)), 0) FROM pg_class leaf
         WHERE relispartition AND relkind = 'r' AND c.oid IN (SELECT pg_partition_ancestors(leaf.oid)))
@@ -74,9 +79,18 @@ export async function readLocalTable(session: Session, table: QualifiedName): Pr
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     LEFT JOIN LATERAL (SELECT indkey, indclass, indnkeyatts FROM pg_index
       WHERE indrelid = c.oid AND indisvalid AND indimmediate AND (indisreplident OR indisprimary) ORDER BY indisreplident DESC LIMIT 1) k ON true
-    WHERE nspname = ${quoteLiteral(table.schema)} AND relname = ${quoteLiteral(table.name)} AND relkind IN ('r', 'p')`);
-  const name = qualify(table);
-  return row && { ...row, name, only: row.partitioned ? name : `ONLY ${name}` };
+    WHERE (nspname, relname) IN (VALUES ${names.join()}) AND relkind IN ('r', 'p')`);
+  return new Map(
+    rows.map(({ schema, ...row }) => {
+      const name = qualify({ schema, name: row.name });
+      return [name, { ...row, name, only: row.partitioned ? name : `ONLY ${name}` }];
+    }),
+  );
+}
+
+export async function readLocalTable(session: Session, table: QualifiedName): Promise<LocalTable | undefined> {
+  const [found] = (await readLocalTables(session, [table])).values();
+  return found;
 }
 
 /** The columns of a shape that the table cannot take. The worker fails on these even where it would ignore the row. */

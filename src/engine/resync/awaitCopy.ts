@@ -2,7 +2,7 @@ import { sum } from '../../core/collections';
 import { hasCode, LensError } from '../../core/error';
 import { listSome, type QualifiedName, qualify } from '../../core/names';
 import { poll, type Task } from '../../core/task';
-import { readLocalTable } from '../catalog/localTable';
+import { readLocalTables } from '../catalog/localTable';
 import { sendersWaitFor, workersWaitFor } from '../catalog/lockHolders';
 import { RELATION_STATES } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
@@ -23,9 +23,8 @@ export async function awaitCopy(
   task: Task,
   meanwhile?: (view: LinkView) => Promise<void>,
 ): Promise<void> {
-  const estimates = new Map<string, number>();
-  for (const table of tables)
-    estimates.set(qualify(table), (await readLocalTable(sessions.publisher, table))?.estimatedRows ?? 0);
+  const sources = await readLocalTables(sessions.publisher, tables);
+  const estimates = new Map(tables.map(qualify).map((name) => [name, sources.get(name)?.estimatedRows ?? 0]));
   const tracker = new HealthTracker();
   const startedAt = Date.now();
   let lastSound = startedAt;
@@ -81,5 +80,6 @@ export async function awaitCopy(
     task.progress?.(heldUp ? `${how}; ${heldUp}` : how);
     return false;
   };
-  await poll(isReady, { signal: task.signal, interval: 150 });
+  // Each look reads all the tables, so with many it is taken less often.
+  await poll(isReady, { signal: task.signal, interval: Math.max(150, tables.length) });
 }

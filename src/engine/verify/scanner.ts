@@ -12,6 +12,7 @@ import type { TablePair } from './tablePair';
 
 const ROWS_PER_BUCKET = 256;
 const MOST_BUCKETS = 1 << 15;
+export const SCAN_LIMITS = { statementTimeout: '6h' };
 
 export interface Buckets {
   mask: number;
@@ -57,7 +58,7 @@ export class Scanner {
     try {
       const adopted = this.pair.passage ? [adopting(this.pair.passage.comparing)] : [];
       const results = await namingLockHolders(session, () =>
-        session.readBatch([...settings, ...adopted, query(this.sql[side])], { statementTimeout: '6h' }),
+        session.readBatch([...settings, ...adopted, query(this.sql[side])], SCAN_LIMITS),
       );
       return results.at(-1) as Row[];
     } catch (error) {

@@ -1,7 +1,7 @@
 import { unique } from '../../core/collections';
 import { LensError, type Side } from '../../core/error';
 import { findTable, listSome, qualify, quoteIdent, quoteIdents } from '../../core/names';
-import { type LocalColumn, type LocalTable, readLocalTable, unwritableColumns } from '../catalog/localTable';
+import { type LocalColumn, type LocalTable, readLocalTables, unwritableColumns } from '../catalog/localTable';
 import type { ReceivedTable } from '../catalog/publications';
 import type { Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
@@ -36,7 +36,9 @@ export interface TablePair {
 export function chooseTables({ subscription, publisher }: LinkView, names: readonly string[]): ReceivedTable[] {
   const received = tablesReceived(subscription, publisher);
   const among = `those that subscription "${subscription.name}" receives`;
-  return names.length ? unique(names.map((name) => findTable(name, received, among))) : received;
+  // A set-up names thousands of tables, and a search for each would cost their square.
+  const exact = new Map(received.map((table) => [qualify(table), table]));
+  return names.length ? unique(names.map((name) => exact.get(name) ?? findTable(name, received, among))) : received;
 }
 
 export function predicatesByTable(view: LinkView, predicates: Predicates = {}): Map<string, string> {
@@ -69,15 +71,30 @@ export async function enclose(predicate: string): Promise<string> {
 }
 
 /** Subscriptions that write to the table, one of its partitions or a table that it is a partition of. */
-async function otherSources(subscriber: Session, view: LinkView, oid: number): Promise<string[]> {
+async function otherSources(
+  subscriber: Session,
+  view: LinkView,
+  { oid, ancestors, partitioned }: LocalTable,
+): Promise<string[]> {
   const others = view.subscriber.subscriptions.filter((other) => other.oid !== view.subscription.oid);
   if (!others.length) return [];
-  const rows = await subscriber.read<{ oid: number }>(
-    `SELECT ${oid}::oid AS oid UNION SELECT relid FROM pg_partition_ancestors(${oid}) UNION SELECT relid FROM pg_partition_tree(${oid})`,
-  );
+  const partitions = partitioned
+    ? await subscriber.read<{ oid: number }>(`SELECT relid::oid AS oid FROM pg_partition_tree(${oid})`)
+    : [];
+  const family = new Set([oid, ...ancestors, ...partitions.map((partition) => partition.oid)]);
   return others
-    .filter(({ relations }) => relations.some((relation) => rows.some((row) => row.oid === relation.oid)))
+    .filter(({ relations }) => relations.some((relation) => family.has(relation.oid)))
     .map(({ name }) => name);
+}
+
+export type BothSides = Record<Side, ReadonlyMap<string, LocalTable>>;
+
+export async function readBothSides(sessions: Sessions, tables: readonly ReceivedTable[]): Promise<BothSides> {
+  const [publisher, subscriber] = await Promise.all([
+    readLocalTables(sessions.publisher, tables),
+    readLocalTables(sessions.subscriber, tables),
+  ]);
+  return { publisher, subscriber };
 }
 
 export async function pairTable(
@@ -85,12 +102,11 @@ export async function pairTable(
   view: LinkView,
   published: ReceivedTable,
   predicate: string | undefined,
+  known?: BothSides,
 ): Promise<TablePair> {
   const name = qualify(published);
-  const [publisher, subscriber] = await Promise.all([
-    readLocalTable(sessions.publisher, published),
-    readLocalTable(sessions.subscriber, published),
-  ]);
+  const sides = known ?? (await readBothSides(sessions, [published]));
+  const [publisher, subscriber] = [sides.publisher.get(name), sides.subscriber.get(name)];
   if (!publisher || !subscriber) {
     throw new LensError(
       'refused',
@@ -107,7 +123,7 @@ export async function pairTable(
       `The subscriber's ${name} cannot take the published column ${quoteIdents(missing)}; diff the schemas and apply the pre-data DDL.`,
     );
   }
-  const sources = await otherSources(sessions.subscriber, view, subscriber.oid);
+  const sources = await otherSources(sessions.subscriber, view, subscriber);
   const rowFilter = requireRowFilter(published);
   if (sources.length && predicate === undefined) {
     throw new FanInError(

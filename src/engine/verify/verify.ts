@@ -1,5 +1,5 @@
 import { chunked, sum } from '../../core/collections';
-import { hasCode, LensError } from '../../core/error';
+import { LensError } from '../../core/error';
 import { qualify } from '../../core/names';
 import type { Task } from '../../core/task';
 import { count } from '../../core/units';
@@ -23,6 +23,7 @@ import {
   type RowDifference,
 } from './rows';
 import { type Buckets, Scanner } from './scanner';
+import { concernsTable, equalSmallTables, type EqualTable } from './smallTables';
 import { chooseTables, FanInError, pairTable, type Predicates, predicatesByTable, type TablePair } from './tablePair';
 
 // Each server hashes its rows into buckets by key. Rows of buckets that differ are compared by hash, and those that
@@ -118,9 +119,28 @@ async function verifyTable(
     more: confirmed.size > MOST_DIFFERENCES,
     doomed: counts ? doomed : undefined,
     changing,
-    note: expected.size
-      ? `Only ${pair.published.operations.join(', ')} is published, so ${[...expected].join(' and ')} rows are expected and not reported.`
-      : undefined,
+    note: noteOf(pair),
+  };
+}
+
+function noteOf(pair: TablePair): string | undefined {
+  const expected = expectedKinds(pair);
+  return expected.size
+    ? `Only ${pair.published.operations.join(', ')} is published, so ${[...expected].join(' and ')} rows are expected and not reported.`
+    : undefined;
+}
+
+function foundEqual({ pair, rows }: EqualTable, { counts }: VerifyRequest): TableVerification {
+  const doomed = counts ? 0 : undefined;
+  return {
+    table: pair.name,
+    state: 'equal',
+    rows,
+    differences: [],
+    more: false,
+    doomed,
+    changing: [],
+    note: noteOf(pair),
   };
 }
 
@@ -157,7 +177,7 @@ function notVerified(table: string, note: string): TableVerification {
   return { table, state: 'not verified', differences: [], more: false, changing: [], note };
 }
 
-/** One table after another, on one connection to each side. */
+/** Small tables many at a time, then the rest one after another, on one connection to each side. */
 export async function verifyOnSessions(
   sessions: Sessions,
   view: LinkView,
@@ -168,9 +188,15 @@ export async function verifyOnSessions(
   const predicates = predicatesByTable(view, request.predicates);
   await requireStreaming(sessions, view, task);
   const native = await hashesAgree(sessions);
+  const equal = await equalSmallTables(sessions, view, tables, { predicates, native }, task);
   const results: TableVerification[] = [];
   for (const [i, table] of tables.entries()) {
     const name = qualify(table);
+    const small = equal.get(name);
+    if (small) {
+      results.push(foundEqual(small, request));
+      continue;
+    }
     const progress = (message: string): void => task.progress?.(`${i + 1}/${tables.length} ${name}: ${message}`);
     try {
       const pair = await pairTable(sessions, view, table, predicates.get(name));
@@ -178,7 +204,7 @@ export async function verifyOnSessions(
       progress('hashing');
       results.push(await verifyTable(new Scanner(sessions, view, pair, native), request, progress));
     } catch (error) {
-      if (error instanceof FanInError || !hasCode(error, 'refused', 'privilege', 'locked', 'server')) throw error;
+      if (error instanceof FanInError || !concernsTable(error)) throw error;
       results.push(notVerified(name, error.message));
     }
   }
