@@ -33,10 +33,10 @@ async function shop(options = '') {
 
 /** For a page about one pair, which must be running and equal in the end. */
 const onePair =
-  (prepare = (_replica) => undefined) =>
+  (prepare = undefined) =>
   async (page) => {
     const replica = await shop();
-    await prepare(replica);
+    await prepare?.(replica);
     await followPage(page, { PRIMARY: replica.pub, REPLICA: replica.sub });
     expect(await replica.differing('orders')).toEqual([]);
   };

@@ -33,7 +33,7 @@ const shapeOf = (line) =>
  * Runs a page's examples in a shell, as a reader would, and requires the lines that it shows, in their order. `databases`
  * become the variables, and in the output their servers get those names. `before` is told each command first.
  */
-export async function followPage(page, databases, before = (_command) => undefined) {
+export async function followPage(page, databases, before = undefined) {
   const folder = mkdtempSync(join(tmpdir(), 'replica-lens-manual-'));
   symlinkSync(resolve('dist/cli.js'), join(folder, 'replica-lens'));
   const entries = Object.entries(databases);
@@ -49,7 +49,7 @@ export async function followPage(page, databases, before = (_command) => undefin
   const examples = examplesIn(page);
   expect(examples).not.toEqual([]);
   for (const { command, lines } of examples) {
-    await before(command);
+    await before?.(command);
     const { code, stdout } = await run('sh', ['-c', `cd '${folder}' && { ${command}\n} 2>&1`], { env });
     const printed = entries
       .reduce(
