@@ -11,6 +11,7 @@ import { Checklist } from '../../src/engine/workflows/cutover/checklist';
 import { cuttingOver } from '../../src/engine/workflows/cutover/run';
 import { dropping } from '../../src/engine/workflows/drop';
 import { interruptCli, openSession, Replica, useServers } from '../support/replica';
+import { startRelay } from '../support/relay';
 import { Database, startCluster, until } from '../support/servers';
 import { cli, withStepper } from '../support/subscribe';
 
@@ -159,6 +160,59 @@ describe('a pause that would harm the publisher', () => {
       'Discards the changes that wait for the tables of p',
     );
     expect(await replica.succeeds('resume', '--yes')).toContain('Discards the changes that wait for public.t');
+  });
+});
+
+describe('DDL for many tables', () => {
+  const each = (sql) =>
+    `SELECT format('${sql}', lpad(n::text, 3, '0')) FROM generate_series(1, 150) n \\gexec\nSELECT;`;
+  const tables = each('CREATE TABLE t%s (id int PRIMARY KEY, v int)');
+  const indexes = (database, condition) =>
+    database.sql(`SELECT count(*) FROM pg_index WHERE indexrelid >= 16384 AND NOT indisprimary AND ${condition}`);
+
+  test('is set up without a round trip for each', async () => {
+    const replica = await servers.blank(`${tables}
+      ${each('CREATE INDEX ON t%s (v)')}
+      ${each('ALTER TABLE t%s ADD FOREIGN KEY (v) REFERENCES t001')}`);
+    const relay = await startRelay(replica.sub.cluster.port);
+    const subscriber = replica.sub.uri.replace(`:${replica.sub.cluster.port}/`, `:${relay.port}/`);
+    const asked = { ddl: 0 };
+    relay.onRequest = (bytes) =>
+      (asked.ddl += Number(/CREATE TABLE|REFERENCES|VALIDATE CONSTRAINT/.test(bytes.toString())));
+    const { code, stderr } = await cli(
+      ...['setup', '--publication', 'p', '--all-tables', '--yes', '--subscription', replica.name],
+      ...['--publisher', replica.pub.uri, '--subscriber', subscriber],
+    ).finally(() => relay.close());
+    expect(code, stderr).toBe(0);
+    expect(await replica.sub.dump(['-s', '-t', 't*'])).toBe(await replica.pub.dump(['-s', '-t', 't*']));
+    expect(asked.ddl).toBeGreaterThan(0);
+    expect(asked.ddl).toBeLessThan(30);
+  });
+
+  test('stops at the statement that fails, and drops the index that it left invalid', async () => {
+    const replica = await servers.replica({ schema: tables });
+    await replica.pub.sql(each('CREATE UNIQUE INDEX ON t%s (v)'));
+    await replica.sub.sql('INSERT INTO t070 VALUES (1, 1), (2, 1)');
+    const { code, stderr } = await replica.cli('ddl', '--apply', '--yes');
+    expect([code, stderr]).toEqual([2, expect.stringContaining('could not create unique index "t070_v_idx"')]);
+    expect([await indexes(replica.sub, 'indisvalid'), await indexes(replica.sub, 'NOT indisvalid')]).toEqual([
+      '69',
+      '0',
+    ]);
+  });
+
+  test('names the step that met a lock and its holder, and keeps the steps before it', async () => {
+    const replica = await servers.replica({ schema: tables });
+    await replica.pub.sql(each('ALTER TABLE t%s ADD CHECK (v > 0)'));
+    const holder = await openSession(replica.sub, 'BEGIN; TABLE t070');
+    const { stderr } = await replica.cli('ddl', '--apply', '--yes');
+    await holder.end();
+    expect(stderr).toMatch(
+      new RegExp(`Process ${holder.processID} .* holds a lock .*\\(Step \\d+ of \\d+: ALTER TABLE public.t070 `),
+    );
+    expect(await replica.sub.sql("SELECT max(conname) FROM pg_constraint WHERE conname ~ '_v_check'")).toBe(
+      't069_v_check',
+    );
   });
 });
 

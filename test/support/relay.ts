@@ -10,6 +10,7 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
     silent: false,
     /** Milliseconds that each answer is held back. */
     delay: 0,
+    onRequest: undefined,
     get connections() {
       return sockets.size;
     },
@@ -25,6 +26,7 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
     sockets.add(client);
     client.on('data', (bytes) => {
       answered = false;
+      relay.onRequest?.(bytes);
       if (!relay.silent) upstream.write(bytes);
     });
     upstream.on('data', (bytes) => {

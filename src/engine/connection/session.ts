@@ -6,6 +6,7 @@ import { connect, type Connected } from './connect';
 import { connectEmbedded } from './embedded';
 import type { Endpoint } from './endpoint';
 import { PoolerError, queryFailure } from './failures';
+import { sendPipeline } from './pipeline';
 import { SILENCE_SECONDS, Watchdog } from './watchdog';
 
 import type pg from 'pg';
@@ -185,6 +186,18 @@ export class Session {
     return rowsOfEach(await this.results(statements.join(';\n')));
   }
 
+  /** One round trip for statements that `batch` cannot take, since it is a transaction block. The first error ends them. */
+  async pipeline(statements: readonly string[], onDone: () => void): Promise<void> {
+    await this.rollingBack(() =>
+      this.run((next) =>
+        sendPipeline(this.client, statements, () => {
+          next();
+          onDone();
+        }),
+      ),
+    );
+  }
+
   /** Runs queries in one read-only transaction and one round trip. */
   async readBatch(queries: readonly string[], limits?: ReadLimits): Promise<unknown[][]> {
     const sql = [beginRead(limits), ...queries, 'COMMIT'].join(';\n');
@@ -278,7 +291,8 @@ export class Session {
     });
   }
 
-  private run<T>(send: () => Promise<T>, { repeatable = false, cancellable = true } = {}): Promise<T> {
+  /** `send` calls `next` when the server goes on to a further statement. */
+  private run<T>(send: (next: () => void) => Promise<T>, { repeatable = false, cancellable = true } = {}): Promise<T> {
     const result = this.queue.then(async () => {
       const signal = cancellable ? this.signal : undefined;
       throwIfCancelled(signal);
@@ -288,10 +302,16 @@ export class Session {
         giveUp = setTimeout(() => this.destroy(), CANCEL_GRACE);
       };
       signal?.addEventListener('abort', cancel);
-      const watchdog = this.watch(repeatable);
+      let watchdog = this.watch(repeatable);
+      const next = (): void => {
+        watchdog?.stop();
+        watchdog = this.watch(repeatable);
+        // The server ignores a cancel request that comes between two statements.
+        if (signal?.aborted) this.cancel();
+      };
       this.running++;
       try {
-        return await send();
+        return await send(next);
       } catch (error) {
         throwIfCancelled(signal);
         const cause = watchdog?.verdict === 'silent' ? new Error(`no sign of life for ${SILENCE_SECONDS} s`) : error;

@@ -23,6 +23,7 @@ import {
   type Step,
 } from './plan';
 import { runStep, titleOf } from './steps';
+import { runPipelined, tripsOf } from './trips';
 
 /** The databases of an operation, by side or by any other key. */
 export type Servers = Partial<Pair> & Record<string, Endpoint | undefined>;
@@ -226,7 +227,7 @@ export class Run {
   async steps<Work>(
     plan: Plan<Work>,
     perform?: (work: Work) => Promise<void>,
-    within?: { session?: Session },
+    within?: { session?: Session; onNext?: (step: number) => void },
   ): Promise<void> {
     if (this.task.isPreview) throw new LensError('protocol', 'A preview must not change anything.');
     await this.authorise(plan);
@@ -234,19 +235,30 @@ export class Run {
     const sessionOn = async (server: string): Promise<Session> => within?.session ?? this.direct(server);
     for (const server of unique(plan.steps.map(serverOf)))
       await (await sessionOn(server)).batch(plan.settings.map((setting) => `SET ${setting}`));
-    for (const [i, step] of plan.steps.entries()) {
-      const { length } = plan.steps;
+    const { length } = plan.steps;
+    let at = -1;
+    const title = (): string => titleOf(required(plan.steps[at], 'a step'));
+    const advance = (): void => {
+      at++;
+      if (task.signal?.aborted) return;
+      if (within) within.onNext?.(at);
+      else this.task.progress?.(length > 1 ? `${at + 1}/${length} ${title()}` : title());
+    };
+    for (const { steps, isPipelined } of tripsOf(plan.steps)) {
+      const first = required(steps[0], 'a step');
+      const end = at + steps.length;
       try {
+        advance();
         throwIfCancelled(task.signal);
-        if (!within) {
-          this.task.progress?.(length > 1 ? `${i + 1}/${length} ${titleOf(step)}` : titleOf(step));
-          this.task.onStep?.(step);
-        }
-        this.begun.push(step);
-        await runStep(await sessionOn(serverOf(step)), step, task, perform);
+        if (!within) for (const step of steps) this.task.onStep?.(step);
+        this.begun.push(...steps);
+        const session = await sessionOn(serverOf(first));
+        await (isPipelined ? runPipelined(session, steps, advance) : runStep(session, first, task, perform));
       } catch (error) {
-        if (error instanceof LensError && length > 1 && !within)
-          error.message += ` (Step ${i + 1} of ${length}: ${titleOf(step)}.)`;
+        if (!(error instanceof LensError)) throw error;
+        // Only the server's own error shows that it skipped the rest.
+        if (error.sqlstate) this.begun.length -= end - at;
+        if (length > 1 && !within) error.message += ` (Step ${at + 1} of ${length}: ${title()}.)`;
         throw error;
       }
     }

@@ -37,19 +37,25 @@ export class IndexBuilder {
   }
 
   private async build(subscription: string): Promise<void> {
-    const { signal } = this.stopping;
-    for (const build of this.waiting) {
-      if (build.after.some((table) => this.copying.has(table))) continue;
-      if (!this.session)
-        await joinClaim((this.session = await this.run.sessions.subscriber.another(signal)), subscription);
-      this.run.task.progress?.(
-        `${build.after[0]}: building index ${this.builds.length - this.waiting.size + 1} of ${this.builds.length}`,
-      );
-      // Dropping what a stopped build leaves would wait for the copies.
-      const steps = build.steps.map((step) => ({ ...step, undo: undefined }));
-      await this.run.steps({ ...this.plan, steps }, undefined, { session: this.session });
-      this.waiting.delete(build);
-    }
+    const ready = [...this.waiting].filter(({ after }) => !after.some((table) => this.copying.has(table)));
+    if (!ready.length) return;
+    if (!this.session)
+      await joinClaim((this.session = await this.run.sessions.subscriber.another(this.stopping.signal)), subscription);
+    const built = this.builds.length - this.waiting.size;
+    const work = ready.flatMap(({ after, steps }, i) =>
+      steps.map((step) => ({
+        // Dropping what a stopped build leaves would wait for the copies.
+        step: { ...step, undo: undefined },
+        progress: `${after[0]}: building index ${built + i + 1} of ${this.builds.length}`,
+      })),
+    );
+    const onNext = (at: number): void => {
+      const progress = work[at]?.progress;
+      if (progress && progress !== work[at - 1]?.progress) this.run.task.progress?.(progress);
+    };
+    const steps = work.map(({ step }) => step);
+    await this.run.steps({ ...this.plan, steps }, undefined, { session: this.session, onNext });
+    for (const build of ready) this.waiting.delete(build);
   }
 
   /** A build that is cut short leaves an invalid index, which the next plan replaces. */
