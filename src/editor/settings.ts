@@ -1,5 +1,6 @@
 import { homedir } from 'node:os';
 import * as vscode from 'vscode';
+import { DEFAULT_JOBS, parseJobs } from '../engine/verify/ranges';
 import { type CutoverRequest, MAX_OUTAGE_SECONDS, parseOutage } from '../engine/workflows/cutover/request';
 
 export function privilegesSetting(): boolean {
@@ -10,6 +11,10 @@ export function marginSetting(): bigint {
   return BigInt(
     Math.max(0, Math.trunc(vscode.workspace.getConfiguration('replicaLens').get('sequenceMargin', 0)) || 0),
   );
+}
+
+export function jobsSetting(): number {
+  return parseJobs(String(vscode.workspace.getConfiguration('replicaLens').get('verifyJobs', DEFAULT_JOBS)));
 }
 
 /** Their scope keeps a workspace from setting them, and the commands do not run among its files. */

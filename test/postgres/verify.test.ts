@@ -25,6 +25,81 @@ async function repairs(replica, ...args) {
   return stdout;
 }
 
+describe('a large table', () => {
+  // Only the estimate needs to be large.
+  const seemsLarge = async ({ pub, sub }) => {
+    const update = "UPDATE pg_class SET reltuples = 5e6 WHERE relname ~ '^t[12]?$' AND relkind = 'r'";
+    await Promise.all([pub, sub].map((side) => side.sql(update)));
+  };
+  const quiet = 'WITH (autovacuum_enabled = off)';
+  const partitioned = `${schema} PARTITION BY RANGE (id);
+    CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (MINVALUE) TO (3000) ${quiet};
+    CREATE TABLE t2 PARTITION OF t DEFAULT ${quiet}`;
+  async function through(replica, user, ...args) {
+    const relay = await startRelay(servers.subscriber.port);
+    let scans = 0;
+    relay.onRequest = (bytes) => (scans += Number(bytes.includes('OFFSET 0) hashes')));
+    const far = Object.assign(new URL(replica.sub.uri), { port: relay.port, username: user }).href;
+    const result = await cli('verify', '--publisher', replica.pub.uri, '--subscriber', far, ...args);
+    relay.close();
+    return { ...result, scans };
+  }
+
+  test.for([
+    ['plain', { schema: `${schema} ${quiet}` }],
+    ['partitioned', { schema: partitioned, publication: 'FOR ALL TABLES WITH (publish_via_partition_root)' }],
+  ])('is read over several connections, each row once while rows move (%s)', async ([, options], { skip }) => {
+    skip(oldest() < 14);
+    const replica = await servers.replica({ ...options, rows });
+    await seemsLarge(replica);
+    const stop = await startWriter(replica.pub, 'UPDATE t SET a = a + 1 WHERE id % 500 = $n % 500');
+    const results = [await through(replica, 'postgres'), await through(replica, 'postgres', '--jobs', '4')];
+    await stop();
+    expect(results).toMatchObject(
+      [2, 4].map((scans) => ({ code: 0, scans, stdout: expect.stringContaining('t: equal, 20,000 rows') })),
+    );
+    await replica.sub.sql(`${DAMAGE}; DELETE FROM t WHERE id IN (10001, 19999)`);
+    expect(await found(replica, { jobs: 4 })).toEqual([
+      'extra -3',
+      'missing 1',
+      'changed 2',
+      'missing 10001',
+      'missing 19999',
+    ]);
+  });
+
+  test('makes do with the connections that the role may have', async ({ skip }) => {
+    skip(oldest() < 14);
+    const replica = await servers.replica({ schema: `${schema} ${quiet}`, rows });
+    await seemsLarge(replica);
+    await replica.sub.sql(
+      `CREATE ROLE limited LOGIN PASSWORD '${new URL(replica.sub.uri).password}' CONNECTION LIMIT 2 IN ROLE pg_monitor, pg_read_all_data`,
+    );
+    expect(await through(replica, 'limited', '--jobs', '4')).toMatchObject({ code: 0, scans: 2 });
+    expect(await through(replica, 'limited', '--jobs', '17')).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('from 1 to 16'),
+    });
+  });
+
+  test('is not sorted on disk', async () => {
+    const replica = await servers.replica({ schema, rows: `${rows}; ANALYZE t` });
+    const relay = await startRelay(servers.publisher.port);
+    const sent = [];
+    relay.onRequest = (bytes) => sent.push(bytes.toString());
+    await cli(
+      'verify',
+      '--publisher',
+      replica.pub.uri.replace(`:${servers.publisher.port}/`, `:${relay.port}/`),
+      '--subscriber',
+      replica.sub.uri,
+    );
+    relay.close();
+    const [scan] = /SELECT [^;]* AS bucket[^;]*/.exec(sent.join(''));
+    expect(await replica.pub.sql(`SET work_mem = '256kB'; EXPLAIN ${scan}`)).toMatch(/^HashAggregate .* rows=200 /);
+  });
+});
+
 test('small tables cost no round trip each, and hide neither damage nor a table that cannot be read', async () => {
   const each = (sql) => `SELECT format('${sql}', n) FROM generate_series(1, 60) n \\gexec\nSELECT`;
   const replica = await servers.replica({

@@ -14,6 +14,7 @@ import { recordVerified } from '../../engine/workflows/failover/doubt';
 import { choose, chooseMany, Dismissed } from '../feedback';
 import { askingPredicates } from '../questions';
 import type { Command, Services } from '../services';
+import { jobsSetting } from '../settings';
 import type { Target } from '../targets';
 
 function selectedTables(target: Target, selection: Target[]): string[] {
@@ -98,7 +99,9 @@ export const dataCommands: Record<string, Command> = {
           services,
           `Verifying ${subscription} on ${connection}`,
           (predicates, task) =>
-            verify(link, { tables, predicates }, task, async (view) => lines.push(...(await record(link, view, task)))),
+            verify(link, { tables, predicates, jobs: jobsSetting() }, task, async (view) =>
+              lines.push(...(await record(link, view, task))),
+            ),
         );
         lines.push(...results.flatMap(describeVerification), '');
         verified.push(...results);

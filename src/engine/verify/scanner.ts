@@ -6,6 +6,7 @@ import type { Sessions } from '../connection/sessions';
 import { barrier } from '../subscription/barrier';
 import { adopting } from '../subscription/settings';
 import type { LinkView } from '../topology/link';
+import { jobsFor, readInRanges } from './ranges';
 import { importSnapshot } from './transfer';
 import { asText, keyTypes, type RowSql, rowSql } from './hashing';
 import type { TablePair } from './tablePair';
@@ -50,17 +51,21 @@ export class Scanner {
     return this.snapshot ? Promise.resolve() : barrier(this.sessions, this.view);
   }
 
-  async read<Row>(side: Side, query: (sql: RowSql) => string): Promise<Row[]> {
-    const session = this.sessions[side];
+  /** With several jobs, the query may run once for each part of the table. */
+  async read<Row>(side: Side, query: (sql: RowSql) => string, mostJobs = 1): Promise<Row[]> {
+    const [session, table, sql] = [this.sessions[side], this.pair.tables[side], this.sql[side]];
     // Rows that a policy hides would pass for absent; with row_security off, the read fails instead.
     const settings = ['SET LOCAL row_security = off', "SET LOCAL work_mem = '64MB'"];
     if (this.snapshot && side === 'publisher') settings.unshift(importSnapshot(this.snapshot));
+    if (this.pair.passage) settings.push(adopting(this.pair.passage.comparing));
+    const within = (range: string): string[] => [...settings, query({ ...sql, source: `${sql.source} AND ${range}` })];
+    const jobs = this.snapshot ? 1 : jobsFor(session, table, mostJobs);
     try {
-      const adopted = this.pair.passage ? [adopting(this.pair.passage.comparing)] : [];
-      const results = await namingLockHolders(session, () =>
-        session.readBatch([...settings, ...adopted, query(this.sql[side])], SCAN_LIMITS),
+      return await namingLockHolders(session, async () =>
+        jobs > 1
+          ? readInRanges<Row>(session, table, jobs, within, SCAN_LIMITS)
+          : ((await session.readBatch(within('true'), SCAN_LIMITS)).at(-1) as Row[]),
       );
-      return results.at(-1) as Row[];
     } catch (error) {
       if (!hasCode(error, 'privilege') || !error.message.includes('row-level security')) throw error;
       const message = `Row security would hide rows of ${this.pair.name} from "${session.address.user}" on the ${side}; use a role with BYPASSRLS.`;
@@ -69,23 +74,32 @@ export class Scanner {
   }
 
   /** Both sides at once, just after a barrier, so that few rows change in between. Those that do are only candidates. */
-  async readBoth<Row>(query: (sql: RowSql) => string): Promise<[Row[], Row[]]> {
+  async readBoth<Row>(query: (sql: RowSql) => string, jobs = 1): Promise<[Row[], Row[]]> {
     await this.barrier();
-    const reads = [this.read<Row>('publisher', query), this.read<Row>('subscriber', query)] as const;
+    const reads = [this.read<Row>('publisher', query, jobs), this.read<Row>('subscriber', query, jobs)] as const;
     // A failure on one side must not leave the other's read running into the next table.
     await Promise.allSettled(reads);
     return Promise.all(reads);
   }
 
-  async compareBuckets(): Promise<Buckets> {
+  async compareBuckets(jobs = 1): Promise<Buckets> {
     const rows = Math.max(this.pair.tables.publisher.estimatedRows, this.pair.tables.subscriber.estimatedRows);
     const mask = Math.min(MOST_BUCKETS, 2 ** Math.ceil(Math.log2(Math.max(1024, rows / ROWS_PER_BUCKET)))) - 1;
     type Row = { bucket: number; rows: number; digest: string };
+    // Without OFFSET 0 the planner expects a group for each key, and sorts the whole table on disk.
     const sides = await this.readBoth<Row>(
-      ({ keyHash, hash, source }) =>
-        `SELECT (${keyHash} & ${mask})::int AS bucket, count(*)::float8 AS rows, sum(${hash}) AS digest ${source} GROUP BY 1`,
+      ({ keyHash, hash, source }) => `SELECT bucket, count(*)::float8 AS rows, sum(hash) AS digest
+        FROM (SELECT (${keyHash} & ${mask})::int AS bucket, ${hash} AS hash ${source} OFFSET 0) hashes GROUP BY 1`,
+      jobs,
     );
-    const [ours, theirs] = sides.map((side) => new Map(side.map((row) => [row.bucket, row])));
+    const [ours, theirs] = sides.map((side) => {
+      const buckets = new Map<number, { rows: number; digest: bigint }>();
+      for (const { bucket, rows, digest } of side) {
+        const known = buckets.get(bucket);
+        buckets.set(bucket, { rows: rows + (known?.rows ?? 0), digest: BigInt(digest) + (known?.digest ?? 0n) });
+      }
+      return buckets;
+    });
     const differing: Buckets['differing'] = [];
     for (let bucket = 0; bucket <= mask; bucket++) {
       const [a, b] = [ours?.get(bucket), theirs?.get(bucket)];

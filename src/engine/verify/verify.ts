@@ -12,6 +12,7 @@ import { refuseAfterCutover } from '../subscription/control';
 import { type LinkView, missingPublications, refreshDelta, requireSlot } from '../topology/link';
 import { examineLink } from '../topology/observe';
 import { hashesAgree } from './hashing';
+import { DEFAULT_JOBS } from './ranges';
 import {
   type Candidate,
   describeRows,
@@ -35,6 +36,8 @@ export interface VerifyRequest {
   predicates?: Predicates;
   /** Also find out how many rows a repair would destroy. */
   counts?: boolean;
+  /** At most so many connections to each side read a large table. */
+  jobs?: number;
   ignored?: readonly { id: string }[];
   /** Told the keys of the rows that never held still. */
   onChanging?: (pair: TablePair, keys: string[]) => void;
@@ -77,12 +80,12 @@ function* chunks(buckets: Buckets['differing']): Generator<number[]> {
 
 async function verifyTable(
   scanner: Scanner,
-  { counts, onChanging }: VerifyRequest,
+  { counts, onChanging, jobs = DEFAULT_JOBS }: VerifyRequest,
   progress: (message: string) => void,
 ): Promise<TableVerification> {
   const { pair } = scanner;
   const expected = expectedKinds(pair);
-  const { mask, differing, publisherRows } = await scanner.compareBuckets();
+  const { mask, differing, publisherRows } = await scanner.compareBuckets(jobs);
   const confirmed = new Map<string, DifferenceKind>();
   const changing: RowDifference['key'][] = [];
   let [done, doomed, counted] = [0, 0, 0];
@@ -177,7 +180,7 @@ function notVerified(table: string, note: string): TableVerification {
   return { table, state: 'not verified', differences: [], more: false, changing: [], note };
 }
 
-/** Small tables many at a time, then the rest one after another, on one connection to each side. */
+/** Small tables many at a time, then the rest one after another. */
 export async function verifyOnSessions(
   sessions: Sessions,
   view: LinkView,
