@@ -32,16 +32,20 @@ export const MISSING_VALUE = `CASE WHEN atthasmissing THEN (attmissingval::text:
   (SELECT min((leaf.attmissingval::text::text[])[1]) FROM pg_partition_tree(c.oid) tree
    JOIN pg_attribute leaf ON leaf.attrelid = tree.relid AND leaf.attname = a.attname AND leaf.atthasmissing) END`;
 
-/** Types without a default btree or hash operator class, and all that are made of them. */
+/**
+ * Types without a default btree or hash operator class, and all that are made of them. Without the grouping the planner
+ * expects millions of rows, and clearing a hash table for them takes longer than the rest of the diff.
+ */
 const WITHOUT_EQUALITY = `WITH RECURSIVE comparable AS (SELECT opcintype FROM pg_opclass WHERE opcdefault AND opcmethod IN (403, 405)),
-  lacking(type) AS (
-    SELECT b.oid FROM pg_type b WHERE b.typtype = 'b' AND NOT (b.typlen = -1 AND b.typelem <> 0) AND b.oid NOT IN (TABLE comparable)
-      AND b.oid NOT IN (SELECT castsource FROM pg_cast WHERE castmethod = 'b' AND castcontext = 'i' AND casttarget IN (TABLE comparable))
-    UNION SELECT whole FROM lacking JOIN (
+  parts AS MATERIALIZED (SELECT part, array_agg(whole) AS wholes FROM (
       SELECT oid, CASE WHEN typlen = -1 AND typtype = 'b' THEN typelem ELSE typbasetype END FROM pg_type
       UNION ALL SELECT reltype, atttypid FROM pg_attribute JOIN pg_class o ON o.oid = attrelid WHERE attnum > 0
         AND reltype IN (SELECT refobjid FROM pg_depend WHERE deptype = 'n' UNION SELECT typelem FROM pg_type JOIN pg_depend ON refobjid = oid AND deptype = 'n')
-    ) parts(whole, part) ON part = type)
+    ) pairs(whole, part) GROUP BY part),
+  lacking(type) AS (
+    SELECT b.oid FROM pg_type b WHERE b.typtype = 'b' AND NOT (b.typlen = -1 AND b.typelem <> 0) AND b.oid NOT IN (TABLE comparable)
+      AND b.oid NOT IN (SELECT castsource FROM pg_cast WHERE castmethod = 'b' AND castcontext = 'i' AND casttarget IN (TABLE comparable))
+    UNION SELECT unnest(wholes) FROM lacking JOIN parts ON part = type)
   TABLE lacking`;
 
 export function columnDefinition({ props, facts }: Column): string {
