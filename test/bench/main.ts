@@ -5,6 +5,7 @@ import { block, cutover } from './cutover';
 import { data } from './data';
 import { diff } from './diff';
 import { distant } from './distant';
+import { growth } from './growth';
 import { lint } from './lint';
 import { sequences } from './sequences';
 import { setup } from './setup';
@@ -15,6 +16,7 @@ import { memory, scrapes, tree } from './tree';
 const BENCHMARKS = {
   diff,
   distant,
+  growth,
   stepping,
   scanning,
   data,
