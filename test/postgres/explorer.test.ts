@@ -36,9 +36,11 @@ test.for([
     moreDrift: 'publisher adds a column',
   },
   { column: 'identity', layout: 'hashed', publication: 'list of all', viaRoot: 'yes' },
-  ...['json', 'enum', 'citext'].flatMap((type) =>
+  ...['json', 'citext'].flatMap((type) =>
     ['publisher', 'subscriber'].map((side) => ({ type, option: 'binary', drift: `${side} widens` })),
   ),
+  // The other way round, an unknown label does stop apply; verdicts.test.ts has that.
+  { type: 'enum', option: 'binary', drift: 'subscriber widens' },
   { type: 'numeric', drift: 'subscriber narrows', after: 'fenced resync' },
   { type: 'interval', option: 'binary', drift: 'subscriber narrows' },
   { option: 'run as owner', drift: 'forced row security' },

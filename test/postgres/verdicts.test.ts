@@ -56,6 +56,7 @@ const CASES = {
   'stops-on-some-rows': [
     types('bigint', 'int', 3000000000),
     types('text', 'varchar(3)', 'long'),
+    types('text', 'e', 'unknown', { ...BINARY, sub: `CREATE TYPE e AS ENUM ('1'); ${table('a e')}` }),
     {
       name: 'NOT NULL on the subscriber only',
       sub: table('a int NOT NULL DEFAULT 0'),
