@@ -4,8 +4,6 @@ import { clientTool, Database, until } from '../support/servers';
 import { Replica, withStepper } from '../support/subscribe';
 import { cli, median, must, race, report, seconds } from './measure';
 
-const TRANSACTIONS = 50_000;
-
 /** Two paused subscribers to one publisher: one for us, one for the worker alone. */
 async function twins(publisher, subscriber, prepare) {
   const pub = await Database.create(publisher);
@@ -23,10 +21,10 @@ async function twins(publisher, subscriber, prepare) {
   return replicas;
 }
 
-async function runOnce([ours, native], write, table) {
+async function runOnce([ours, native], write, table, transactions = 50_000) {
   const rows = async () => Number(await ours.sub.sql(`SELECT count(*) FROM ${table}`));
-  const expected = Number(await ours.pub.sql(`SELECT count(*) FROM ${table}`)) + TRANSACTIONS;
-  await write(TRANSACTIONS);
+  const expected = Number(await ours.pub.sql(`SELECT count(*) FROM ${table}`)) + transactions;
+  await write(transactions);
   const lsn = parseLsn(await ours.mark());
   await write(500);
   await ours.pub.sql('VACUUM ANALYZE; CHECKPOINT');
@@ -94,15 +92,20 @@ export async function stepping(publisher, subscriber) {
   );
   await bank[0].remove();
 
-  const log = await twins(publisher, subscriber, (database) =>
-    database.sql('CREATE TABLE t (id bigserial PRIMARY KEY, note text)'),
-  );
-  const insert = (count) =>
-    log[0].pub.sql(
-      `DO $$BEGIN FOR n IN 1..${count} LOOP INSERT INTO t (note) VALUES (md5(n::text)); COMMIT; END LOOP; END$$`,
+  for (const [name, key, transactions] of [
+    ['inserts only', 'PRIMARY KEY'],
+    ['inserts without a key', '', 10_000],
+  ]) {
+    const log = await twins(publisher, subscriber, (database) =>
+      database.sql(`CREATE TABLE t (id bigserial ${key}, note text)`),
     );
-  await runTo('inserts only', log, insert, 't');
-  for (const replica of log) await replica.remove();
+    const insert = (count) =>
+      log[0].pub.sql(
+        `DO $$BEGIN FOR n IN 1..${count} LOOP INSERT INTO t (note) VALUES (md5(n::text)); COMMIT; END LOOP; END$$`,
+      );
+    await runTo(name, log, insert, 't', transactions);
+    for (const replica of log) await replica.remove();
+  }
 }
 
 export async function scanning(publisher, subscriber) {
