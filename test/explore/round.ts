@@ -68,7 +68,10 @@ async function judgeStop(stage, error) {
   );
   // A worker that starts while its subscription is altered can miss that. Apply's present error is the next worker's.
   if (findings.some(({ code }) => code === 'apply-failing')) error = await stage.workerError(-1);
-  const { cause } = await ask(stage, 'why');
+  const why = await ask(stage, 'why');
+  // A disabled subscription's fault may be gone by now, so its last error is quoted without being called the cause.
+  const isDisabled = findings.some(({ code }) => code === 'disabled-by-error');
+  const cause = why.cause ?? (isDisabled ? { kind: 'past', message: why.log?.error } : undefined);
   const isQuoted = anyPartition(cause?.message ?? '').includes(
     anyPartition(error.message.replace(/^could not .*ERROR: +/, '')),
   );
@@ -89,7 +92,7 @@ async function probe(stage, spelled, probes, isLive) {
   for (const sql of probes) {
     const error = await stage.attempt('pub', sql);
     // Any other error is the table's own rule, which has nothing to do with replication.
-    if (['55000', '42P10'].includes(error?.code) && !seen.rejection)
+    if (['55000', '42P10'].includes(error?.code) && !seen.rejection && (await stage.isPublished(error)))
       stage.script.push(`pub: ${sql}; -- ${(seen.rejection = error.message)}`);
     if (!error && isLive && !seen.stop) await watch();
   }

@@ -135,6 +135,15 @@ export class Stage {
     throw new Error('The subscriber neither caught up nor failed.');
   }
 
+  /** Does the subscription receive the table that an error names? Check does not speak for the publisher's other tables. */
+  async isPublished({ message }) {
+    const table = `'${/table "(\w+)"/.exec(message)[1]}'::regclass`;
+    const publications = await this.value('sub', "SELECT subpublications FROM pg_subscription WHERE subname = 's'");
+    const sql = `SELECT count(*) > 0 FROM pg_publication_tables WHERE pubname = ANY ('${publications}')
+      AND format('%I.%I', schemaname, tablename)::regclass IN (SELECT ${table} UNION SELECT pg_partition_ancestors(${table}))`;
+    return (await this.value('pub', sql)) === 't';
+  }
+
   async disable() {
     await this.attempt('sub', 'ALTER SUBSCRIPTION s DISABLE');
     while (await this.value('sub', 'SELECT max(pid) FROM pg_stat_subscription')) await sleep(5);

@@ -65,6 +65,13 @@ test.for([
   expect(result.invariant ? describeFailure(result) : result.outcome).toBe('apply stops');
 });
 
+test('why quotes the error that disabled a subscription', async ({ skip }) => {
+  skip(clusters[1].version < 15);
+  const choices = { option: 'disable on error', setting: 'subscriber read-only', drift: 'a trigger that deletes' };
+  const result = await play(clusters, plainBut(choices));
+  expect(result.invariant ? describeFailure(result) : result.outcome).toBe('apply stops');
+});
+
 test.for(Array.from({ length: 36 }, (_, seed) => seed))('the explorer finds nothing with seed %i', async (seed) => {
   const result = await playSeed(clusters, seed);
   expect(result.invariant && describeFailure(result)).toBeUndefined();

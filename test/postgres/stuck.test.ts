@@ -237,6 +237,18 @@ test("a copy that fails is reproduced with the worker's search_path, and rows th
   });
 });
 
+test("a value is read with the worker's settings", async () => {
+  const replica = await servers.replica({ schema: 'CREATE TABLE t (id int PRIMARY KEY, a int[])' });
+  await replica.disable();
+  await replica.sub.sql(`ALTER DATABASE ${replica.sub.name} SET array_nulls = off`);
+  await replica.pub.sql("INSERT INTO t VALUES (1, '{1}'), (2, '{NULL}')");
+  await replica.failing(() => replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} ENABLE`));
+  expect((await replica.json('why')).cause).toMatchObject({
+    kind: 'value',
+    message: expect.stringContaining('"NULL"'),
+  });
+});
+
 const VETO = `CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'no, "never"' USING DETAIL = E'two\\nlines'; END$$;
   CREATE TRIGGER veto BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION veto(); ALTER TABLE t ENABLE REPLICA TRIGGER veto`;
 

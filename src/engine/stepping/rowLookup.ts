@@ -6,12 +6,13 @@ import type { Subscription } from '../catalog/snapshot';
 import { beginRead, type Session } from '../connection/session';
 import type { Sessions } from '../connection/sessions';
 import { isText, LARGE_VALUE, Value } from '../pgoutput/messages';
+import { adopting, inputSettings, type Settings } from '../subscription/settings';
 import type { PendingTransaction } from './backlog';
 import { type Change, forEachChange, oldKeyOf, type Row } from './changes';
 
 /** Reads rows as they are: row security must fail the read rather than hide one. */
-export function readingRows<T>(subscriber: Session, work: () => Promise<T>): Promise<T> {
-  return subscriber.transaction(work, `${beginRead()}; SET LOCAL row_security = off`);
+export function readingRows<T>(subscriber: Session, work: () => Promise<T>, settings: Settings = {}): Promise<T> {
+  return subscriber.transaction(work, `${beginRead()}; SET LOCAL row_security = off; ${adopting(settings)}`);
 }
 
 /** A FROM item of the rows in parameter $1, typed as the table's columns and numbered from 1 in "#". */
@@ -35,6 +36,7 @@ export async function findUnreadable(
   subscriber: Session,
   local: LocalTable,
   changes: Change[],
+  settings: Settings,
 ): Promise<{ change: Change; error: string } | undefined> {
   const [first] = changes;
   if (!first) return undefined;
@@ -57,8 +59,13 @@ export async function findUnreadable(
     .map(({ name, type }) => `${quoteIdent(name)} ${type}`);
   if (!fields.length) return undefined;
   try {
-    await readingRows(subscriber, () =>
-      subscriber.query(`SELECT count(*) FROM json_to_recordset($1) r(${fields.join(', ')})`, [JSON.stringify(objects)]),
+    await readingRows(
+      subscriber,
+      () =>
+        subscriber.query(`SELECT count(*) FROM json_to_recordset($1) r(${fields.join(', ')})`, [
+          JSON.stringify(objects),
+        ]),
+      settings,
     );
     return undefined;
   } catch (error) {
@@ -66,8 +73,8 @@ export async function findUnreadable(
     if (changes.length === 1) return { change: first, error: (error.cause as Error).message };
     const half = changes.length >> 1;
     return (
-      (await findUnreadable(subscriber, local, changes.slice(0, half))) ??
-      findUnreadable(subscriber, local, changes.slice(half))
+      (await findUnreadable(subscriber, local, changes.slice(0, half), settings)) ??
+      findUnreadable(subscriber, local, changes.slice(half), settings)
     );
   }
 }
@@ -107,6 +114,7 @@ export async function changesNothing(
   if (transaction.tables.some(({ subscribed, inserts, truncated }) => subscribed && (inserts || truncated)))
     return false;
   let harmless = true;
+  let settings: Settings | undefined;
   await forEachChange(publisher, subscription, [transaction], async (batch) => {
     for (const [relation, changes] of groupBy(batch, (change) => change.relation)) {
       const local = harmless ? await readLocalTable(subscriber, relation) : undefined;
@@ -119,7 +127,12 @@ export async function changesNothing(
         harmless =
           Boolean(sentKey) &&
           !(await findsRow(subscriber, local, changes.map(oldKeyOf)).catch(() => true)) &&
-          !(await findUnreadable(subscriber, local, changes).catch(() => true));
+          !(await findUnreadable(
+            subscriber,
+            local,
+            changes,
+            (settings ??= await inputSettings(subscriber, subscription)),
+          ).catch(() => true));
     }
   });
   return harmless;

@@ -2,21 +2,12 @@ import { quoteIdent } from '../../core/names';
 import { LocalTable } from '../catalog/localTable';
 import { Session } from '../connection/session';
 import { roleOfApply } from '../subscription/owner';
-import { adopting, workerSettings } from '../subscription/settings';
+import { adopting, inputSettings } from '../subscription/settings';
 import { LinkView } from '../topology/link';
-
-const WORKER_SETTINGS = [
-  'TimeZone',
-  'DateStyle',
-  'IntervalStyle',
-  'timezone_abbreviations',
-  'array_nulls',
-  'xmloption',
-];
 
 /** Opens a transaction in which values are read and triggers fire as for the subscription's workers. It must be rolled back. */
 export async function beginAsWorker(subscriber: Session, { subscription }: LinkView, asReplica = true): Promise<void> {
-  const settings = await workerSettings(subscriber, subscription, WORKER_SETTINGS);
+  const settings = await inputSettings(subscriber, subscription);
   await subscriber.batch([
     'BEGIN READ WRITE',
     ...(asReplica ? ['SET LOCAL session_replication_role = replica'] : []),

@@ -13,6 +13,7 @@ import { readPending } from '../stepping/pending';
 import { pendingFrom } from '../stepping/position';
 import { changesNothing } from '../stepping/rowLookup';
 import { applyObstacles } from '../subscription/owner';
+import { inputSettings } from '../subscription/settings';
 import { type LinkView, tablesReceived } from '../topology/link';
 import { examineLink } from '../topology/observe';
 import { Cause, earliest } from './cause';
@@ -92,6 +93,7 @@ export async function findCause(
   considers: (table: string) => boolean = () => true,
 ): Promise<Cause | undefined> {
   const { subscriber } = sessions;
+  const settings = await inputSettings(subscriber, view.subscription);
   const vacated = new Vacated();
   const firsts = new Map<string, Change>();
   const ready = new Set(
@@ -116,7 +118,9 @@ export async function findCause(
       } else if (ready.has(local.oid)) {
         for (const each of changes) if (!firsts.has(`${each.type} ${table}`)) firsts.set(`${each.type} ${table}`, each);
         found.push(
-          await new RowChecks(subscriber, local, await readTableRules(subscriber, local), changes, vacated).first(),
+          await new RowChecks(subscriber, local, await readTableRules(subscriber, local), changes, vacated).first(
+            settings,
+          ),
         );
       }
     }

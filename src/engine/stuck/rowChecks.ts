@@ -5,6 +5,7 @@ import { Session } from '../connection/session';
 import { isText } from '../pgoutput/messages';
 import { Change, oldKeyOf, Row } from '../stepping/changes';
 import { findsRow, findUnreadable, incomingRows, readingRows, rowsAsJson } from '../stepping/rowLookup';
+import type { Settings } from '../subscription/settings';
 import { asText } from '../verify/hashing';
 import { Cause, earliest } from './cause';
 import { TableRules } from './rules';
@@ -65,8 +66,8 @@ export class RowChecks {
   }
 
   /** The first cause in the order of the changes. */
-  async first(): Promise<Cause | undefined> {
-    const found = await findUnreadable(this.subscriber, this.local, this.changes);
+  async first(workerSettings: Settings): Promise<Cause | undefined> {
+    const found = await findUnreadable(this.subscriber, this.local, this.changes, workerSettings);
     const unreadable =
       found && this.cause('value', found.change, `A value does not fit the subscriber's column: ${found.error}.`);
     // The other checks must read the values too, so they stop short of this one.

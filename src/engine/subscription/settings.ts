@@ -69,6 +69,13 @@ export async function workerSettings(
   return loginSettings(subscriber, await ownerOf(subscriber, subscription), names);
 }
 
+const INPUT_SETTINGS = ['TimeZone', 'DateStyle', 'IntervalStyle', 'timezone_abbreviations', 'array_nulls', 'xmloption'];
+
+/** Those of them that change how a value is read. */
+export function inputSettings(subscriber: Session, subscription: Subscription): Promise<Settings> {
+  return workerSettings(subscriber, subscription, INPUT_SETTINGS);
+}
+
 /** A statement that adopts them until the transaction ends. */
 export function adopting(settings: Settings, local = true): string {
   const calls = Object.entries(settings).flatMap(([name, value]) =>
