@@ -16,7 +16,6 @@ const PAIRS = [
   [14, 17],
   [17, 12],
 ];
-const LANES = 4;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -54,13 +53,12 @@ async function main() {
     ([, own]) => own.length,
   );
   await Promise.all(
-    Array.from({ length: LANES }, async () => {
-      while (work.length && !isOver())
-        await explorePair(...work.shift()).catch((error) => {
-          console.error(error);
-          process.exitCode = 2;
-        });
-    }),
+    work.map((each) =>
+      explorePair(...each).catch((error) => {
+        console.error(error);
+        process.exitCode = 2;
+      }),
+    ),
   );
   const totals = Object.entries(outcomes).map(([outcome, total]) => `${outcome}: ${total}`);
   console.log(`Rounds from seed ${first}, by what happened. ${totals.sort().join('; ')}.`);
