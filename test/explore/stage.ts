@@ -137,10 +137,10 @@ export class Stage {
 
   /** Does the subscription receive the table that an error names? Check does not speak for the publisher's other tables. */
   async isPublished({ message }) {
-    const table = `'${/table "(\w+)"/.exec(message)[1]}'::regclass`;
+    const [, name] = /table "(\w+)"/.exec(message);
     const publications = await this.value('sub', "SELECT subpublications FROM pg_subscription WHERE subname = 's'");
-    const sql = `SELECT count(*) > 0 FROM pg_publication_tables WHERE pubname = ANY ('${publications}')
-      AND format('%I.%I', schemaname, tablename)::regclass IN (SELECT ${table} UNION SELECT pg_partition_ancestors(${table}))`;
+    const sql = `SELECT count(*) > 0 FROM pg_publication_tables, pg_class c WHERE pubname = ANY ('${publications}') AND relname = '${name}'
+      AND format('%I.%I', schemaname, tablename)::regclass IN (SELECT c.oid UNION SELECT pg_partition_ancestors(c.oid))`;
     return (await this.value('pub', sql)) === 't';
   }
 
