@@ -2,7 +2,7 @@ import { LensError } from '../../core/error';
 import { findTable, parseName, qualify, quoteIdent } from '../../core/names';
 import type { Difference } from './difference';
 import { memberKey, Schema, type SchemaObject } from './model';
-import { type Column, familyOf, type NotNull, partitionRoot } from './tables';
+import { type Column, familyOf, nameOfNotNull, type NotNull, partitionRoot } from './tables';
 
 export interface Rename {
   /** Qualified and quoted. */
@@ -51,8 +51,9 @@ export function renameStatement({ table, from, to }: Rename): string {
 const PARTS = ['column', 'default', 'not null', 'identity'] as const;
 
 /** A NOT NULL constraint keeps the name that it got from the old column and table. */
-export function keptName({ props, facts }: NotNull, to: string, defaultName: string): Pick<NotNull, 'props' | 'facts'> {
-  const kept = facts.named ? (props.constraint ?? facts.defaultName) : null;
+export function keptName(notNull: NotNull, to: string, defaultName: string): Pick<NotNull, 'props' | 'facts'> {
+  const { props, facts } = notNull;
+  const kept = facts.named ? nameOfNotNull(notNull) : null;
   return {
     props: { ...props, constraint: kept === defaultName ? null : kept },
     facts: { ...facts, column: to, defaultName },

@@ -12,6 +12,7 @@ import {
   fillsItself,
   Inheritance,
   keysOf,
+  nameOfNotNull,
   type NotNull,
   parentLinks,
   tableOf,
@@ -31,20 +32,30 @@ export interface Scoped {
 export const isInvalidIndex = (object: SchemaObject | undefined): boolean =>
   object?.kind === 'index' && !(object.props as { valid: boolean }).valid;
 
-/** A NOT NULL that is inherited cannot be renamed, so the subscriber's name for it stands. */
-function withInheritedNames({ publisher, subscriber }: Reading): Schema {
+/**
+ * The subscriber's name for a NOT NULL stands where PostgreSQL cannot rename it: it is inherited, or a child calls its
+ * copy otherwise. It stands too in a `detached` table, which has no reason to bear the name of the publisher's parent.
+ */
+function withOwnNotNullNames({ publisher, subscriber }: Reading, detached?: ReadonlySet<string | undefined>): Schema {
+  const stands = (own: NotNull): boolean => {
+    const isInherited = (schema: Schema): boolean => inheritedFrom(schema, own, own.facts.column).length > 0;
+    if (isInherited(publisher) && (isInherited(subscriber) || detached?.has(own.relation))) return true;
+    return familyOf(subscriber, own.relation ?? '').some((table) => {
+      const copy = own.props.noInherit ? own : subscriber.get<NotNull>(memberKey('not null', table, own.facts.column));
+      return copy && nameOfNotNull(copy) !== nameOfNotNull(own);
+    });
+  };
   const adapt = (object: SchemaObject): SchemaObject => {
     const own = object.kind === 'not null' && subscriber.get<NotNull>(object.key);
     if (!own || own.props.constraint === (object as NotNull).props.constraint) return object;
-    const isInherited = [publisher, subscriber].every((schema) => inheritedFrom(schema, own, own.facts.column).length);
-    return isInherited ? { ...object, props: { ...object.props, constraint: own.props.constraint } } : object;
+    return stands(own) ? { ...object, props: { ...object.props, constraint: own.props.constraint } } : object;
   };
   return [...publisher].some((object) => adapt(object) !== object) ? new Schema([...publisher].map(adapt)) : publisher;
 }
 
 export function wholeDatabase(reading: Reading): Scoped {
   const { subscriber } = reading;
-  const publisher = withInheritedNames(reading);
+  const publisher = withOwnNotNullNames(reading);
   const invalid = closure(keysOf([...publisher].filter(isInvalidIndex)), (key) => keysOf(publisher.dependents(key)));
   return {
     wanted: new Schema([...publisher].filter(({ key }) => !invalid.has(key))),
@@ -148,13 +159,10 @@ export function publishedPart(reading: Reading, published: readonly ReceivedTabl
     }
     const own = object.kind === 'table' && tableOf(subscriber, object.name);
     if (own) return { ...object, props: { ...object.props, partitionKey: own.props.partitionKey } };
-    // A partition's NOT NULL bears its parent's name, which a table that stands alone has no reason to.
-    const notNull = detached.has(object.relation) && object.kind === 'not null' && subscriber.get<NotNull>(object.key);
-    if (notNull) return { ...object, props: { ...object.props, constraint: notNull.props.constraint } };
     if (!detached.has(object.relation) || (object.kind !== 'index' && object.kind !== 'constraint')) return object;
     return { ...object, needs: object.needs.filter((need) => !/^(index|constraint) /.test(need)) };
   };
-  const adapted = new Schema([...withInheritedNames(reading)].map(adapt));
+  const adapted = new Schema([...withOwnNotNullNames(reading, detached)].map(adapt));
   const unusable = [...adapted].filter(
     (object) => isInvalidIndex(object) || isOutside(object.key) || object.needs.some(isOutside),
   );

@@ -122,6 +122,8 @@ export function inheritedFrom(
     .filter(({ key }) => schema.has(key));
 }
 
+export const nameOfNotNull = ({ props, facts }: NotNull): string => props.constraint ?? facts.defaultName;
+
 export function createsTable(migration: Migration, object: SchemaObject): boolean {
   return migration.creating(relationKey(object.relation ?? ''));
 }
@@ -138,6 +140,13 @@ export function droppedWithParent(migration: Migration, object: SchemaObject, na
   return inheritedFrom(migration.current, object, name).find(
     ({ link, key }) => link.props.bound && !migration.dropping(link.key) && migration.dropping(key),
   )?.key;
+}
+
+/** The other end of `droppedWithParent`. */
+export function copiesInPartitions(migration: Migration, object: SchemaObject, name: string): string[] {
+  return childLinks(migration.current, object.relation)
+    .filter((link) => link.props.bound && !migration.dropping(link.key))
+    .map(({ relation = '' }) => memberKey(object.kind, relation, name));
 }
 
 export function droppedAfterParents(migration: Migration, object: SchemaObject, name: string): string[] {

@@ -18,6 +18,7 @@ import {
   type Constraint,
   type ConstraintFacts,
   type ConstraintProps,
+  copiesInPartitions,
   createsTable,
   droppedAfterParents,
   droppedWithParent,
@@ -193,6 +194,8 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
   ],
   carrier: (object, verb, migration) =>
     (object.props.type === 'c' ? checkCarrier : indexCarrier)(object, verb, migration),
+  takesAlong: (object, migration) =>
+    object.props.type === 'c' ? copiesInPartitions(migration, object, object.facts.constraint) : [],
   order: (object, verb, migration) => (object.props.type === 'c' ? checkOrder : indexOrder)(object, verb, migration),
   requires: ({ relation, props }, schema) =>
     props.type === 'x' && isPartitioned(schema, relation) && [17, 'exclusion constraints on partitioned tables'],

@@ -1,6 +1,15 @@
-import { defineKind } from '../kind';
-import { memberKey, relationKey, type Schema } from '../model';
-import { childLinks, columnsOf, createsTable, type Inheritance, keysOf, parentLinks } from '../tables';
+import { defineKind, type Migration, type Order } from '../kind';
+import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from '../model';
+import {
+  childLinks,
+  type Column,
+  columnsOf,
+  createsTable,
+  dropsTable,
+  type Inheritance,
+  keysOf,
+  parentLinks,
+} from '../tables';
 import { columnDefinition } from './column';
 
 export const inheritanceKey = (child: string, parent: string): string => `inheritance ${child} of ${parent}`;
@@ -11,6 +20,45 @@ function isReferenced(schema: Schema, { props, facts }: Inheritance): boolean {
   return (
     props.bound !== null && (referenced || parentLinks(schema, facts.parent).some((link) => isReferenced(schema, link)))
   );
+}
+
+/** The parent's parts of these kinds that are in one schema and not in the other. */
+const onlyIn = (one: Schema, other: Schema, { facts }: Inheritance, kinds: readonly KindName[]): SchemaObject[] =>
+  one.on(facts.parent).filter(({ kind, key }) => kinds.includes(kind) && !other.has(key));
+
+function leavingOrder(link: Inheritance, migration: Migration): Order {
+  const { current, target, version } = migration;
+  if (dropsTable(migration, link)) return {};
+  const successors = parentLinks(target, link.relation).filter(
+    (other) => !link.props.bound && !other.props.bound && other.key !== link.key,
+  );
+  // It must not take along a rule that its parent gains.
+  if (!successors.length) return { beforeCreating: keysOf(onlyIn(target, current, link, ['not null', 'constraint'])) };
+  // A column that never lacks a parent stays inherited, so the new parent comes first. From 18 so does a NOT NULL.
+  const notNulls = version >= 18 ? successors.flatMap((other) => target.on(other.facts.parent, 'not null')) : [];
+  return { afterCreating: keysOf([...successors, ...notNulls]) };
+}
+
+function joiningOrder(link: Inheritance, migration: Migration): Order {
+  const { current, target } = migration;
+  const { relation, props, facts } = link;
+  const isNew = createsTable(migration, link);
+  if (isNew && !props.bound) {
+    const notNulls = migration.creating(relationKey(facts.parent)) ? target.on(facts.parent, 'not null') : [];
+    return { afterCreating: keysOf([...columnsOf(target, facts.parent), ...notNulls]) };
+  }
+  // The child lacks what its parent is about to lose, or has its own, which would go with the parent's.
+  const lost = onlyIn(current, target, link, isNew ? [] : ['column', 'not null', 'constraint', 'index']);
+  const columns = (schema: Schema): Column[] => [...columnsOf(schema, facts.parent), ...columnsOf(schema, relation)];
+  // Their bounds may overlap ours.
+  const siblings = childLinks(current, facts.parent);
+  return {
+    afterCreating: keysOf([...columns(target), ...target.on(relation, 'not null')]),
+    afterDropping: keysOf([
+      ...lost,
+      ...(props.bound ? [...columns(current), ...parentLinks(current, relation), ...siblings] : []),
+    ]),
+  };
 }
 
 /** INHERITS and PARTITION OF. A partition is made on its own and then attached, so that its indexes keep their names. */
@@ -40,7 +88,6 @@ export const inheritance = defineKind<
   }),
   create: (link, context) => {
     const { relation = '', props, facts } = link;
-
     const subscribersOwn = columnsOf(context.target, facts.parent).filter(
       (column) => !context.target.has(memberKey('column', relation, column.facts.column)),
     );
@@ -69,44 +116,5 @@ export const inheritance = defineKind<
       : !link.props.bound && createsTable(migration, link)
         ? link.parent
         : undefined,
-  order: (link, verb, { current, target, ...migration }) => {
-    const { relation, props, facts } = link;
-    // A column that never lacks a parent stays inherited, so the new parent comes before the old one goes.
-    if (verb === 'drop') {
-      const successors = parentLinks(target, relation).filter(
-        (other) => !props.bound && !other.props.bound && other.key !== link.key,
-      );
-      // From 18 the same holds for a NOT NULL.
-      const notNulls =
-        migration.version >= 18 ? successors.flatMap((other) => target.on(other.facts.parent, 'not null')) : [];
-      return migration.dropping(relationKey(relation ?? ''))
-        ? {}
-        : { afterCreating: keysOf([...successors, ...notNulls]) };
-    }
-    const inline = !props.bound && migration.creating(relationKey(relation ?? ''));
-    const parentsNotNulls =
-      inline && migration.creating(relationKey(facts.parent)) ? target.on(facts.parent, 'not null') : [];
-    return {
-      afterCreating: keysOf([
-        ...columnsOf(target, facts.parent),
-        ...parentsNotNulls,
-        ...(inline ? [] : [...columnsOf(target, relation), ...target.on(relation, 'not null')]),
-      ]),
-      afterDropping: props.bound
-        ? keysOf([
-            ...columnsOf(current, facts.parent),
-            ...columnsOf(current, relation),
-            ...parentLinks(current, relation),
-            // Their bounds may overlap ours.
-            ...childLinks(current, facts.parent),
-          ]) // The child has none of what its new parent is about to lose.
-        : keysOf(
-            inline
-              ? []
-              : current
-                  .on(facts.parent)
-                  .filter(({ kind, key }) => /^(column|not null|constraint)$/.test(kind) && !target.has(key)),
-          ),
-    };
-  },
+  order: (link, verb, migration) => (verb === 'drop' ? leavingOrder : joiningOrder)(link, migration),
 });

@@ -1,16 +1,19 @@
 import { quoteIdent, withSuffix } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { words } from '../clauses';
-import { type Context, defineKind, type Migration, type Statements } from '../kind';
-import { memberKey, relationKey } from '../model';
+import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
+import { memberKey, relationKey, type Schema } from '../model';
 import {
   alterTableToDrop,
   childLinks,
   type Column,
+  copiesInPartitions,
   createsTable,
   droppedAfterParents,
   dropsTable,
   inheritedFrom,
+  keysOf,
+  nameOfNotNull as nameOf,
   type NotNull,
   parentLinks,
   tableOf,
@@ -69,15 +72,28 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   ];
 }
 
-const nameOf = ({ props, facts }: NotNull): string => props.constraint ?? facts.defaultName;
-
 /** One that comes from a parent gets the parent's name for good, so one with another name must be there before theirs. */
 function parentsNamedOtherwise(notNull: NotNull, { target }: Migration): string[] {
-  return inheritedFrom(target, notNull, notNull.facts.column).flatMap(({ link, key }) => {
+  return inheritedFrom(target, notNull, notNull.facts.column).flatMap(({ key }) => {
     const parent = target.get<NotNull>(key);
-    const hasName = notNull.facts.named && (link.props.bound ?? notNull.props.constraint) !== null;
-    return hasName && parent && nameOf(parent) !== nameOf(notNull) ? key : [];
+    return notNull.facts.named && parent && nameOf(parent) !== nameOf(notNull) ? key : [];
   });
+}
+
+/** It cannot be renamed while it is inherited, and its new name goes to whatever inherits it just then. */
+function renameOrder(notNull: NotNull, { current, target }: Migration): Order {
+  const ties = (schema: Schema): string[] => [
+    ...inheritedFrom(schema, notNull, notNull.facts.column).flatMap(({ link, key }) => [link.key, key]),
+    ...keysOf(childLinks(schema, notNull.relation)),
+  ];
+  const isRenamed = current.get<NotNull>(notNull.key)?.props.constraint !== notNull.props.constraint;
+  return isRenamed ? { afterDropping: ties(current), beforeCreating: ties(target) } : {};
+}
+
+function order(notNull: NotNull, verb: Verb, migration: Migration): Order {
+  if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, notNull, notNull.facts.column) };
+  if (verb === 'alter') return renameOrder(notNull, migration);
+  return createsTable(migration, notNull) ? {} : { beforeCreating: parentsNamedOtherwise(notNull, migration) };
 }
 
 function carrier(notNull: NotNull, migration: Migration): string | undefined {
@@ -107,10 +123,7 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
     relation: 'attrelid',
     plain: {
       column: 'attname',
-      constraint:
-        common >= 18
-          ? `CASE WHEN (conislocal OR relispartition) AND conname <> relname || '_' || attname || '_not_null' THEN conname END`
-          : 'NULL',
+      constraint: common >= 18 ? `nullif(conname::text, relname || '_' || attname || '_not_null')` : 'NULL',
       valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
       noInherit: common >= 18 ? 'connoinherit IS true' : 'false',
     },
@@ -145,11 +158,7 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
       : verb === 'drop' && !dropsTable(migration, object)
         ? object.key
         : undefined,
-  order: (object, verb, migration) =>
-    verb === 'drop'
-      ? { afterDropping: droppedAfterParents(migration, object, object.facts.column) }
-      : verb === 'create' && !createsTable(migration, object)
-        ? { beforeCreating: parentsNamedOtherwise(object, migration) }
-        : {},
+  takesAlong: (object, migration) => copiesInPartitions(migration, object, object.facts.column),
+  order,
   requires: ({ props }) => !props.valid && [18, 'NOT NULL constraints that are NOT VALID'],
 });

@@ -50,6 +50,13 @@ export function findChanges(current: Schema, target: Schema, version: number): C
     }
   }
 
+  const migration: Migration = {
+    current,
+    target,
+    version,
+    creating: (key) => created.has(key),
+    dropping: (key) => dropped.has(key),
+  };
   const rebuild = ({ key }: SchemaObject): void => {
     if (!target.has(key) || dropped.has(key)) return;
     altered.delete(key);
@@ -74,6 +81,8 @@ export function findChanges(current: Schema, target: Schema, version: number): C
   const clearAbove = (key: string): void => {
     const object = current.get(key);
     const stepsAside = object && target.has(key) && kindOf(object).asideAs;
+    const takenAlong = (object && kindOf(object).takesAlong?.(object, migration)) ?? [];
+    for (const copy of takenAlong.flatMap((each) => current.get(each) ?? [])) rebuild(copy);
     for (const dependent of current.dependents(key)) {
       if (dependent.parent === key) rebuild(dependent);
       else if (holdsRows(dependent)) {
@@ -98,9 +107,7 @@ export function findChanges(current: Schema, target: Schema, version: number): C
   for (const key of [...converted]) convert(key);
 
   return {
-    current,
-    target,
-    version,
+    ...migration,
     created,
     dropped,
     altered,
@@ -112,7 +119,5 @@ export function findChanges(current: Schema, target: Schema, version: number): C
         return taken.has(name) && hasIndex(object) && !dropped.has(object.key) ? name : [];
       }),
     ),
-    creating: (key) => created.has(key),
-    dropping: (key) => dropped.has(key),
   };
 }
