@@ -23,7 +23,7 @@ export interface Question {
 }
 
 const NOTHING: ReadonlySet<string> = new Set();
-export const UNPROBED: Probed = { miscompared: NOTHING, filled: NOTHING, unqualified: NOTHING };
+export const UNPROBED: Probed = { comparesDropped: false, miscompared: NOTHING, filled: NOTHING, unqualified: NOTHING };
 
 /** What apply would meet. The publisher's own writes are another matter. */
 export function harmsOf(

@@ -34,13 +34,18 @@ function keylessTables(reading: Schemas, tables: readonly ReceivedTable[]): Map<
 /** By major version: the release of May 2023, from which tuples_equal passes over such columns. */
 const MENDED_IN: Partial<Record<number, number>> = { 12: 120015, 13: 130011, 14: 140008, 15: 150003 };
 
-async function miscomparedTables(session: Session, tables: readonly string[]): Promise<string[]> {
+async function oldRelease(
+  session: Session,
+  tables: readonly string[],
+): Promise<Pick<Probed, 'miscompared' | 'comparesDropped'>> {
   const mended = MENDED_IN[session.version];
-  if (!mended || !tables.length) return [];
-  const rows = await session.read<{ name: string }>(`SELECT attrelid::regclass::text AS name FROM pg_attribute
-    WHERE current_setting('server_version_num')::int < ${mended} AND (attisdropped OR attgenerated <> '')
-      AND attrelid::regclass::text = ANY (${textArray(tables)})`);
-  return rows.map(({ name }) => name);
+  const [old] =
+    mended && tables.length
+      ? await session.read<{ names: string[] }>(`SELECT ARRAY(SELECT attrelid::regclass::text FROM pg_attribute
+          WHERE (attisdropped OR attgenerated <> '') AND attrelid::regclass::text = ANY (${textArray(tables)})) AS names
+        WHERE current_setting('server_version_num')::int < ${mended}`)
+      : [];
+  return { comparesDropped: old !== undefined, miscompared: new Set(old?.names) };
 }
 
 async function filledColumns(session: Session, columns: readonly Column[]): Promise<string[]> {
@@ -78,6 +83,6 @@ export async function probe(sessions: Sessions, reading: Schemas, tables: readon
   return {
     unqualified,
     filled: new Set(await filledColumns(sessions.subscriber, [...keyless.values()].flat())),
-    miscompared: new Set(await miscomparedTables(sessions.subscriber, [...keyless.keys()])),
+    ...(await oldRelease(sessions.subscriber, [...keyless.keys()])),
   };
 }

@@ -27,7 +27,9 @@ export interface ReadRequest {
 
 /** What the model needs and the catalogs' definitions do not show. Few schemas give cause to ask. */
 export interface Probed {
-  /** Tables without a key that have a dropped or generated column, on a release that still compares those. */
+  /** There are tables without a key, and the subscriber's release still compares their dropped and generated columns. */
+  comparesDropped: boolean;
+  /** On such a release, those that have one. */
   miscompared: ReadonlySet<string>;
   /** Columns that only the subscriber fills, in tables without a key, and that are not seen to be all NULL. */
   filled: ReadonlySet<string>;

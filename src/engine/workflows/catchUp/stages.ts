@@ -264,6 +264,10 @@ export class Stages {
         continue;
       }
       if (hidesRows) this.doubtful.add(table);
+      if (hidesRows && this.diff.reading.probed.comparesDropped)
+        this.notes.push(
+          `${table} has no key, and the subscriber's minor release also compares dropped columns, so once ${quoteIdent(own.facts.column)} is dropped its updates and deletes are skipped; update the subscriber first, or resync the table afterwards.`,
+        );
       const drop = (some: ShapeEdits): void => {
         if (!some.drop(own))
           this.notes.push(
