@@ -231,7 +231,11 @@ async function explore(stage, situation, spelled) {
 /** Gives no outcome if the servers reject the situation. */
 export async function play(clusters, situation) {
   const spelled = spell(situation);
-  const stage = await Stage.open(clusters, spelled.setting.database);
+  // A build without ICU cannot make every database.
+  const stage = await Stage.open(clusters, spelled.setting.database).catch((error) =>
+    error.code === '0A000' ? undefined : Promise.reject(error),
+  );
+  if (!stage) return { situation };
   try {
     return { situation, outcome: (await build(stage, spelled)) && (await explore(stage, situation, spelled)) };
   } catch (error) {
