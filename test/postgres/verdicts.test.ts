@@ -23,6 +23,8 @@ const BINARY = { options: 'binary', since: 14 };
 const trigger = (body, mode = '') =>
   `${table('a int')}; CREATE TABLE audit (id int); CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN ${body}; RETURN NEW; END$$;
    CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f(); ${mode && `ALTER TABLE t ENABLE ${mode} TRIGGER f`}`;
+const UNQUALIFIED = `${table('a int')}; CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
+  CREATE FUNCTION f(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN g($1); END'`;
 const owned = (security) =>
   `${table('a int')}; DO $$BEGIN CREATE ROLE plain; EXCEPTION WHEN duplicate_object THEN NULL; END$$; ALTER TABLE t OWNER TO plain, ${security}`;
 
@@ -41,7 +43,6 @@ const CASES = {
     {
       name: 'FULL with json',
       pub: `CREATE TABLE t (id int, a int, j json DEFAULT '{}'); ${FULL}`,
-
       same: true,
       bad: UPDATE,
     },
@@ -49,6 +50,11 @@ const CASES = {
       name: 'an ALWAYS trigger with an unqualified name',
       sub: trigger('INSERT INTO audit VALUES (1)', 'ALWAYS'),
       // The first releases of 12 did not yet empty the worker's search_path.
+      since: 13,
+    },
+    {
+      name: 'an unqualified name in a check that only quotes a WHERE',
+      sub: `${UNQUALIFIED}; ALTER TABLE t ADD CHECK (f(a)::text <> ' WHERE ')`,
       since: 13,
     },
     { name: 'forced row security', sub: owned('ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY'), since: 16 },
@@ -89,6 +95,17 @@ const CASES = {
       good: INSERT,
       bad: 'INSERT INTO t VALUES (2, 2)',
     },
+    ...Object.entries({
+      'a trigger with WHEN': `${trigger('INSERT INTO audit VALUES (1)').replace('ROW', 'ROW WHEN (NEW.a > 1)')} ALTER TABLE t ENABLE ALWAYS TRIGGER f`,
+      'a partial index': `${UNQUALIFIED}; CREATE INDEX ON t (f(a)) WHERE a > 1`,
+      'a partial exclusion constraint': `${UNQUALIFIED}; ALTER TABLE t ADD EXCLUDE ((f(a)) WITH =) WHERE (a > 1)`,
+    }).map(([name, sub]) => ({
+      name: `an unqualified name behind ${name}`,
+      sub,
+      good: INSERT,
+      bad: 'INSERT INTO t VALUES (2, 2)',
+      since: 13,
+    })),
     {
       name: 'no matching partition',
       sub: `${table('a int')} PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)`,

@@ -4,6 +4,7 @@ import { relationKey, Schema, SchemaObject } from '../schema/model';
 import { mirrors } from '../schema/scope';
 import {
   childLinks,
+  type Conditional,
   Default,
   isPartitioned,
   keysOf,
@@ -51,7 +52,7 @@ const unqualifiedName: Rule = (route) => {
         isLogged(caller.relation) &&
         caller.needs.includes(routine.key) &&
         !hasBranches(routine) &&
-        !/\bWHEN \(| WHERE /.test(JSON.stringify(caller.props));
+        !(caller.facts as Partial<Conditional>).isConditional;
       return fault(
         isCertain ? 'stops-apply' : 'stops-on-some-rows',
         `Apply runs function ${routine.name} for ${caller.kind} ${caller.name} with an empty search_path, and it names ${word.replace('(', '()')} without a schema, which fails there; run ALTER FUNCTION ${routine.name} SET search_path FROM CURRENT.`,

@@ -59,7 +59,11 @@ export interface ConstraintProps {
   options: Options;
   indexComment: string | null;
 }
-export interface ConstraintFacts {
+/** A trigger with WHEN, or an index or exclusion constraint with WHERE. */
+export interface Conditional {
+  isConditional: boolean;
+}
+export interface ConstraintFacts extends Conditional {
   constraint: string;
   columns: string[];
   deferrable: boolean;
@@ -74,7 +78,7 @@ export type ReplicaIdentity = SchemaObject<
   { columns: string[] }
 >;
 export type RowSecurity = SchemaObject<{ enabled: boolean; forced: boolean }, { ownerBypasses: boolean }>;
-export type Trigger = SchemaObject<{ sql: string; firing: string }, { trigger: string }>;
+export type Trigger = SchemaObject<{ sql: string; firing: string }, { trigger: string } & Conditional>;
 
 export function tableOf(schema: Schema, relation: string | undefined): Table | undefined {
   const object = schema.get<Table>(relationKey(relation ?? ''));

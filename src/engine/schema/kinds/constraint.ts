@@ -152,11 +152,12 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
       columns: columnNames('conrelid', 'conkey'),
       deferrable: 'condeferrable',
       local: 'conislocal',
+      isConditional: `contype = 'x' AND (SELECT indpred IS NOT NULL FROM pg_index WHERE indexrelid = conindid)`,
       indexBody: 'CASE WHEN conindid <> 0 THEN pg_get_indexdef(conindid) END',
     },
   }),
   build: (row, relation) => {
-    const { type, options, indexComment, columns, deferrable, local } = row;
+    const { type, options, indexComment, columns, deferrable, local, isConditional } = row;
     const name = quoteIdent(row.constraint);
     return {
       name: `${relation.name}.${name}`,
@@ -172,6 +173,7 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
         columns,
         deferrable,
         local,
+        isConditional,
         indexBody: row.indexBody && indexBody(tidy(row.indexBody)),
       },
     };

@@ -4,7 +4,16 @@ import { words } from '../clauses';
 import { columnNames } from '../fragments';
 import { defineKind, type Migration, type Order, type Statement, type Verb } from '../kind';
 import type { Schema, SchemaObject } from '../model';
-import { childLinks, createsTable, dropsTable, isPartitioned, keysOf, parentLinks, tableOf } from '../tables';
+import {
+  type Conditional,
+  childLinks,
+  createsTable,
+  dropsTable,
+  isPartitioned,
+  keysOf,
+  parentLinks,
+  tableOf,
+} from '../tables';
 
 /** What pg_get_indexdef prints from USING on. */
 export function indexBody(definition: string): string {
@@ -70,7 +79,7 @@ export interface IndexProps {
   statistics: string[] | null;
 }
 
-export interface IndexFacts {
+export interface IndexFacts extends Conditional {
   /** Quoted. */
   index: string;
   /** Present where it could be a replica identity, if these are NOT NULL. */
@@ -99,6 +108,7 @@ export const index = defineKind<Omit<IndexProps, 'body'> & IndexFacts & { defini
         FROM pg_attribute WHERE attrelid = indexrelid AND attstattarget >= 0) END`,
       },
       facts: {
+        isConditional: 'indpred IS NOT NULL',
         keyColumns: `CASE WHEN indisunique AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL THEN ${columnNames('indrelid', '(indkey::int2[])[0:indnkeyatts - 1]')} END`,
       },
     }),
@@ -109,7 +119,7 @@ export const index = defineKind<Omit<IndexProps, 'body'> & IndexFacts & { defini
         name,
         slots: [name],
         props: { unique, body: indexBody(row.definition), valid, statistics },
-        facts: { index: quoteIdent(row.index), keyColumns: row.keyColumns },
+        facts: { index: quoteIdent(row.index), keyColumns: row.keyColumns, isConditional: row.isConditional },
       };
     },
     create: (object, context) => {

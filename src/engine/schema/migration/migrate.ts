@@ -21,6 +21,10 @@ export const DDL_SETTINGS = [
 
 const WAIT = 'SET lock_timeout = 0';
 
+/** A step's DDL, without the settings that stand around a concurrent one. */
+export const withoutSettings = ({ statements, inTransaction }: Step): string[] =>
+  inTransaction ? statements.slice(1, -1) : statements;
+
 type Tagged = Statement & { objects: ObjectChange[] };
 
 function removing(statements: readonly Tagged[]): Undo | undefined {

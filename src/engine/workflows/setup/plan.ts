@@ -6,7 +6,7 @@ import { slotOf } from '../../catalog/snapshot';
 import type { Conninfo } from '../../connection/conninfo';
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, publisherStep, type Step, subscriberStep, type Undo } from '../../plan/plan';
-import { DDL_SETTINGS } from '../../schema/migration/migrate';
+import { DDL_SETTINGS, withoutSettings } from '../../schema/migration/migrate';
 import { alterSubscription, planResume } from '../../subscription/control';
 import { writeJournal } from '../../subscription/record';
 import { replicationRole } from '../../subscription/source';
@@ -148,9 +148,7 @@ export async function planSetup(sessions: Sessions, request: SetupRequest, rehea
     ...subscribing(subject, source, needsSlot),
     step("Wait for the copy, and build each table's indexes once it is ready", [], {
       work: { kind: 'copy', indexes: work.indexes },
-      shows: work.indexes
-        .flatMap((build) => build.steps.flatMap(({ statements }) => statements))
-        .filter((sql) => !sql.startsWith('SET ')),
+      shows: work.indexes.flatMap((build) => build.steps.flatMap(withoutSettings)),
       transactional: false,
       hazards: work.indexes.flatMap((build) => build.steps.flatMap(({ hazards }) => hazards)),
     }),
