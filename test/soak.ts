@@ -5,7 +5,7 @@ import { spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { dumpDifferences } from './support/dump';
+import { schemaDifferences } from './support/dump';
 import { clientTool, Database, run, startPair, until } from './support/servers';
 import { Replica } from './support/subscribe';
 
@@ -118,12 +118,7 @@ async function recover(replica, command, transcript) {
 async function judge(replica, tables) {
   const { pub, sub } = replica;
   assert.deepEqual(await replica.differing(...tables), [], 'checksums differ');
-  const tool = clientTool(pub.cluster.version > sub.cluster.version ? pub.cluster : sub.cluster, 'pg_dump');
-  assert.deepEqual(
-    dumpDifferences(await sub.dump(undefined, tool), await pub.dump(undefined, tool)),
-    [],
-    'schemas differ',
-  );
+  assert.deepEqual(await schemaDifferences(sub, pub), [], 'schemas differ');
   assert.equal(await replica.property("subenabled, obj_description(oid, 'pg_subscription')"), 't|', 'a record is left');
   const left = async () => [
     await pub.sql('SELECT count(*) - 1 FROM pg_replication_slots'),

@@ -4,8 +4,9 @@ import { basename, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { readMigrationFiles } from '../../src/engine/migrations/files';
 import { lintFiles } from '../../src/engine/migrations/lint';
+import { schemaDifferences } from '../support/dump';
 import { filler } from '../support/fill';
-import { applyErrors, checksums, expectFollowed, folderOf, schemaDifferences } from '../support/migrations';
+import { applyErrors, checksums, expectFollowed, folderOf } from '../support/migrations';
 import { Replica, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
 

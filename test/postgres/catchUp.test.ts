@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { execute } from '../../src/engine/plan/runner';
 import { catchingUp } from '../../src/engine/workflows/catchUp/run';
-import { dumpDifferences } from '../support/dump';
+import { schemaDifferences } from '../support/dump';
 import { exhaustive, useServers } from '../support/replica';
-import { clientTool, until } from '../support/servers';
+import { until } from '../support/servers';
 
 const servers = useServers();
 const schema =
@@ -13,13 +13,9 @@ const rows = "INSERT INTO t VALUES (1, 1, 'one'), (2, 2, 'two')";
 async function expectEqual(replica, tables = ['t']) {
   expect(await replica.property('subenabled')).toBe('t');
   expect(await replica.differing(...tables)).toEqual([]);
-  const tool = clientTool(
-    servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
-    'pg_dump',
-  );
   const args = ['-s', '-O', '-x', '-N', 'replica_lens', '-T', 'v'];
-  const [own, wanted] = await Promise.all([replica.sub.dump(args, tool), replica.pub.dump(args, tool)]);
-  expect(dumpDifferences(own, wanted).filter((entry) => !entry.includes('replica_lens'))).toEqual([]);
+  const differences = await schemaDifferences(replica.sub, replica.pub, args);
+  expect(differences.filter((entry) => !entry.includes('replica_lens'))).toEqual([]);
 }
 
 const CASES = [
@@ -303,7 +299,10 @@ test('a column that a table without a key has lost is dropped before the next up
   expect(await replica.property('subenabled')).toBe('f');
   // Until the releases of May 2023, the worker also compared dropped columns, and so found no row.
   const mendedIn = { 12: 120015, 13: 130011, 14: 140008, 15: 150003 }[servers.subscriber.version] ?? 0;
-  if (Number(await replica.sub.sql('SHOW server_version_num')) < mendedIn) {
+  const isOld = Number(await replica.sub.sql('SHOW server_version_num')) < mendedIn;
+  const { notes } = (await replica.json('catch-up', '--drop')).plan;
+  expect(notes.some((note) => note.includes('update the subscriber first'))).toBe(isOld);
+  if (isOld) {
     expect(await replica.cli('catch-up', '--yes', '--drop')).toMatchObject({
       code: 1,
       stdout: expect.stringContaining('public.t needs a resync'),

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { dumpDifferences } from '../support/dump';
+import { schemaDifferences } from '../support/dump';
 import { exhaustive, Replica, useServers } from '../support/replica';
-import { clientTool, Database, PASSWORD, until } from '../support/servers';
+import { Database, PASSWORD, until } from '../support/servers';
 import { cli, spawnCli } from '../support/subscribe';
 
 const servers = useServers();
@@ -77,10 +77,6 @@ test('hostile names and values go through every command as text, and no password
     async () => (await pub.checksum(table)) === (await sub.checksum(table)),
   );
   expect(await sub.sql(`SELECT count(*), count(DISTINCT id), sum(${third}) FROM ${table}`)).toBe('84|83|1');
-  const tool = clientTool(
-    servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
-    'pg_dump',
-  );
-  expect(dumpDifferences(await sub.dump(undefined, tool), await wanted.dump(undefined, tool))).toEqual([]);
+  expect(await schemaDifferences(sub, wanted)).toEqual([]);
   expect((await spawnCli('drop', '--yes', ...new Replica(sub, pub).flags.slice(0, 4))).code).toBe(0);
 });

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 
+import { dumpBoth } from '../support/dump';
 import { openSession, Replica, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD, run, until } from '../support/servers';
 
@@ -41,8 +42,7 @@ const FACTS = (
 
 async function expectSame({ pub, sub }, reader) {
   expect(await sub.sql(FACTS(reader))).toBe(await pub.sql(FACTS(reader)));
-  const tool = clientTool(pub.cluster.version > sub.cluster.version ? pub.cluster : sub.cluster, 'pg_dump');
-  const [own, wanted] = await Promise.all([sub, pub].map((side) => side.dump(['-s', '-n', 'app'], tool)));
+  const [own, wanted] = await dumpBoth(sub, pub, ['-s', '-n', 'app']);
   // Each version prints definitions in its own way.
   const privileges = (dump) => dump.match(/^(GRANT|REVOKE|ALTER DEFAULT|ALTER .* OWNER TO) .*/gm).sort();
   expect(privileges(own)).toEqual(privileges(wanted));

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { expectFollowed, expectRunning, folderOf, schemaDifferences, startAnyWriter } from '../support/migrations';
+import { schemaDifferences } from '../support/dump';
+import { expectFollowed, expectRunning, folderOf, startAnyWriter } from '../support/migrations';
 import { exhaustive, interruptCli, openSession, Replica, useServers } from '../support/replica';
 import { Database, PASSWORD, run, until } from '../support/servers';
 

@@ -1,8 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { dumpDifferences } from '../support/dump';
+import { schemaDifferences } from '../support/dump';
 import { failAt } from '../support/failAt';
 import { useServers } from '../support/replica';
-import { clientTool } from '../support/servers';
 
 const servers = useServers();
 const schema = `CREATE TABLE m (id int PRIMARY KEY, v text NOT NULL, n int) PARTITION BY RANGE (id);
@@ -48,12 +47,7 @@ const CHANGES = [
 
 async function expectEqual(replica) {
   expect([await replica.property('subenabled'), await replica.differing('m')]).toEqual(['t', []]);
-  const tool = clientTool(
-    servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
-    'pg_dump',
-  );
-  const [own, wanted] = await Promise.all([replica.sub, replica.pub].map((side) => side.dump(undefined, tool)));
-  expect(dumpDifferences(own, wanted)).toEqual([]);
+  expect(await schemaDifferences(replica.sub, replica.pub)).toEqual([]);
 }
 
 describe.each(['by leaves', 'by the root'])('published %s', (how) => {

@@ -3,8 +3,8 @@ import { expect, test } from 'vitest';
 import { execute, prepare } from '../../src/engine/plan/runner';
 import { check } from '../../src/engine/workflows/check';
 import { rollingOut } from '../../src/engine/workflows/rollout/run';
-import { dumpDifferences } from '../support/dump';
-import { folderOf, schemaDifferences } from '../support/migrations';
+import { dumpDifferences, schemaDifferences } from '../support/dump';
+import { folderOf } from '../support/migrations';
 import { exhaustive, Replica, startWriter, useServers } from '../support/replica';
 import { clientTool, Database, PASSWORD } from '../support/servers';
 
@@ -127,13 +127,9 @@ test.for(CASES)(
       't',
     ]);
     expect(errors(), logs().slice(-2000)).toBe(before);
-    const tool = clientTool(
-      servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber,
-      'pg_dump',
-    );
     for (const database of [first.pub, first.sub, second.sub]) {
       const args = ['-s', '-O', '-x', ...(database === first.pub ? [] : ['-T', 'gone'])];
-      expect(dumpDifferences(await database.dump(args, tool), await wanted.dump(args, tool))).toEqual([]);
+      expect(await schemaDifferences(database, wanted, args)).toEqual([]);
     }
   },
 );

@@ -10,7 +10,7 @@ import { catchingUp } from '../../src/engine/workflows/catchUp/run';
 import { Checklist } from '../../src/engine/workflows/cutover/checklist';
 import { cuttingOver } from '../../src/engine/workflows/cutover/run';
 import { dropping } from '../../src/engine/workflows/drop';
-import { schemaDifferences } from '../support/migrations';
+import { schemaDifferences } from '../support/dump';
 import { interruptCli, openSession, Replica, useServers } from '../support/replica';
 import { startRelay } from '../support/relay';
 import { Database, startCluster, until } from '../support/servers';

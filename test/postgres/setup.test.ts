@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { execute, prepare } from '../../src/engine/plan/runner';
 import { settingUp } from '../../src/engine/workflows/setup/run';
-import { dumpDifferences } from '../support/dump';
+import { dumpDifferences, schemaDifferences } from '../support/dump';
 import { failAt } from '../support/failAt';
 import { exhaustive, killAfterStep, openSession, Replica, startWriter, useServers } from '../support/replica';
-import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
+import { Database, PASSWORD, startCluster, until } from '../support/servers';
 import { cli } from '../support/subscribe';
 
 const previewSetup = async (link, request) => (await prepare(settingUp(link, request, undefined))).plan;
@@ -29,11 +29,7 @@ const slots = (replica) =>
 
 async function expectReplica(replica, tables = ['parent', 'child']) {
   expect(await replica.differing(...tables)).toEqual([]);
-  const newer = servers.publisher.version > servers.subscriber.version ? servers.publisher : servers.subscriber;
-  const [own, wanted] = await Promise.all(
-    [replica.sub, replica.pub].map((side) => side.dump(undefined, clientTool(newer, 'pg_dump'))),
-  );
-  expect(dumpDifferences(own, wanted)).toEqual([]);
+  expect(await schemaDifferences(replica.sub, replica.pub)).toEqual([]);
   expect([await replica.property("subenabled, obj_description(oid, 'pg_subscription')"), await slots(replica)]).toEqual(
     ['t|', '1'],
   );

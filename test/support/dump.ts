@@ -1,3 +1,5 @@
+import { clientTool } from './servers';
+
 /** A schema dump as sorted statements, with each table's columns sorted, since neither order is part of a schema. */
 export function normaliseDump(dump) {
   const sortColumns = (_all, head, body, tail) =>
@@ -60,3 +62,12 @@ export function dumpDifferences(actual, expected) {
     ...b.filter((entry) => !a.includes(entry)).map((entry) => `missing: ${entry}`),
   ];
 }
+
+/** Only the newer of two versions' pg_dump can read both. */
+export function dumpBoth(one, other, args?) {
+  const newer = one.cluster.version > other.cluster.version ? one : other;
+  return Promise.all([one, other].map((database) => database.dump(args, clientTool(newer.cluster, 'pg_dump'))));
+}
+
+export const schemaDifferences = async (actual, expected, args?) =>
+  dumpDifferences(...(await dumpBoth(actual, expected, args)));

@@ -2,9 +2,8 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
-import { dumpDifferences } from './dump';
+import { schemaDifferences } from './dump';
 import { startWriter } from './replica';
-import { clientTool } from './servers';
 
 /** A folder with these files, for the length of a test. A list of texts is numbered. */
 export function folderOf(files) {
@@ -53,12 +52,6 @@ export async function applyErrors({ sub, name }) {
       `SELECT apply_error_count + ${sub.cluster.version < 19 ? 'sync_error_count' : 'sync_table_error_count'} FROM pg_stat_subscription_stats WHERE subname = '${name}'`,
     ),
   );
-}
-
-export async function schemaDifferences(actual, expected, args?) {
-  const newer = actual.cluster.version > expected.cluster.version ? actual : expected;
-  const dump = (database) => database.dump(args, clientTool(newer.cluster, 'pg_dump'));
-  return dumpDifferences(await dump(actual), await dump(expected));
 }
 
 export async function expectRunning(replica) {
