@@ -2,7 +2,7 @@ import { execFile, execFileSync } from 'node:child_process';
 import { appendFileSync, chownSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { isRoot } from './install';
 
@@ -31,7 +31,9 @@ export class Cluster {
     readonly bin: string,
     readonly port: number,
     readonly password: string,
-  ) {}
+  ) {
+    if (this.user) chownSync(this.directory, this.user.uid, this.user.gid);
+  }
 
   get version(): number {
     return parseInt(readFileSync(join(this.data, 'PG_VERSION'), 'utf8'));
@@ -55,7 +57,6 @@ export class Cluster {
   }
 
   async create(settings: Record<string, string | number> = {}): Promise<void> {
-    if (this.user) chownSync(this.directory, this.user.uid, this.user.gid);
     const login = ['-U', 'postgres', '-A', 'scram-sha-256', '--pwfile', this.writeFile('password', this.password)];
     await this.run('initdb', ['-D', this.data, ...login, '-E', 'UTF8', '--locale=C', '--no-sync']);
     const all = {
@@ -76,20 +77,6 @@ export class Cluster {
     await this.start();
   }
 
-  /** Starts a physical copy, as a standby or as a clone that goes its own way. */
-  async copy(kind: 'standby' | 'clone'): Promise<Cluster> {
-    const copy = new Cluster(this.bin, await freePort(), this.password);
-    if (this.user) chownSync(copy.directory, this.user.uid, this.user.gid);
-    const follow = kind === 'standby' ? ['-R'] : [];
-    await copy.run('pg_basebackup', ['-N', '-c', 'fast', '-D', copy.data, '-d', this.uri('postgres'), ...follow]);
-    appendFileSync(
-      join(copy.data, 'postgresql.conf'),
-      `port = ${copy.port}\nunix_socket_directories = '${copy.directory}'\n`,
-    );
-    await copy.start();
-    return copy;
-  }
-
   async promote(): Promise<void> {
     await this.run('pg_ctl', ['-D', this.data, '-w', 'promote']);
   }
@@ -108,8 +95,8 @@ export class Cluster {
     rmSync(this.directory, { recursive: true, force: true });
   }
 
-  /** Runs one of the server's programs as the server's user. */
+  /** Runs one of the server's programs, or any by its full path, as the server's user. */
   async run(program: string, args: string[]): Promise<void> {
-    await promisify(execFile)(join(this.bin, program), args, { ...this.user, cwd: this.directory });
+    await promisify(execFile)(resolve(this.bin, program), args, { ...this.user, cwd: this.directory });
   }
 }

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 
 import { dumpBoth } from '../support/dump';
 import { openSession, Replica, useServers } from '../support/replica';
-import { clientTool, Database, PASSWORD, run, until } from '../support/servers';
+import { clientTool, forClientTool, Database, PASSWORD, run, until } from '../support/servers';
 
 const servers = useServers();
 const SETUP = ['setup', '--publication', 'p', '--all-tables', '--yes'];
@@ -83,12 +83,13 @@ test('any other cutover names it all, with SQL and commands that mend it', async
     ]),
   );
   const env = {
-    OLD: replica.pub.uri,
     NEW: replica.sub.uri,
     PATH: `${clientTool(servers.publisher, 'pg_dump').replace(/\/pg_dump$/, '')}:${process.env.PATH}`,
   };
-  for (const line of leftBehind.flatMap(({ mend }) => mend))
-    await (line.startsWith('pg_dump') ? run('sh', ['-c', line], { env }) : replica.sub.sql(line));
+  await forClientTool(servers.publisher, 'pg_dump', replica.pub.uri, async (OLD) => {
+    for (const line of leftBehind.flatMap(({ mend }) => mend))
+      await (line.startsWith('pg_dump') ? run('sh', ['-c', line], { env: { ...env, OLD } }) : replica.sub.sql(line));
+  });
   await expectSame(replica, reader);
   await replica.sub.sql('ANALYZE');
   expect((await replica.json('cutover', '--quiet', '1')).leftBehind.filter(({ id }) => id !== 'statistics')).toEqual(

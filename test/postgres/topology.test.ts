@@ -3,6 +3,7 @@ import { describeSource } from '../../src/engine/diagnose/wording';
 import { Fleet } from '../../src/engine/monitor/fleet';
 import { Replica, startWriter, useServers } from '../support/replica';
 import { Database, PASSWORD, until } from '../support/servers';
+import { copyOf } from '../support/standby';
 import { cli } from '../support/subscribe';
 
 const servers = useServers();
@@ -158,7 +159,7 @@ describe('dropping', () => {
       if (state !== 'has the slot') await replica.disable();
       const clone = new Replica(
         replica.pub,
-        on(await servers.further(servers.subscriber.copy('clone')), replica.sub),
+        on(await servers.further(copyOf(servers.subscriber, 'clone')), replica.sub),
         replica.name,
       );
       if (state !== 'has the slot') {
@@ -282,8 +283,8 @@ describe('many servers', () => {
   test('standbys of either side are taken for what they are', async () => {
     const replica = await servers.replica({ schema });
     const [pub, sub] = [
-      on(await servers.further(servers.publisher.copy('standby')), replica.pub),
-      on(await servers.further(servers.subscriber.copy('standby')), replica.sub),
+      on(await servers.further(copyOf(servers.publisher, 'standby')), replica.pub),
+      on(await servers.further(copyOf(servers.subscriber, 'standby')), replica.sub),
     ];
     const { code, subscriptions } = await json('status', ...dbs(pub, sub, replica.sub, replica.pub));
     expect([code, subscriptions.map(({ state }) => state), subscriptions[1].publisher]).toEqual([

@@ -2,7 +2,7 @@ import { mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
-import { clientTool, run } from './servers';
+import { clientTool, forClientTool, run } from './servers';
 
 /** The commands in a page's console blocks, each with the lines that it is shown to print. */
 export function examplesIn(page) {
@@ -38,20 +38,20 @@ export async function followPage(page, databases, before = undefined) {
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
   symlinkSync(resolve('dist/cli.js'), join(folder, 'replica-lens'));
   const entries = Object.entries(databases);
+  const [[first, { cluster, uri }]] = entries;
   const env = {
     ...Object.fromEntries(entries.map(([name, { uri }]) => [name, uri])),
-    PATH: [
-      folder,
-      dirname(clientTool(entries[0][1].cluster, 'psql')),
-      dirname(process.execPath),
-      process.env.PATH,
-    ].join(delimiter),
+    PATH: [folder, dirname(clientTool(cluster, 'psql')), dirname(process.execPath), process.env.PATH].join(delimiter),
   };
   const examples = examplesIn(page);
   expect(examples).not.toEqual([]);
   for (const { command, lines } of examples) {
     await before?.(command);
-    const { code, stdout } = await run('sh', ['-c', `cd '${folder}' && { ${command}\n} 2>&1`], { env });
+    const shell = (uri) =>
+      run('sh', ['-c', `cd '${folder}' && { ${command}\n} 2>&1`], { env: { ...env, [first]: uri } });
+    const { code, stdout } = await (command.startsWith('pg_dump ')
+      ? forClientTool(cluster, 'pg_dump', uri, shell)
+      : shell(uri));
     const printed = entries
       .reduce(
         (text, [name, { cluster }]) => text.replaceAll(`127.0.0.1:${cluster.port}`, `${name.toLowerCase()}:5432`),

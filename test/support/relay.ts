@@ -43,7 +43,7 @@ export async function startRelay(port, rewrite = (bytes) => bytes) {
   return relay;
 }
 
-/** pg_dump refuses a newer server. For a build of 19 that has none of its own, 18's is told that the server is 18. */
+/** Client programs refuse a newer server. For a build of 19 that has none of its own, 18's are told that the server is 18. */
 export async function asVersion18(uri, work) {
   const relay = await startRelay(Number(new URL(uri).port), (bytes) =>
     Buffer.from(bytes.toString('latin1').replace('server_version\x0019', 'server_version\x0018'), 'latin1'),

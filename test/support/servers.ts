@@ -56,6 +56,11 @@ export function clientTool(cluster, name) {
   return existsSync(own) ? own : join(findPostgresVersion('18'), name);
 }
 
+/** Gives `work` an address at which that program accepts the server. */
+export function forClientTool(cluster, name, uri, work) {
+  return existsSync(join(cluster.bin, name)) ? work(uri) : asVersion18(uri, work);
+}
+
 /** Node would load any extra root certificates at each start, which takes longer than most commands. */
 export function run(program, args, { input = '', env = {} } = {}) {
   return new Promise<{ code; stdout: string; stderr: string }>((resolve) => {
@@ -126,8 +131,7 @@ export class Database {
 
   async dump(args = ['-s', '-O', '-x'], tool = clientTool(this.cluster, 'pg_dump')) {
     const dump = (uri) => run(tool, [...args, '--no-publications', '--no-subscriptions', uri]);
-    const isOwn = existsSync(join(this.cluster.bin, 'pg_dump'));
-    const { code, stdout, stderr } = await (isOwn ? dump(this.uri) : asVersion18(this.uri, dump));
+    const { code, stdout, stderr } = await forClientTool(this.cluster, 'pg_dump', this.uri, dump);
     if (code) throw new Error(`pg_dump: ${stderr}`);
     // These lines hold a random key, or the stamp that 19 gives each column.
     return stdout.replace(/^\\(un)?restrict .*|^ALTER .* SET \(pg_attver=\w+\);\n/gm, '').replace(/pg_attver=\w+/g, '');

@@ -1,4 +1,7 @@
-import { Database, until } from './servers';
+import { appendFileSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Cluster, freePort } from '../../scripts/tools/cluster';
+import { clientTool, Database, forClientTool, until } from './servers';
 
 export const configure = (database, settings) =>
   database.sql(
@@ -7,9 +10,27 @@ export const configure = (database, settings) =>
       .join('')} SELECT pg_reload_conf()`,
   );
 
+/** Starts a physical copy, as a standby or as a clone that goes its own way. */
+export async function copyOf(cluster, kind) {
+  const copy = new Cluster(cluster.bin, await freePort(), cluster.password);
+  await forClientTool(cluster, 'pg_basebackup', cluster.uri('postgres'), async (uri) => {
+    const args = ['-N', '-c', 'fast', '-D', copy.data, '-d', uri, ...(kind === 'standby' ? ['-R'] : [])];
+    await copy.run(clientTool(cluster, 'pg_basebackup'), args);
+    // That address may have been a relay's.
+    const written = join(copy.data, 'postgresql.auto.conf');
+    writeFileSync(written, readFileSync(written, 'utf8').replace(`port=${new URL(uri).port}`, `port=${cluster.port}`));
+  });
+  appendFileSync(
+    join(copy.data, 'postgresql.conf'),
+    `port = ${copy.port}\nunix_socket_directories = '${copy.directory}'\n`,
+  );
+  await copy.start();
+  return copy;
+}
+
 /** The same database on a new standby of its cluster. `servers` removes that after the test. */
 export async function standbyOf(database, servers) {
-  const standby = new Database(await servers.further(database.cluster.copy('standby')), database.name);
+  const standby = new Database(await servers.further(copyOf(database.cluster, 'standby')), database.name);
   await until(
     'the standby streams',
     async () => (await standby.query('SELECT status FROM pg_stat_wal_receiver')) === 'streaming',
