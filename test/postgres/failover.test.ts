@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { afterEach, expect, test } from 'vitest';
 import { failAt } from '../support/failAt';
 import { exhaustive, Replica, startWriter } from '../support/replica';
-import { clientTool, Database, startCluster, until } from '../support/servers';
+import { clientTool, Database, PASSWORD, startCluster, until } from '../support/servers';
 import { configure, cutOff, prepareForSync, standbyOf, syncSlots } from '../support/standby';
 import { cli } from '../support/subscribe';
 
@@ -127,6 +127,20 @@ async function promotedEarly(version) {
   await standby.cluster.promote();
   return { replica, standby, moved: new Replica(standby, sub, replica.name) };
 }
+
+test('a role with the privileges that the manual lists can repoint and repair', async () => {
+  const { replica, standby, moved } = await promotedEarly(17);
+  const { sub, name } = replica;
+  const role = `CREATE ROLE keeper LOGIN PASSWORD '${PASSWORD}'`;
+  await standby.sql(`${role} REPLICATION; GRANT SELECT ON t, log TO keeper`);
+  await sub.sql(`${role} IN ROLE pg_create_subscription; ALTER TABLE t OWNER TO keeper; ALTER TABLE log OWNER TO keeper;
+    GRANT CREATE ON DATABASE ${sub.name} TO keeper; ALTER SUBSCRIPTION ${name} OWNER TO keeper;
+    GRANT EXECUTE ON FUNCTION pg_replication_origin_progress(text, boolean), pg_replication_origin_advance(text, pg_lsn) TO keeper`);
+  const as = ({ cluster, name }) => cluster.uri(name, 'keeper');
+  await replica.succeeds('repoint', '--source', as(standby), '--subscriber', as(sub), ...saveIn(replica), '--yes');
+  await standby.query(WRITE('new').replace('$n', '2'));
+  expect([await moved.differing('t', 'log'), await codes(moved)]).toEqual([[], []]);
+});
 
 test.for([16, 17, 18])(
   'on %i, a subscriber that is ahead is repaired under writes, and its lost rows are saved',

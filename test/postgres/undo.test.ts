@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { exhaustive, useServers } from '../support/replica';
+import { PASSWORD } from '../support/servers';
 import { cli } from '../support/subscribe';
 
 const servers = useServers();
@@ -129,6 +130,27 @@ test('nothing is undone over what has changed since', async () => {
   expect(await replica.differing(...TABLES)).toEqual([]);
   await replica.disable();
   expect((await replica.cli('undo', '--xid', xid)).stderr).toContain('it has been applied');
+});
+
+test('a role with the privileges that the manual lists can undo', async ({ skip }) => {
+  skip(servers.publisher.version < 15, 'a setting can be granted from 15');
+  const replica = await paused();
+  const { pub, sub } = replica;
+  await pub.sql(`CREATE ROLE undoer LOGIN REPLICATION PASSWORD '${PASSWORD}';
+    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO undoer; GRANT SET ON PARAMETER session_replication_role TO undoer`);
+  await sub.sql(`CREATE ROLE undoer LOGIN PASSWORD '${PASSWORD}'; GRANT SELECT ON ALL TABLES IN SCHEMA public TO undoer;
+    GRANT EXECUTE ON FUNCTION pg_replication_origin_progress(text, boolean) TO undoer`);
+  const before = await checksums(replica);
+  const xid = await commit(
+    replica,
+    CHANGES.slice(0, -1)
+      .map((change) => change(3))
+      .join('; '),
+  );
+  expect(await checksums(replica)).not.toEqual(before);
+  const as = ({ cluster, name }) => cluster.uri(name, 'undoer');
+  await replica.succeeds('undo', '--xid', xid, '--yes', '--publisher', as(pub), '--subscriber', as(sub));
+  expect(await checksums(replica)).toEqual(before);
 });
 
 test('what cannot be restored is said, and is not run', async ({ skip }) => {
