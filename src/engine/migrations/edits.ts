@@ -7,7 +7,7 @@ import { isMatchedWhole } from '../model/lookup';
 import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
-import { type Column, columnsOf, isPartitioned, keysOf } from '../schema/tables';
+import { type Column, columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
 import { dropsOf, type Delta, type TableChange, replacesColumn, truncatedInPart } from './effect';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
@@ -157,11 +157,14 @@ function touchedBy({ command, half }: Draft): Record<'changes' | 'uses', string[
   const { added, removed } = half ?? command;
   const objects = [...added, ...removed, ...command.retyped.map(({ after }) => after)];
   const appends = added.flatMap(({ kind, relation }) => (kind === 'column' ? `columns of ${relation}` : []));
-  const changes = [...keysOf(objects), ...objects.flatMap(({ slots = [] }) => slots), ...appends];
+  // A new partition may take bounds that another has given up.
+  const bounds = (some: SchemaObject[]): string[] =>
+    some.flatMap((link) => (link.kind === 'inheritance' ? `bounds of ${(link as Inheritance).facts.parent}` : []));
+  const changes = [...keysOf(objects), ...objects.flatMap(({ slots = [] }) => slots), ...appends, ...bounds(removed)];
   const columns = command.retyped.flatMap(({ after, using }) =>
     using ? keysOf(columnsOf(command.slice, after.relation)) : [],
   );
-  return { changes, uses: [...objects.flatMap(({ needs }) => needs), ...columns] };
+  return { changes, uses: [...objects.flatMap(({ needs }) => needs), ...columns, ...bounds(added)] };
 }
 
 function link(drafts: readonly Draft[]): void {
