@@ -1,5 +1,6 @@
 import { append, compareText, groupBy, unique } from '../../core/collections';
 import { required } from '../../core/error';
+import { qualify } from '../../core/names';
 import { THIS_DATABASE } from './fragments';
 import {
   type Publication,
@@ -35,7 +36,7 @@ export interface TableRow {
   partitioned: boolean;
   permanent: boolean;
   parent: number | null;
-
+  isLateAttached?: boolean;
   estimatedRows?: number;
 }
 
@@ -43,6 +44,16 @@ export interface TableRow {
 export const TABLES = `SELECT c.oid, nspname AS schema, relname AS name, relkind = 'p' AS partitioned, relpersistence = 'p' AS permanent,
     CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent, reltuples AS "estimatedRows"
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND c.oid >= ${FIRST_USER_OID}`;
+
+/** ATTACH rewrites the row of each column. PARTITION OF writes them in an earlier command than the row of pg_inherits. */
+const IS_LATE_ATTACHED = `parent IS NOT NULL AND CASE
+    WHEN (SELECT age(xmin) FROM pg_inherits WHERE inhrelid = t.oid)
+      < least((SELECT min(age(xmin)) FROM pg_publication), (SELECT min(age(xmin)) FROM pg_publication_rel))
+    THEN NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_inherits i ON inhrelid = attrelid WHERE attrelid = t.oid
+      AND attnum > 0 AND NOT attisdropped AND a.xmin = i.xmin AND a.cmin::text::int8 < i.cmin::text::int8) END`;
+
+/** On these, a walsender does not notice ATTACH or DETACH PARTITION. */
+export const overlooksAttach = (version: number): boolean => version === 13 || version === 14;
 
 export function publicationQueries(version: number): string[] {
   const filters =
@@ -65,12 +76,34 @@ export function publicationQueries(version: number): string[] {
             pubdelete AS delete, pubtruncate AS truncate, ${schemas} AS schemas,
             ${version >= 13 ? 'pubviaroot' : 'false'} AS "viaPartitionRoot",
             ${version >= 18 ? "pubgencols = 's'" : 'false'} AS "publishesGenerated",
-       ${version >= 19 ? 'puballsequences' : 'false'} AS "allSequences", age(p.xmin) AS age
+       ${version >= 19 ? 'puballsequences' : 'false'} AS "allSequences", age(p.xmin) AS age,
+       pg_has_role(pubowner, 'USAGE') AS "isOwned"
      FROM pg_publication p ORDER BY pubname`,
     `SELECT prpubid AS publication, prrelid AS relation, ${version >= 19 ? 'prexcept' : 'false'} AS excluded, ${filters}
      FROM pg_publication_rel`,
-    `${TABLES} AND EXISTS (SELECT FROM pg_publication)`,
+    `SELECT *${overlooksAttach(version) ? `, ${IS_LATE_ATTACHED} AS "isLateAttached"` : ''}
+     FROM (${TABLES} AND EXISTS (SELECT FROM pg_publication)) t`,
   ];
+}
+
+function ancestorsOf(table: TableRow, tables: Map<number, TableRow>): TableRow[] {
+  const ancestors: TableRow[] = [];
+  for (let up = tables.get(table.parent ?? 0); up; up = tables.get(up.parent ?? 0)) ancestors.push(up);
+  return ancestors;
+}
+
+/** Where the parent decides whether a partition is sent, or under which name. */
+function lateAttachedIn(
+  { allTables, viaPartitionRoot }: PublicationRow,
+  members: MemberRow[],
+  tables: Map<number, TableRow>,
+): string[] | undefined {
+  const goesByParent = (table: TableRow): boolean =>
+    allTables
+      ? viaPartitionRoot
+      : ancestorsOf(table, tables).some(({ oid }) => members.some(({ relation }) => relation === oid));
+  const late = [...tables.values()].filter((table) => table.isLateAttached && goesByParent(table));
+  return late.length ? late.map(qualify) : undefined;
 }
 
 function publishedTables(
@@ -84,8 +117,7 @@ function publishedTables(
     publication.allTables ? table.permanent : inSchema(table) || listed.has(table.oid);
   const published: PublishedTable[] = [];
   for (const table of tables.values()) {
-    const ancestors: TableRow[] = [];
-    for (let up = tables.get(table.parent ?? 0); up; up = tables.get(up.parent ?? 0)) ancestors.push(up);
+    const ancestors = ancestorsOf(table, tables);
     if ([table, ...ancestors].some(({ oid }) => listed.get(oid)?.excluded)) continue;
     const viaAncestor = ancestors.some(covers);
     const member = publication.viaPartitionRoot
@@ -123,6 +155,8 @@ export function toPublications([publications = [], members = [], tableRows = []]
     publishesGenerated: row.publishesGenerated,
     allSequences: row.allSequences,
     age: row.age,
+    isOwned: row.isOwned,
+    lateAttached: lateAttachedIn(row, byPublication.get(row.oid) ?? [], tables),
     tables: publishedTables(row, byPublication.get(row.oid) ?? [], tables),
   }));
 }
@@ -141,7 +175,7 @@ export function foreseePublication(
   { viaPartitionRoot = false } = {},
 ): Publication {
   const operations = { insert: true, update: true, delete: true, truncate: true };
-  const options = { viaPartitionRoot, publishesGenerated: false, allSequences: false };
+  const options = { viaPartitionRoot, publishesGenerated: false, allSequences: false, isOwned: true };
   const row: PublicationRow = { oid: 0, name, age: 0, allTables: !chosen, schemas: [], ...operations, ...options };
   const members = chosen?.map(({ oid }) => ({ publication: 0, relation: oid })) ?? [];
   return required(toPublications([[row], members, tables])[0], 'a publication');

@@ -85,6 +85,10 @@ export interface Publication {
   allSequences: boolean;
   /** In transactions, how long ago its catalog row was written. */
   age: number;
+  /** This role may alter it. */
+  isOwned: boolean;
+  /** On 13 and 14: its partitions that were attached since any publication last changed. */
+  lateAttached?: string[];
   /** As pg_publication_tables lists them. */
   tables: PublishedTable[];
 }

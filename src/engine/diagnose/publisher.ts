@@ -3,6 +3,7 @@ import { listSome, qualify } from '../../core/names';
 import { count, formatDuration } from '../../core/units';
 import { type Slot, slotOf, type Subscription } from '../catalog/snapshot';
 import { narrowsEncoding, omittedOperations, sendsNoRows } from '../model/sent';
+import { describeLateAttached, lateAttached, touchPublication } from '../subscription/lateAttached';
 import {
   describeIdleTimeout,
   describeSynchronous,
@@ -18,7 +19,7 @@ import {
   type SubscriptionView,
   tablesReceived,
 } from '../topology/link';
-import { aboutSlot, finding, type Found } from './finding';
+import { aboutSlot, finding, fix, type Found } from './finding';
 import type { SlotFlow } from './slotFlow';
 import { retentionFindings } from './slots';
 
@@ -114,6 +115,17 @@ function omissionFindings(view: LinkView): Found[] {
   ];
 }
 
+function lateAttachedFinding(view: LinkView): Found {
+  const late = lateAttached(view);
+  if (!late) return undefined;
+  const { tables, publication } = late;
+  return finding('attached-partition', 'warning', 'An attached partition may not be sent', describeLateAttached(late), {
+    object: `table ${listSome(tables)}`,
+    tables,
+    fix: fix('publisher', `Have the walsenders read ${publication.name} again`, [touchPublication(publication)]),
+  });
+}
+
 /** Can this publisher feed the subscription, and do the two agree on the tables? */
 export function publisherFindings(view: SubscriptionView, flow?: SlotFlow): Found[] {
   const { publisher, subscription } = view;
@@ -158,6 +170,7 @@ export function publisherFindings(view: SubscriptionView, flow?: SlotFlow): Foun
         `${listSome(unpublished)} says ready but gets no changes: it was taken out of the publication, dropped, moved, renamed or made unlogged there. Publish it again and resync it, or refresh the publication.`,
         { tables: unpublished, remedy: 'refresh' },
       ),
+    lateAttachedFinding(link),
     ...omissionFindings(link),
     ...(slot ? [...retentionFindings(slot, publisher.server, 'warning', flow), ...standstillFindings(link, slot)] : []),
   ];

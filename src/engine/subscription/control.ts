@@ -11,6 +11,7 @@ import type { LinkRequest } from '../connection/endpoint';
 import { type Hazard, makePlan, type Plan, type Precondition, subscriberStep, type Undo } from '../plan/plan';
 import { type Operation, serversOf } from '../plan/runner';
 import { refreshDelta, type SubscriptionView } from '../topology/link';
+import { lateAttached, lateAttachedHazards } from './lateAttached';
 import { writeJournal } from './record';
 import { refuseDuringResync } from './refusals';
 import { refuseSynchronousPause, standstillHazards } from './standstill';
@@ -197,12 +198,15 @@ export function planRefresh({ subscription, subscriber, publisher }: Subscriptio
       ? [{ kind: 'needs-resync', message: `Stops replicating ${listSome(unpublished)}.` }]
       : [],
   });
+  const late = lateAttachedHazards(publisher && lateAttached({ subscription, subscriber, publisher }));
+  step.hazards.push(...late);
   // A table that other subscriptions feed is meant to hold their rows.
   const shared = fedTables(subscriber);
   const own = added.filter((table) => !shared.has(table));
   if (own.length) step.precondition = allEmpty(own);
   const notes = added.length ? [`Copies ${listSome(added)}.`] : [];
-  return makePlan(`Refresh subscription ${name}`, [step], { notes, done: `Refreshed subscription ${name}.` });
+  const done = [`Refreshed subscription ${name}.`, ...late.map(({ message }) => message)].join(' ');
+  return makePlan(`Refresh subscription ${name}`, [step], { notes, done });
 }
 
 const CONTROLS = {

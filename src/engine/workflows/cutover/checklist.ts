@@ -12,6 +12,7 @@ import { OWN_SCHEMA, OWN_SCHEMA_IS_TRUSTED } from '../../schema/ownSchema';
 import { type Drifts, readDrifts, summariseDrifts } from '../../sequences/drift';
 import { planSync, type SyncRequest } from '../../sequences/plan';
 import { barrier } from '../../subscription/barrier';
+import { lateAttached, touchPublication } from '../../subscription/lateAttached';
 import { loginSettings } from '../../subscription/settings';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
 import { FanInError } from '../../verify/tablePair';
@@ -55,6 +56,7 @@ async function judgeTables(sessions: Sessions, view: LinkView, ignored?: readonl
   const [readOnly] = Object.values(
     await loginSettings(sessions.subscriber, undefined, ['default_transaction_read_only']),
   );
+  const late = lateAttached(view);
   const problems = [
     ...(enabled ? [] : ['the subscription is disabled']),
     ...((journal.setup ?? journal.resync ?? journal.catchUp ?? journal.migration?.following)
@@ -70,6 +72,12 @@ async function judgeTables(sessions: Sessions, view: LinkView, ignored?: readonl
     ...(await unsentTo(sessions.publisher, view, ignored))
       .filter(({ partOf }) => partOf)
       .map(({ table, partOf }) => `${table}, which is part of ${partOf}, is never sent`),
+    // A verification would pass while it is idle, and its last writes would then be lost.
+    ...(late
+      ? [
+          `the attached ${listSome(late.tables)} may not be sent (${touchPublication(late.publication)} on the publisher)`,
+        ]
+      : []),
     ...relations
       .filter(({ state }) => state !== 'r')
       .map((table) => `${qualify(table)} is ${RELATION_STATES[table.state]}`),

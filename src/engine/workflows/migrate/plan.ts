@@ -1,4 +1,4 @@
-import { unique } from '../../../core/collections';
+import { groupBy, unique } from '../../../core/collections';
 import { LensError, required } from '../../../core/error';
 import { listSome } from '../../../core/names';
 import { count } from '../../../core/units';
@@ -14,6 +14,7 @@ import { Run } from '../../plan/run';
 import { nodesIn } from '../../schema/syntax';
 import { alterSubscription } from '../../subscription/control';
 import { fenceHazards } from '../../verify/fencedCopy';
+import { touchBehind } from './attaching';
 import { closingOf } from './finish';
 import { sqlOfMove } from './follow';
 import { foreseenCommits, type Job } from './job';
@@ -131,9 +132,14 @@ async function jobSteps(team: Team, job: Job, request: MigrateRequest, isLast: b
       publisher('Leave the files to your tool', {}),
       ...following.map((step) => ({ ...step, work: undefined, title: `Afterwards: ${step.title}` })),
     ];
+  const drafts = groupBy(job.drafts, ({ statement }) => statement);
+  const sqlOf = (statement: Rehearsed): string[] => [
+    statement.sql,
+    ...touchBehind(team.publisher, drafts.get(statement) ?? []),
+  ];
   const shows = job.files.flatMap(({ transactions }) =>
     transactions.flatMap(({ begin, statements, end }) =>
-      statements[0]?.hasRun ? [] : [begin ?? [], statements.map(({ sql }) => sql), (begin && end) ?? []].flat(),
+      statements[0]?.hasRun ? [] : [begin ?? [], statements.flatMap(sqlOf), (begin && end) ?? []].flat(),
     ),
   );
   const running = tool

@@ -14,6 +14,7 @@ import { Scratch } from '../../migrations/scratch';
 import type { Passage } from '../../migrations/share';
 import { readAbilities } from '../../schema/read/abilities';
 import type { Peer } from '../members';
+import { refuseOverlooked, touchBehind } from './attaching';
 import { isOpaque, type Job } from './job';
 import { nameOf } from './record';
 import { refuseFile, whyNoPause } from './refusals';
@@ -103,7 +104,11 @@ function toJob(files: RehearsedFile[], drafts: Draft[], mirrors: Map<Follower, M
     !ahead.includes(i) && (!edit.late || edit.recopies.length > 0);
   const parts: Job['parts'] = new Map();
   for (const [follower, mirrored] of mirrors) {
-    const edits = drafts.map(({ edit }, i) => ({ ...edit, ...mirrored.edits[i] }));
+    refuseOverlooked(drafts, follower, wish.isByTool);
+    const edits = drafts.map((draft, i) => {
+      const edit = { ...draft.edit, ...mirrored.edits[i] };
+      return edit.sql.length ? { ...edit, sql: [...edit.sql, ...touchBehind(follower.peer, [draft])] } : edit;
+    });
     const apart = isUnsure || wish.isByTool ? [] : undefined;
     parts.set(follower, {
       mirrored,

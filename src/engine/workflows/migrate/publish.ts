@@ -16,7 +16,9 @@ import type { Transaction } from '../../migrations/transactions';
 import { retryingLocks } from '../../plan/steps';
 import { OWN_SCHEMA } from '../../schema/ownSchema';
 import { isSetting } from '../../schema/syntax';
+
 import type { Settings } from '../../subscription/settings';
+import { touchBehind } from './attaching';
 import { isOpaque, type Job } from './job';
 import { PATIENCE_SECONDS } from './patience';
 import { amend, progressThrough } from './record';
@@ -118,6 +120,11 @@ class Publishing {
     }
     const before = statement.reach?.mayRunDdl ? await this.look<Shapes>(SHAPES) : undefined;
     await this.send(statement);
+    for (const sql of touchBehind(
+      this.team.publisher,
+      drafts.map(([, draft]) => draft),
+    ))
+      await this.session.query(sql);
     if (before) this.refuseSurprises(statement, before, await this.look<Shapes>(SHAPES));
     for (const [i, { edit, command }] of drafts) {
       const tables = `ARRAY(SELECT to_regclass(name)::oid FROM unnest(${textArray(edit.values.map(({ table }) => table))}) name)`;

@@ -8,6 +8,7 @@ import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, publisherStep, type Step, subscriberStep, type Undo } from '../../plan/plan';
 import { DDL_SETTINGS, withoutSettings } from '../../schema/migration/migrate';
 import { alterSubscription, planResume } from '../../subscription/control';
+import { lateAttached, lateAttachedHazards, touchPublication } from '../../subscription/lateAttached';
 import { writeJournal } from '../../subscription/record';
 import { replicationRole } from '../../subscription/source';
 import {
@@ -62,7 +63,12 @@ function unpublishing({ name, entry }: Subject): Undo {
   };
 }
 
-function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: boolean): Step<SetupWork>[] {
+function subscribing(
+  subject: Subject,
+  source: Conninfo | undefined,
+  needsSlot: boolean,
+  mayWrite: boolean,
+): Step<SetupWork>[] {
   const { name, slot, subscription, entry, publish, publisher, subscriber, unsubscribed } = subject;
   const publication = quoteIdent(entry.publication);
   const record = writeJournal(name, { comment: '', ...subscription?.journal, setup: entry });
@@ -103,7 +109,14 @@ function subscribing(subject: Subject, source: Conninfo | undefined, needsSlot: 
   const gone = subscription && !entry.tables ? refreshDelta({ publisher, subscriber, subscription }).unpublished : [];
   if (unsubscribed.length || gone.length) {
     const title = `Start the copy of ${count(unsubscribed.length, 'table')}`;
-    steps.push(step(title, [alterSubscription(name, 'REFRESH PUBLICATION')], { transactional: false }));
+    const late = subscription && lateAttached({ publisher, subscriber, subscription });
+    const touches = late?.publication.isOwned && mayWrite;
+    if (touches)
+      steps.push(
+        publisherStep('Have the walsenders notice the attached partitions', [touchPublication(late.publication)]),
+      );
+    const hazards = touches ? [] : lateAttachedHazards(late);
+    steps.push(step(title, [alterSubscription(name, 'REFRESH PUBLICATION')], { transactional: false, hazards }));
   }
   return steps;
 }
@@ -145,7 +158,7 @@ export async function planSetup(sessions: Sessions, request: SetupRequest, rehea
       : []),
     ...under('Pre-data: what the copy and apply need', work.beforeCopy),
     ...emptying.steps,
-    ...subscribing(subject, source, needsSlot),
+    ...subscribing(subject, source, needsSlot, !sessions.publisher.endpoint.isReadOnly?.()),
     step("Wait for the copy, and build each table's indexes once it is ready", [], {
       work: { kind: 'copy', indexes: work.indexes },
       shows: work.indexes.flatMap((build) => build.steps.flatMap(withoutSettings)),
