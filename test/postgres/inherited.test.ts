@@ -52,6 +52,20 @@ describe.each(['NOT NULL', 'CONSTRAINT k CHECK (a > 0)', 'UNIQUE'])('%s', (rule)
   );
 });
 
+describe("the subscriber's own partitions", () => {
+  const servers = useServers([18, 18]);
+
+  test.for(['NOT NULL', 'CHECK (a IS NOT NULL)'])('lose the %s that their parent loses', async (rule) => {
+    const replica = await servers.replica({
+      schema: 'CREATE TABLE p (id int PRIMARY KEY, a int)',
+      subscriberSchema: `CREATE TABLE p (id int PRIMARY KEY, a int ${rule}) PARTITION BY LIST (id); CREATE TABLE c PARTITION OF p DEFAULT`,
+      publication: 'FOR TABLE p',
+    });
+    await replica.succeeds('ddl', '--apply', '--yes');
+    expect(await replica.sub.sql('INSERT INTO p VALUES (1) RETURNING tableoid::regclass')).toBe('c');
+  });
+});
+
 describe.each(Object.keys(FORMS))('on 18, with a %s, the name of a NOT NULL', (form) => {
   const servers = useServers([18]);
   const named = (name) => name && `CONSTRAINT ${name} NOT NULL`;

@@ -128,7 +128,7 @@ export interface Kind<Row = never, Props = object, Facts = object, T = SchemaObj
   companions?(object: T): [string, string][];
   /** An object that must be made again for this one to be created or altered. */
   replaces?(object: T, from: T | undefined, schemas: Pick<Migration, 'current' | 'target'>): string | undefined;
-  /** What the server drops with it, though pg_depend does not say so. Whatever of that should stay is made again. */
+  /** What the server drops with it, though pg_depend does not say so, and must be made again. */
   takesAlong?(object: T, migration: Migration): string[];
   /** The subscriber's own, and never a difference. It is read only so that DDL can get around it. */
   uncompared?: true;

@@ -146,11 +146,12 @@ export function droppedWithParent(migration: Migration, object: SchemaObject, na
   )?.key;
 }
 
-/** The other end of `droppedWithParent`. */
+/** The copies that go with it, as in `droppedWithParent`, though they should stay as their partitions' own. */
 export function copiesInPartitions(migration: Migration, object: SchemaObject, name: string): string[] {
   return childLinks(migration.current, object.relation)
     .filter((link) => link.props.bound && !migration.dropping(link.key))
-    .map(({ relation = '' }) => memberKey(object.kind, relation, name));
+    .map(({ relation = '' }) => memberKey(object.kind, relation, name))
+    .filter((key) => migration.target.get<SchemaObject<object, { local?: boolean }>>(key)?.facts.local);
 }
 
 export function droppedAfterParents(migration: Migration, object: SchemaObject, name: string): string[] {

@@ -7,7 +7,17 @@ import type { ExtensionProps } from './kinds/extension';
 import { type PublishedEntry, withoutColumn } from './kinds/publishedTable';
 import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import { sameDefinition } from './sameness';
-import { type Column, familyOf, fillsItself, hasIndex, inheritedFrom, keysOf, partOf } from './tables';
+import {
+  type Column,
+  type Constraint,
+  familyOf,
+  fillsItself,
+  hasIndex,
+  inheritedFrom,
+  keysOf,
+  type NotNull,
+  partOf,
+} from './tables';
 
 export interface Target {
   schema: Schema;
@@ -37,6 +47,16 @@ function mergeLabels(from: SchemaObject, to: SchemaObject): SchemaObject {
     else labels.splice(next, 0, label);
   }
   return { ...to, props: { labels } };
+}
+
+/** A NOT NULL or CHECK that the subscriber's table inherits, and the publisher's has of its own. */
+function outlivesParents(rule: SchemaObject, current: Schema, wanted: Schema): boolean {
+  const name =
+    rule.kind === 'not null'
+      ? (rule as NotNull).facts.column
+      : rule.kind === 'constraint' && (rule as Constraint).props.type === 'c' && (rule as Constraint).facts.constraint;
+  if (name === false || !wanted.has(rule.key)) return false;
+  return inheritedFrom(current, rule, name).length > 0 && !inheritedFrom(wanted, rule, name).length;
 }
 
 /**
@@ -183,6 +203,9 @@ export function buildTarget(
       }
     }
   }
+  for (const rule of objects.values())
+    if (outlivesParents(rule, current, wanted))
+      objects.set(rule.key, { ...rule, facts: { ...rule.facts, local: true } });
   const schema = new Schema(objects.values());
   for (const column of [...wanted].filter((object): object is Column => object.kind === 'column')) {
     const isInherited =

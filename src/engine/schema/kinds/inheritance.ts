@@ -7,6 +7,7 @@ import {
   createsTable,
   dropsTable,
   type Inheritance,
+  isKey,
   keysOf,
   parentLinks,
 } from '../tables';
@@ -32,8 +33,12 @@ function leavingOrder(link: Inheritance, migration: Migration): Order {
   const successors = parentLinks(target, link.relation).filter(
     (other) => !link.props.bound && !other.props.bound && other.key !== link.key,
   );
-  // It must not take along a rule that its parent gains.
-  if (!successors.length) return { beforeCreating: keysOf(onlyIn(target, current, link, ['not null', 'constraint'])) };
+  if (!successors.length) {
+    // It must not take along a rule that its parent gains. But a primary key comes before the backlog, which may need it attached.
+    const gained = onlyIn(target, current, link, ['not null', 'constraint']);
+    const early = new Set(gained.filter(isKey).flatMap(({ key, needs }) => [key, ...needs]));
+    return { beforeCreating: keysOf(gained).filter((key) => !early.has(key)) };
+  }
   // A column that never lacks a parent stays inherited, so the new parent comes first. From 18 so does a NOT NULL.
   const notNulls = version >= 18 ? successors.flatMap((other) => target.on(other.facts.parent, 'not null')) : [];
   return { afterCreating: keysOf([...successors, ...notNulls]) };
@@ -48,7 +53,8 @@ function joiningOrder(link: Inheritance, migration: Migration): Order {
     return { afterCreating: keysOf([...columnsOf(target, facts.parent), ...notNulls]) };
   }
   // The child lacks what its parent is about to lose, or has its own, which would go with the parent's.
-  const lost = onlyIn(current, target, link, isNew ? [] : ['column', 'not null', 'constraint', 'index']);
+  const lost = onlyIn(current, target, link, isNew ? [] : ['column', 'not null', 'constraint']);
+  if (props.bound && !isNew) lost.push(...onlyIn(current, target, link, ['index']));
   const columns = (schema: Schema): Column[] => [...columnsOf(schema, facts.parent), ...columnsOf(schema, relation)];
   // Their bounds may overlap ours.
   const siblings = childLinks(current, facts.parent);
