@@ -35,7 +35,7 @@ describe.each([14, 15, ...(exhaustive ? [13] : [])])('on %i', (version) => {
   ])('under %s, check and refresh warn exactly if rows are lost, and the fix works', async ([publication, isLost]) => {
     const replica = await attached(publication);
     const { plan } = await prepare(controlling('refresh', replica.link));
-    expect(hazardsOf(plan).some(({ message }) => message.includes('public.x was attached'))).toBe(isLost);
+    expect(hazardsOf(plan).some(({ message }) => message.includes('public.x may not be sent'))).toBe(isLost);
     await replica.sub.query(`ALTER SUBSCRIPTION ${replica.name} REFRESH PUBLICATION`);
     await replica.ready();
     await replica.pub.sql('INSERT INTO p VALUES (-2)');
@@ -66,6 +66,18 @@ describe.each([14, 15, ...(exhaustive ? [13] : [])])('on %i', (version) => {
     await replica.succeeds('setup', '--publication', 'p', '--yes');
     await replica.pub.sql('INSERT INTO p VALUES (-2)');
     expect([await replica.differing('p'), await found(replica)]).toEqual([[], []]);
+  });
+
+  test('a set-up of another table leaves the warning, and a new replica has none', async () => {
+    const replica = await attached(`FOR TABLE p ${VIA_ROOT}`);
+    await replica.remove();
+    await replica.sub.sql('TRUNCATE p');
+    await replica.succeeds('setup', '--publication', 'p', '--yes');
+    expect(await found(replica)).toEqual([]);
+    await replica.pub.sql(`CREATE TABLE y (id int PRIMARY KEY); ALTER PUBLICATION p ADD TABLE y;
+      CREATE TABLE z (LIKE p); ALTER TABLE p ATTACH PARTITION z DEFAULT`);
+    await replica.succeeds('setup', '--publication', 'p', '--yes');
+    expect((await found(replica)).map(({ tables }) => tables)).toEqual(isOld ? [['public.z']] : []);
   });
 });
 
@@ -119,6 +131,22 @@ describe('migrate on 14', () => {
     const attaching = folderOf(['ALTER TABLE p ATTACH PARTITION x FOR VALUES FROM (100000) TO (900000)']);
     await expectMigrated(replica, [replica], [attaching], write(100000));
     await expectMigrated(replica, [replica], [folderOf(['ALTER TABLE p DETACH PARTITION x'])], write(200000));
+  });
+
+  test('keeps what the file has made of the publication, and refuses what no touch can be in time for', async () => {
+    const replica = await servers.replica({
+      schema,
+      publication: "FOR TABLE p WITH (publish_via_partition_root, publish = 'insert')",
+    });
+    const refusal = async (sql, isByTool) => {
+      const folder = folderOf([sql]);
+      return (await replica.cli('migrate', folder, ...(isByTool ? byPsql(replica, folder) : []), '--yes')).stderr;
+    };
+    const altering = "ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')";
+    expect(await refusal('ALTER TABLE p DETACH PARTITION p1 CONCURRENTLY', false)).toContain('without CONCURRENTLY');
+    expect(await refusal(`ALTER TABLE p DETACH PARTITION p1; ${altering}`, true)).toContain('same BEGIN and COMMIT');
+    await expectMigrated(replica, [replica], [folderOf([`${altering}; ALTER TABLE p DETACH PARTITION p1`])]);
+    expect(await replica.pub.sql('SELECT pubupdate, pubviaroot FROM pg_publication')).toBe('t|t');
   });
 
   test('under another tool, a new and empty table is attached as the file stands', async () => {

@@ -45,10 +45,13 @@ export const TABLES = `SELECT c.oid, nspname AS schema, relname AS name, relkind
     CASE WHEN relispartition THEN (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid) END AS parent, reltuples AS "estimatedRows"
   FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND c.oid >= ${FIRST_USER_OID}`;
 
+/** A frozen row keeps its xmin, whose age turns negative after 2^31 transactions. */
+const AGE = '(age(xmin)::int8 & 4294967295)';
+
 /** ATTACH rewrites the row of each column. PARTITION OF writes them in an earlier command than the row of pg_inherits. */
 const IS_LATE_ATTACHED = `parent IS NOT NULL AND CASE
-    WHEN (SELECT age(xmin) FROM pg_inherits WHERE inhrelid = t.oid)
-      < least((SELECT min(age(xmin)) FROM pg_publication), (SELECT min(age(xmin)) FROM pg_publication_rel))
+    WHEN (SELECT ${AGE} FROM pg_inherits WHERE inhrelid = t.oid)
+      < least((SELECT min(${AGE}) FROM pg_publication), (SELECT min(${AGE}) FROM pg_publication_rel))
     THEN NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_inherits i ON inhrelid = attrelid WHERE attrelid = t.oid
       AND attnum > 0 AND NOT attisdropped AND a.xmin = i.xmin AND a.cmin::text::int8 < i.cmin::text::int8) END`;
 

@@ -198,7 +198,7 @@ export function planRefresh({ subscription, subscriber, publisher }: Subscriptio
       ? [{ kind: 'needs-resync', message: `Stops replicating ${listSome(unpublished)}.` }]
       : [],
   });
-  const late = lateAttachedHazards(publisher && lateAttached({ subscription, subscriber, publisher }));
+  const late = lateAttachedHazards(publisher && lateAttached({ subscription, publisher }));
   step.hazards.push(...late);
   // A table that other subscriptions feed is meant to hold their rows.
   const shared = fedTables(subscriber);

@@ -1,34 +1,42 @@
 import { refuse } from '../../../core/error';
 import { overlooksAttach } from '../../catalog/publications';
+import type { Publication } from '../../catalog/snapshot';
 import { describeEndpoint } from '../../connection/endpoint';
 import type { Draft } from '../../migrations/edits';
-import { isAboutPublication } from '../../schema/syntax';
+import type { RehearsedFile } from '../../migrations/rehearsed';
+import type { SchemaObject } from '../../schema/model';
 import type { Inheritance } from '../../schema/tables';
-import { touchPublication } from '../../subscription/lateAttached';
+import {
+  describeLateAttached,
+  lateAttached,
+  publicationsOf,
+  TOUCH_ANY_PUBLICATION,
+  touchPublication,
+} from '../../subscription/lateAttached';
 import type { Peer } from '../members';
 import type { Follower } from './team';
 
-// On 13 and 14 a walsender overlooks ATTACH and DETACH PARTITION, so a publication is touched right behind them.
+// On 13 and 14 a walsender overlooks ATTACH and DETACH PARTITION, so a publication is touched right behind them. Only a
+// touch inside their transaction is in time: a new walsender may decode the older changes again.
 
-/** Does it attach or detach a table that was there before it and stays? */
-const movesPartition = ({ command }: Draft): boolean =>
-  [...(command?.added ?? []), ...(command?.removed ?? [])].some(
-    (link) =>
-      link.kind === 'inheritance' &&
-      (link as Inheritance).props.bound !== null &&
-      command?.tables.some(({ before, after }) => before === link.relation && after === link.relation),
+/** Would these publications go on sending a table as before? Under its own name, one that is detached does no harm. */
+function isOverlooked({ session }: Peer, publications: readonly Publication[], { command }: Draft): boolean {
+  if (!command || !overlooksAttach(session.version)) return false;
+  const moves = (link: SchemaObject): boolean =>
+    link.kind === 'inheritance' &&
+    (link as Inheritance).props.bound !== null &&
+    command.tables.some(({ before, after }) => before === link.relation && after === link.relation);
+  const [attaches, detaches] = [command.added.some(moves), command.removed.some(moves)];
+  return publications.some(({ allTables, viaPartitionRoot }) =>
+    viaPartitionRoot ? attaches || detaches : attaches && !allTables,
   );
-
-/** All tables under their own names are sent wherever they are attached. */
-const isOverlooked = ({ session, snapshot }: Peer, draft: Draft): boolean =>
-  overlooksAttach(session.version) &&
-  snapshot.publications.some(({ allTables, viaPartitionRoot }) => viaPartitionRoot || !allTables) &&
-  movesPartition(draft);
+}
 
 /** What this server must run right behind these edits. */
 export function touchBehind(peer: Peer, drafts: readonly Draft[]): string[] {
-  const own = peer.snapshot.publications.find(({ isOwned }) => isOwned);
-  return own && drafts.some((draft) => isOverlooked(peer, draft)) ? [touchPublication(own)] : [];
+  const { publications } = peer.snapshot;
+  const isNeeded = drafts.some((draft) => !draft.statement.isBare && isOverlooked(peer, publications, draft));
+  return isNeeded && publications.some(({ isOwned }) => isOwned) ? [TOUCH_ANY_PUBLICATION] : [];
 }
 
 /** No walsender has met a table that the files have made and not yet written to. */
@@ -40,19 +48,43 @@ const isUnmet = ({ edit, command }: Draft, earlier: readonly Draft[]): boolean =
       earlier.some((each) => each.edit.tables.some(({ before, after }) => !before && after === relation)),
   );
 
-/** Only a touch inside the transaction is in time: a new walsender may decode the older changes again. */
-export function refuseOverlooked(drafts: readonly Draft[], { from, views }: Follower, isByTool: boolean): void {
+/** Its own transaction alters a publication before the next write. */
+function isTouchedInFile(
+  { edit, statement }: Draft,
+  later: readonly Draft[],
+  files: readonly RehearsedFile[],
+): boolean {
+  const own = files
+    .flatMap(({ transactions }) => transactions)
+    .find(({ statements }) => statements.includes(statement));
+  return later.some(
+    (each) =>
+      own?.statements.includes(each.statement) &&
+      'AlterPublicationStmt' in (each.statement.node ?? {}) &&
+      each.edit.statement < (edit.nextWrite ?? Infinity),
+  );
+}
+
+export function refuseOverlooked(
+  { files, drafts }: { files: readonly RehearsedFile[]; drafts: readonly Draft[] },
+  { from, views }: Follower,
+  isByTool: boolean,
+): void {
+  const used = views.flatMap(publicationsOf);
   const runsFiles = !from.feeds.length;
   for (const [i, draft] of drafts.entries()) {
-    if (!isOverlooked(from, draft) || isUnmet(draft, drafts.slice(0, i))) continue;
-    const [touch] = touchBehind(from, [draft]);
-    const next = drafts[i + 1];
-    const isInFile =
-      next?.edit.span[0] === draft.edit.span[0] && next.statement.node && isAboutPublication(next.statement.node);
-    if (runsFiles ? isInFile || (touch && !isByTool) : touch) continue;
-    const advice = touch
-      ? `add ${touch} right behind it, in the same transaction`
-      : `connect there as the owner of publication ${views[0].subscription.publications[0]}`;
+    if (!used[0] || !isOverlooked(from, used, draft)) continue;
+    // A touch would end the warning, and leave the rows that are lost by now.
+    const [late] = views.flatMap((view) => lateAttached(view) ?? []);
+    if (late) refuse(`${describeLateAttached(late)} Nothing was changed.`);
+    const canTouch = touchBehind(from, [draft]).length > 0;
+    if ((canTouch && !(runsFiles && isByTool)) || isUnmet(draft, drafts.slice(0, i))) continue;
+    if (runsFiles && isTouchedInFile(draft, drafts.slice(i + 1), files)) continue;
+    const advice = draft.statement.isBare
+      ? 'detach it without CONCURRENTLY'
+      : canTouch
+        ? `add ${touchPublication(used[0])} right behind it, between the same BEGIN and COMMIT`
+        : `connect there as the owner of publication ${used[0].name}`;
     refuse(
       `${draft.edit.place} attaches or detaches a partition. ${describeEndpoint(from.endpoint)} is older than 15, and would go on sending that table's changes as before, or not at all; ${advice}. Nothing was changed.`,
     );

@@ -104,7 +104,7 @@ function toJob(files: RehearsedFile[], drafts: Draft[], mirrors: Map<Follower, M
     !ahead.includes(i) && (!edit.late || edit.recopies.length > 0);
   const parts: Job['parts'] = new Map();
   for (const [follower, mirrored] of mirrors) {
-    refuseOverlooked(drafts, follower, wish.isByTool);
+    refuseOverlooked({ files, drafts }, follower, wish.isByTool);
     const edits = drafts.map((draft, i) => {
       const edit = { ...draft.edit, ...mirrored.edits[i] };
       return edit.sql.length ? { ...edit, sql: [...edit.sql, ...touchBehind(follower.peer, [draft])] } : edit;

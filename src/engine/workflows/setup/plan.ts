@@ -8,7 +8,12 @@ import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, publisherStep, type Step, subscriberStep, type Undo } from '../../plan/plan';
 import { DDL_SETTINGS, withoutSettings } from '../../schema/migration/migrate';
 import { alterSubscription, planResume } from '../../subscription/control';
-import { lateAttached, lateAttachedHazards, touchPublication } from '../../subscription/lateAttached';
+import {
+  type LateAttached,
+  lateAttached,
+  lateAttachedHazards,
+  touchPublication,
+} from '../../subscription/lateAttached';
 import { writeJournal } from '../../subscription/record';
 import { replicationRole } from '../../subscription/source';
 import {
@@ -63,6 +68,19 @@ function unpublishing({ name, entry }: Subject): Undo {
   };
 }
 
+/** A touch also ends the warning, which must stay for any consumer that may have lost rows already. */
+function mayTouch(
+  { tables, publication }: LateAttached,
+  { publisher, slot, subscription, unsubscribed }: Subject,
+): boolean {
+  const copied = new Set(unsubscribed.map(qualify));
+  const isNew = !subscription?.relations.length;
+  const isAlone = publisher.slots.every(
+    ({ database, name }) => database !== publisher.server.database || name === slot,
+  );
+  return publication.isOwned && isAlone && (isNew || tables.every((table) => copied.has(table)));
+}
+
 function subscribing(
   subject: Subject,
   source: Conninfo | undefined,
@@ -109,8 +127,8 @@ function subscribing(
   const gone = subscription && !entry.tables ? refreshDelta({ publisher, subscriber, subscription }).unpublished : [];
   if (unsubscribed.length || gone.length) {
     const title = `Start the copy of ${count(unsubscribed.length, 'table')}`;
-    const late = subscription && lateAttached({ publisher, subscriber, subscription });
-    const touches = late?.publication.isOwned && mayWrite;
+    const late = lateAttached({ publisher, subscription: subscription ?? { publications: [entry.publication] } });
+    const touches = late && mayWrite && mayTouch(late, subject);
     if (touches)
       steps.push(
         publisherStep('Have the walsenders notice the attached partitions', [touchPublication(late.publication)]),
