@@ -88,7 +88,9 @@ test('the script brings back the rows of any transaction, behind others that wai
     const xid = await commit(replica, `INSERT INTO log VALUES (0, 'marks'); ${sqlOf(own)}`);
     const [after, script] = [await checksums(replica), await replica.succeeds('undo', '--xid', xid)];
     expect(await checksums(replica)).toEqual(after);
-    await replica.pub.sql(`SET DateStyle = German; SET standard_conforming_strings = off;\n${script}`);
+    // From 19 it cannot be off.
+    const strings = servers.publisher.version < 19 ? 'off' : 'on';
+    await replica.pub.sql(`SET DateStyle = German; SET standard_conforming_strings = ${strings};\n${script}`);
     expect(await checksums(replica), `${sqlOf(earlier)} | ${sqlOf(own)}`).toEqual(before);
     await replica.succeeds('resume', '--yes');
     expect(await replica.differing(...TABLES)).toEqual([]);

@@ -81,10 +81,12 @@ describe('a marker is replayed', () => {
 
   test("under its author's settings and encoding", async ({ skip }) => {
     const replica = await marked(skip, { databaseOptions: ["TEMPLATE template0 ENCODING 'WIN1252'", ''] });
+    // From 19 it cannot be off.
+    const [strings, escape] = servers.subscriber.version < 19 ? ['off', ''] : ['on', 'E'];
     await replica.pub
-      .sql(`SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'SQL, DMY'; SET array_nulls = off; SET standard_conforming_strings = off;
+      .sql(`SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'SQL, DMY'; SET array_nulls = off; SET standard_conforming_strings = ${strings};
       ALTER TABLE t ALTER at TYPE timestamptz; ALTER TABLE t ADD d date DEFAULT '01/02/2026', ADD a text[] DEFAULT '{NULL}';
-      ALTER TABLE t ADD q text DEFAULT 'it\\'s; 5 €\\n' \\; ALTER TABLE t ADD "ü" int`);
+      ALTER TABLE t ADD q text DEFAULT ${escape}'it\\'s; 5 €\\n' \\; ALTER TABLE t ADD "ü" int`);
     await replica.succeeds('markers', '--replay', '--yes');
     const rows = 'SET timezone = 0; SELECT to_json(t) FROM t';
     expect(await replica.sub.sql(rows)).toBe(await replica.pub.sql(rows));
