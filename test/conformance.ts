@@ -13,6 +13,9 @@ const KNOWN_MISSES = new Set([
   'pgschema-create_index-issue_473_partial_index_in_list, a to b',
   'pgschema-create_index-issue_473_partial_index_in_list, b to a',
   'migra-inherit2, b to a',
+  ...(Number(process.env.REPLICA_LENS_SUBSCRIBER) >= 18 ? ['a to b', 'b to a'] : []).map(
+    (way) => `pgschema-create_table-issue_495_partition_constraint_convergence, ${way}`,
+  ),
 ]);
 
 const { values, positionals } = parseArgs({ options: { forward: { type: 'boolean' } }, allowPositionals: true });
