@@ -164,6 +164,14 @@ export function toPublications([publications = [], members = [], tableRows = []]
   }));
 }
 
+export interface Subscribing {
+  publisher: Snapshot;
+  subscription: Pick<Subscription, 'publications'>;
+}
+
+export const publicationsOf = ({ subscription, publisher }: Subscribing): Publication[] =>
+  publisher.publications.filter(({ name }) => subscription.publications.includes(name));
+
 /** Those of a subscription's publications that were made or altered since the oldest catalog state that its slot needs. */
 export function youngPublications(subscription: Subscription, publisher: Snapshot): Publication[] {
   const horizon = slotOf(subscription, publisher)?.xminAge ?? 0;

@@ -1,6 +1,7 @@
 import { groupBy } from '../../core/collections';
 import { listSome, qualify } from '../../core/names';
 import { count, formatDuration } from '../../core/units';
+import { publicationsOf } from '../catalog/publications';
 import { type Slot, slotOf, type Subscription } from '../catalog/snapshot';
 import { narrowsEncoding, omittedOperations, sendsNoRows } from '../model/sent';
 import { describeLateAttached, lateAttached, touchPublication } from '../subscription/lateAttached';
@@ -68,7 +69,7 @@ function standstillFindings(view: LinkView, slot: Slot): Found[] {
 /** What the publications leave out, whatever the tables are. */
 function omissionFindings(view: LinkView): Found[] {
   const { subscription, publisher } = view;
-  const used = publisher.publications.filter(({ name }) => subscription.publications.includes(name));
+  const used = publicationsOf(view);
   const more = { object: `publication ${listSome(subscription.publications)}` };
   const isEmpty = used.every(
     ({ tables, allTables, allSequences, schemas }) => !tables.length && !allTables && !allSequences && !schemas.length,

@@ -1,5 +1,5 @@
 import { QualifiedName, qualify } from '../../core/names';
-import { receivedTables } from '../catalog/publications';
+import { publicationsOf, receivedTables } from '../catalog/publications';
 import { Publication } from '../catalog/snapshot';
 import { Session } from '../connection/session';
 import { relationKey } from '../schema/model';
@@ -64,12 +64,9 @@ export function describeUnsent({ table, cause, partOf }: Unsent): string {
 /** For one subscription. A table that is ignored in diffs is meant to be left out. */
 export async function unsentTo(
   session: Session,
-  { subscription, publisher }: LinkView,
+  view: LinkView,
   ignored: readonly { id: string }[] = [],
 ): Promise<Unsent[]> {
-  const all = await readUnsent(
-    session,
-    publisher.publications.filter(({ name }) => subscription.publications.includes(name)),
-  );
+  const all = await readUnsent(session, publicationsOf(view));
   return all.filter(({ table }) => !ignored.some(({ id }) => id === relationKey(table)));
 }

@@ -2,6 +2,7 @@ import { groupBy, unique } from '../../core/collections';
 import type { Lsn } from '../../core/lsn';
 import { qualify } from '../../core/names';
 import { count } from '../../core/units';
+import { publicationsOf } from '../catalog/publications';
 import { currentLsn } from '../catalog/read';
 import { RELATION_STATES, SubscribedRelation } from '../catalog/snapshot';
 import type { Sessions } from '../connection/sessions';
@@ -63,7 +64,7 @@ function pair(
   const received = new Set(
     tablesReceived(view.subscription, view.publisher).flatMap(({ oid, ancestors }) => [oid, ...ancestors]),
   );
-  const publications = view.publisher.publications.filter(({ name }) => view.subscription.publications.includes(name));
+  const publications = publicationsOf(view);
   const native = new Set(view.subscription.relations.filter(({ sequence }) => sequence).map(qualify));
   const byName = new Map(targets.map((target) => [qualify(target), target]));
   const byUse = groupBy(

@@ -1,16 +1,11 @@
 import { unique } from '../../core/collections';
 import { listSome, quoteIdent } from '../../core/names';
-import type { Publication, Subscription } from '../catalog/snapshot';
+import { publicationsOf, type Subscribing } from '../catalog/publications';
+import type { Publication } from '../catalog/snapshot';
 import type { Hazard } from '../plan/plan';
-import type { LinkView } from '../topology/link';
 
 // On 13 and 14, a walsender decides at a table's first change whether to send it, and under which name. ATTACH and DETACH
 // PARTITION do not make it decide again. A restart does, and so does a change to any publication of the database.
-
-type Subscribing = Pick<LinkView, 'publisher'> & { subscription: Pick<Subscription, 'publications'> };
-
-export const publicationsOf = ({ subscription, publisher }: Subscribing): Publication[] =>
-  publisher.publications.filter(({ name }) => subscription.publications.includes(name));
 
 /** It changes nothing, and has every walsender decide again. */
 export const touchPublication = ({ name, operations }: Publication): string =>

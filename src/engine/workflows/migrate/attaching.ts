@@ -1,5 +1,5 @@
 import { refuse } from '../../../core/error';
-import { overlooksAttach } from '../../catalog/publications';
+import { publicationsOf, overlooksAttach } from '../../catalog/publications';
 import type { Publication } from '../../catalog/snapshot';
 import { describeEndpoint } from '../../connection/endpoint';
 import type { Draft } from '../../migrations/edits';
@@ -9,7 +9,6 @@ import type { Inheritance } from '../../schema/tables';
 import {
   describeLateAttached,
   lateAttached,
-  publicationsOf,
   TOUCH_ANY_PUBLICATION,
   touchPublication,
 } from '../../subscription/lateAttached';

@@ -16,7 +16,6 @@ import type { Transaction } from '../../migrations/transactions';
 import { retryingLocks } from '../../plan/steps';
 import { OWN_SCHEMA } from '../../schema/ownSchema';
 import { isSetting } from '../../schema/syntax';
-
 import type { Settings } from '../../subscription/settings';
 import { touchBehind } from './attaching';
 import { isOpaque, type Job } from './job';

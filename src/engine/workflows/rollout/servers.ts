@@ -1,7 +1,7 @@
 import { unique } from '../../../core/collections';
 import { LensError, required } from '../../../core/error';
 import { qualify } from '../../../core/names';
-import { type ReceivedTable, receivedTables, type TableRow, TABLES } from '../../catalog/publications';
+import { publicationsOf, type ReceivedTable, receivedTables, type TableRow, TABLES } from '../../catalog/publications';
 import { readSnapshot } from '../../catalog/read';
 import { isSameDatabase, type Publication, type Snapshot } from '../../catalog/snapshot';
 import { type Endpoint } from '../../connection/endpoint';
@@ -71,10 +71,7 @@ function arrivals(publications: readonly Publication[], wanted: readonly TableRo
 
 function wantedTables(view: LinkView, wanted: readonly TableRow[]): Omit<Feed, 'from' | 'view'> {
   const received = tablesReceived(view.subscription, view.publisher);
-  const added = arrivals(
-    view.publisher.publications.filter(({ name }) => view.subscription.publications.includes(name)),
-    wanted,
-  );
+  const added = arrivals(publicationsOf(view), wanted);
   const [names, known] = [new Set(wanted.map(qualify)), new Set(received.map(qualify))];
   const tables = [...received.filter((table) => names.has(qualify(table))), ...added];
   const subscribed = new Set(view.subscription.relations.filter(({ sequence }) => !sequence).map(qualify));
