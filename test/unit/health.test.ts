@@ -63,3 +63,28 @@ test.for([
   );
   expect(last.state).toBe(expected);
 });
+
+test.for([
+  ['none has failed', { apply: 0 }, 300, 200, 'streaming'],
+  ['some have failed, and it is new', { apply: 3 }, 300, 200, 'checking'],
+  ['failures are not counted, and it is new', undefined, 300, 200, 'checking'],
+  ['some have failed, long ago', { apply: 3 }, 60_000, 200, 'streaming'],
+  ['its age is hidden', { apply: 3 }, undefined, 200, 'checking'],
+  ['its age is hidden, and it was watched for long', { apply: 3 }, undefined, 2300, 'streaming'],
+])('without the publisher, a worker that has had only a keepalive: %s', ([, errors, age, watched, expected]) => {
+  const tracker = new HealthTracker();
+  const observe = (takenAt, lsn) =>
+    tracker.observe({
+      subscription: {
+        enabled: true,
+        journal: {},
+        errors,
+        originLsn: 50n,
+        workers: [{ ...apply(1, lsn), age }],
+        relations: [],
+      },
+      subscriber: { takenAt, server: { retryInterval: 200 } },
+    });
+  observe(0, 50n);
+  expect(observe(watched, 100n).state).toBe(expected);
+});

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import { removingLocalRow } from '../../engine/stuck/removeLocalRow';
-import { explainStuck, Standstill } from '../../engine/stuck/standstill';
+import { explainStuck, isTroubled, Standstill } from '../../engine/stuck/standstill';
 import { trying } from '../../engine/stuck/trial';
 import { describeStandstill, WayOut, waysOut } from '../../engine/stuck/waysOut';
 import { change } from '../change';
@@ -16,14 +16,14 @@ const COMMANDS: Record<WayOut, string> = {
 };
 
 function report(standstill: Standstill): Outcome {
-  const { blocker, cause, logged, isFailing } = standstill;
+  const { blocker, cause, logged } = standstill;
   const ways = waysOut(standstill);
   const transaction = blocker && {
     ...blocker.transaction,
     commitTime: new Date(blocker.transaction.commitTime).toISOString(),
   };
   return {
-    problems: cause !== undefined || isFailing,
+    problems: isTroubled(standstill),
     text: [
       ...describeStandstill(standstill),
       ...(ways.length ? [''] : []),

@@ -1,7 +1,7 @@
 import { formatLsn } from '../../core/lsn';
 import { RemovalPlan, removingLocalRow } from '../../engine/stuck/removeLocalRow';
 import { skipping } from '../../engine/stuck/skip';
-import { explainStuck, Standstill } from '../../engine/stuck/standstill';
+import { explainStuck, isTroubled, Standstill } from '../../engine/stuck/standstill';
 import { trying } from '../../engine/stuck/trial';
 import { describeStandstill, summariseStandstill, WayOut, waysOut } from '../../engine/stuck/waysOut';
 import { Button, REMEDIES } from '../remedies';
@@ -17,8 +17,8 @@ const BUTTONS: Record<WayOut, Button> = {
 };
 
 async function showStandstill({ reports, feedback }: Services, link: Chosen, standstill: Standstill): Promise<void> {
-  const { blocker, cause, isFailing } = standstill;
-  if (!blocker && !cause && !isFailing) return feedback.tell(summariseStandstill(standstill));
+  const { blocker, cause } = standstill;
+  if (!blocker && !isTroubled(standstill)) return feedback.tell(summariseStandstill(standstill));
   await reports.show(['stuck', link.connection, `${link.subscription} stuck.report`], describeStandstill(standstill), {
     ...link,
     moves: true,
@@ -32,7 +32,7 @@ async function showStandstill({ reports, feedback }: Services, link: Chosen, sta
       ? `${link.subscription} is stuck on ${cause.table}. Choose a way out.`
       : summariseStandstill(standstill),
     {
-      warn: cause !== undefined || isFailing,
+      warn: isTroubled(standstill),
       actions,
     },
   );

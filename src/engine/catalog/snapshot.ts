@@ -188,6 +188,9 @@ export interface Worker {
   relation?: number;
   receivedLsn?: Lsn;
   latestEndLsn?: Lsn;
+  /** In milliseconds. It is hidden from a role without pg_read_all_stats. */
+  age?: number;
+  inTransaction: boolean;
   /** The sessions that hold a lock which it waits for, in words. Other workers of the subscription do not count. */
   blockedBy: string[];
 }

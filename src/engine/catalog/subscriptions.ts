@@ -36,6 +36,8 @@ interface WorkerRow {
   relation: number | null;
   receivedLsn: string | null;
   latestEndLsn: string | null;
+  age: number | null;
+  inTransaction: boolean | null;
   blockedBy: string[];
 }
 
@@ -84,8 +86,12 @@ export function subscriptionQueries(version: number, canReadOrigins: boolean): s
     `SELECT subid AS subscription, pid, relid AS relation, received_lsn AS "receivedLsn", latest_end_lsn AS "latestEndLsn",
             CASE WHEN relid IS NOT NULL OR ${since(17, "worker_type LIKE '%synchronization'", 'false')} THEN 'synchronization'
                  WHEN ${since(16, 'leader_pid IS NOT NULL', 'false')} THEN 'parallel apply' ELSE 'apply' END AS type,
-            ${blockers} AS "blockedBy"
-     FROM pg_stat_subscription w WHERE pid IS NOT NULL`,
+            ${blockers} AS "blockedBy", age, "inTransaction"
+     FROM pg_stat_subscription w LEFT JOIN (
+       SELECT pid, 1000 * date_part('epoch', now() - backend_start) AS age,
+              backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AS "inTransaction"
+       FROM pg_stat_activity) activity USING (pid)
+     WHERE pid IS NOT NULL`,
     `SELECT srsubid AS subscription, srrelid AS oid, nspname AS schema, relname AS name, srsubstate AS state, srsublsn AS "copiedAt",
             relkind = 'S' AS sequence, ${since(14, rowsCopied, 'NULL')} AS "rowsCopied", indexing,
        CASE WHEN relispartition THEN to_json(ARRAY(SELECT up::oid::int8 FROM pg_partition_ancestors(c.oid) up WHERE up <> c.oid)) END AS ancestors,
@@ -104,6 +110,8 @@ function toWorker(row: WorkerRow): Worker {
     relation: row.relation ?? undefined,
     receivedLsn: optionalLsn(row.receivedLsn),
     latestEndLsn: optionalLsn(row.latestEndLsn),
+    age: row.age ?? undefined,
+    inTransaction: row.inTransaction ?? false,
     blockedBy: row.blockedBy,
   };
 }

@@ -12,7 +12,7 @@ import { alterSubscription } from '../subscription/control';
 import { refuseAfterCutover } from '../subscription/refusals';
 import { refuseWriteBack } from '../subscription/republishing';
 import type { Blocker } from './blocker';
-import { examineStandstill } from './standstill';
+import { examineStandstill, isTroubled } from './standstill';
 import { summariseStandstill } from './waysOut';
 
 export interface RemovalPlan extends Plan {
@@ -77,9 +77,9 @@ export function removingLocalRow(link: LinkRequest): Operation<RemovalPlan> {
     servers: serversOf(link),
     async plan(run) {
       const standstill = await examineStandstill(run.sessions, await run.link(link.subscription));
-      const { blocker, cause, isFailing } = standstill;
+      const { blocker } = standstill;
       const done = summariseStandstill(standstill);
-      if (!blocker && (cause ?? isFailing)) throw new LensError('refused', `No local row is in the way. ${done}`);
+      if (!blocker && isTroubled(standstill)) throw new LensError('refused', `No local row is in the way. ${done}`);
       if (!blocker) return makePlan('Remove the local row', [], { notes: [done], done });
       return planRemoval(run.sessions.subscriber, blocker);
     },

@@ -26,7 +26,7 @@ const NOT_SEEN =
   "so it is not skipped; apply may stand for another reason, such as its login, which the subscriber's log shows";
 
 function requireBlocker({ view, health: { state }, blocker, cause }: Standstill): Blocker {
-  if (!isStopped({ state }))
+  if (!isStopped({ state }) && !blocker?.cause)
     refuse(
       `The subscription is ${state === 'checking' ? 'running' : state}, not failing on a transaction, so there is nothing to skip.`,
     );

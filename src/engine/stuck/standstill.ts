@@ -7,7 +7,7 @@ import { closing } from '../connection/session';
 import { Sessions, withSessions } from '../connection/sessions';
 import { isDecodingFailure } from '../stepping/peek';
 import { pendingFrom } from '../stepping/position';
-import { Health, isStopped } from '../topology/health';
+import { Health, isInDoubt, isStopped } from '../topology/health';
 import { LinkView, readLink } from '../topology/link';
 import { examineLink, observeHealth } from '../topology/observe';
 import { Blocker, findBlocker } from './blocker';
@@ -31,6 +31,9 @@ export interface Standstill {
 
 export const stoppedByError = ({ enabled, disableOnError, errors }: Subscription): boolean =>
   !enabled && disableOnError && Boolean(errors?.apply || errors?.sync);
+
+export const isTroubled = ({ cause, isFailing, health }: Standstill): boolean =>
+  cause !== undefined || isFailing || isInDoubt(health);
 
 export function troubledCopy({ subscription }: LinkView, { stuckCopies }: Health): SubscribedRelation | undefined {
   const isStopped = stoppedByError(subscription) && Boolean(subscription.errors?.sync);
@@ -90,6 +93,14 @@ export async function explainHealth(
   return { ...found, logged, blocker, cause };
 }
 
+/** The worker may yet commit what it is applying, so that counts as the blocker only if reading shows a fault in it. */
+async function explainDoubt(sessions: Sessions, standstill: Standstill): Promise<Standstill> {
+  const { view, health } = standstill;
+  if (standstill.cause || !isInDoubt(health) || !view.subscriber.server.canReadOrigins) return standstill;
+  const { blocker, cause } = await readBlocker(sessions, view, true);
+  return cause ? { ...standstill, blocker, cause } : standstill;
+}
+
 /** While a worker runs, the row that it has just written would pass for one in its way. So it must be seen to stand first. */
 export async function examineStandstill(
   sessions: Sessions,
@@ -97,7 +108,7 @@ export async function examineStandstill(
   reproduces = false,
 ): Promise<Standstill> {
   const { view, health } = await observeHealth(sessions, subscription.name);
-  const standstill = await explainHealth(sessions, view, health, reproduces);
+  const standstill = await explainDoubt(sessions, await explainHealth(sessions, view, health, reproduces));
   const { blocker } = standstill;
   if (!blocker) return standstill;
   const now = await readLink(sessions, subscription.name);

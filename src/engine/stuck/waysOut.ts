@@ -2,6 +2,7 @@ import { quoteIdent } from '../../core/names';
 import { alignColumns, oneLine } from '../../core/text';
 import { showChange, showValue } from '../stepping/changes';
 import { summariseTransaction, TRANSACTION_HEADING } from '../stepping/summary';
+import { isInDoubt } from '../topology/health';
 import { Cause } from './cause';
 import { Standstill } from './standstill';
 
@@ -27,9 +28,11 @@ export function summariseStandstill({ health: { state }, blocker, cause, isFaili
   if (cause) return `Cause${cause.table ? `, in ${cause.table}` : ''}: ${cause.message}`;
   if (isFailing)
     return `Cause unknown: ${state === 'failing' ? 'apply' : 'a copy'} fails, and nothing that could be looked at shows why.`;
+  if (isInDoubt({ state }))
+    return 'Apply was not seen to make progress, and no cause was found. The worker may be inside a large transaction, or cut off from the publisher; ask again later, or pause the subscription and ask then.';
   return blocker
     ? 'Reading shows nothing wrong with the next transaction. If apply fails on it, a rolled-back trial gives the error.'
-    : `No pending transaction is in the way. The subscription is ${state === 'checking' ? 'running' : state}.`;
+    : `No pending transaction is in the way. The subscription is ${state}.`;
 }
 
 export function describeStandstill(standstill: Standstill): string[] {

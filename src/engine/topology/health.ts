@@ -135,7 +135,7 @@ export class HealthTracker {
     if (
       survived &&
       (worker.latestEndLsn !== undefined || this.isOwedNothing(view)) &&
-      this.gotSomewhere(view, before)
+      this.gotSomewhere(view, worker, before, patience)
     ) {
       this.lastProgress = subscriber.takenAt;
       this.failing = false;
@@ -159,24 +159,36 @@ export class HealthTracker {
     return Boolean(slotOf(subscription, publisher)?.active) && bytesBetween(this.applied, publisher?.server.lsn) === 0;
   }
 
-  private gotSomewhere(view: SubscriptionView, before: Lsn | undefined): boolean {
-    const worker = applyWorker(view.subscription);
+  /** Workers have failed, or the server does not count that, and this one is new. */
+  private mayBeRetrying({ subscription, subscriber }: SubscriptionView, worker: Worker, patience: number): boolean {
+    return subscription.errors?.apply !== 0 && (worker.age ?? subscriber.takenAt - this.workerSince) <= patience;
+  }
+
+  private gotSomewhere(view: SubscriptionView, worker: Worker, before: Lsn | undefined, patience: number): boolean {
     if (this.applied === undefined || applyBlockers(view.subscription).length) return false;
     // Apply stands still while a table that has been copied catches up with it.
     const received = new Map(this.previous?.subscription.workers.map(({ pid, receivedLsn }) => [pid, receivedLsn]));
     const catchesUp = ({ type, pid, receivedLsn = 0n }: Worker): boolean =>
       type === 'synchronization' && receivedLsn > (received.get(pid) ?? receivedLsn);
     if (view.subscription.workers.some(catchesUp)) return true;
-    if (before !== undefined && this.applied > before) return true;
+    if ((view.subscription.originLsn ?? 0n) > (this.previous?.subscription.originLsn ?? 0n)) return true;
+    const hasAdvanced = before !== undefined && this.applied > before;
     const goal = this.previous?.publisher?.server.lsn;
+    if (goal !== undefined && (hasAdvanced || this.applied >= goal)) return true;
+    // What is left also fits a worker on its way to the same error: it hears where the slot stands, and then waits.
+    if (this.mayBeRetrying(view, worker, patience)) return false;
     // A worker whose last message was a keepalive has done all that it was sent.
-    const isIdle = worker?.latestEndLsn === worker?.receivedLsn;
-    return goal === undefined ? isIdle : this.applied >= goal || (isIdle && endsInsideRecord(this.applied, goal));
+    const isIdle = !worker.inTransaction && worker.latestEndLsn === worker.receivedLsn;
+    return hasAdvanced || (isIdle && (goal === undefined || endsInsideRecord(this.applied, goal)));
   }
 }
 
 /** Apply will not go on by itself. */
 export const isStopped = ({ state }: Pick<Health, 'state'>): boolean =>
   ['failing', 'disabled', 'paused'].includes(state);
+
+/** Apply was seen neither to work nor to fail, as when each worker takes long to reach its error. */
+export const isInDoubt = ({ state }: Pick<Health, 'state'>): boolean =>
+  ['checking', 'starting', 'stalled'].includes(state);
 
 export const getsNothing = (health: Health): boolean => isStopped(health) || health.state === 'blocked';
