@@ -262,12 +262,14 @@ describe.concurrent('with only the publisher in view', { timeout: 300_000 }, () 
 
     if (pub.cluster.version < 15) return;
     // The filter keeps the walsender busy, and sending nothing, for longer than the worker waits.
-    await pub.query("ALTER PUBLICATION p SET TABLE t WHERE (md5(repeat('x', 4000000 + id)) = '')");
+    await pub.query("ALTER PUBLICATION p SET TABLE t WHERE (id < 0 OR md5(repeat('x', 4000000 + id)) = '')");
     await replica.sub.sql("ALTER SYSTEM SET wal_receiver_timeout = '500ms'; SELECT pg_reload_conf()");
     // Builds differ in speed, and a walsender that outlasts a check is never seen to change. This is 3 s of work.
     const now = 'extract(epoch FROM clock_timestamp())';
     const perRow = `SELECT 4 * min(-${now} + 0 * length(md5(repeat('x', 1000000 + n))) + ${now}) FROM generate_series(1, 30) n`;
     await pub.query(`INSERT INTO t (v) SELECT 'x' FROM generate_series(1, ceil(3 / (${perRow}))::int)`);
+    // Lag is the age of a change that waits, and the rows that the filter drops are none.
+    await pub.query("INSERT INTO t VALUES (-1, 'waits')");
     const found = await until(
       'it is seen to start again',
       async () => (await server.found('--max-lag', '1s')).find((each) => /keeps (start|connect)ing again/.test(each)),
