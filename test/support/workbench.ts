@@ -138,6 +138,8 @@ export class Workbench {
 
   menu(row, name) {
     return this.attempt(`${name} is chosen`, async (patience) => {
+      // An open menu lays a cover over the page, which would take every later click.
+      if (await this.page.locator('.monaco-menu').first().isVisible()) await this.page.keyboard.press('Escape');
       await row.click({ ...patience, button: 'right' });
       const item = (label) => this.page.getByRole('menuitem', { name: label, exact: true });
       await this.page.locator('.monaco-menu').first().waitFor(patience);
