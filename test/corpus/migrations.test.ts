@@ -58,6 +58,15 @@ async function startFilling(database, first) {
   };
 }
 
+test('the made-up writes keep to a foreign key that came after their start', async () => {
+  const database = await Database.create(servers.publisher, 'CREATE TABLE jobs (id int PRIMARY KEY)');
+  const { write, end } = await filler(database);
+  await database.sql(`CREATE TABLE wanted (id int PRIMARY KEY); INSERT INTO wanted VALUES (1), (2);
+    ALTER TABLE jobs ADD FOREIGN KEY (id) REFERENCES wanted`);
+  await write(2, 4).finally(end);
+  expect(await database.sql('SELECT id FROM jobs ORDER BY id')).toBe('1\n2');
+});
+
 test.each(histories)(
   '%s goes through migrate with rows and under writes',
   async (history) => {

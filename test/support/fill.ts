@@ -29,7 +29,11 @@ export async function filler(database) {
   // Neither the schema's triggers nor its foreign keys take part; orphans are removed before each commit.
   const client = await openSession(database, 'SET session_replication_role = replica');
   const tables = (await client.query(TABLES)).rows.filter(({ columns }) => columns);
-  const orphans = (await client.query(ORPHANS)).rows.map(({ sql }) => sql);
+  // A migration may add a foreign key at any time, until our writes hold their locks. So the keys are read after those.
+  const removeOrphans = async () => {
+    const deletes = (await client.query(ORPHANS)).rows.map(({ sql }) => sql);
+    return [await client.query(deletes.join(';'))].flat().some(({ rowCount }) => rowCount);
+  };
   const attempt = (sql, values?) =>
     client.query(sql, values).then(
       () => undefined,
@@ -81,7 +85,7 @@ export async function filler(database) {
       }
     }
 
-    while (orphans.length && [await client.query(orphans.join(';'))].flat().some(({ rowCount }) => rowCount));
+    while (await removeOrphans());
     await client.query('COMMIT');
   }
   return { tables: tables.map(({ name }) => name), write, end: () => client.end() };
