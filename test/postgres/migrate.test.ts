@@ -202,6 +202,17 @@ test('a statement that fails on the rows leaves both sides where psql would, and
   await expectFollowed(replica);
 });
 
+test("a foreign key that the publisher's own rows break is named and stays NOT VALID, and every row arrives", async () => {
+  const replica = await servers.replica({ schema: SCHEMA, rows: ROWS });
+  const file = `CREATE TABLE n (id int PRIMARY KEY, t int); ALTER TABLE n ADD FOREIGN KEY (t) REFERENCES t;
+    SET session_replication_role = replica; INSERT INTO n VALUES (1, 1), (2, -1)`;
+  const { code, stdout } = await replica.cli('migrate', folderOf([file]), '--yes');
+  expect([code, stdout]).toEqual([1, expect.stringMatching(/lacks .*VALIDATE CONSTRAINT n_t_fkey/)]);
+  expect(await replica.sub.query("SELECT convalidated FROM pg_constraint WHERE conname = 'n_t_fkey'")).toBe('f');
+  expect(await replica.sub.query('SELECT * FROM n ORDER BY id')).toBe('1|1\n2|-1');
+  await expectRunning(replica);
+});
+
 test('code that does something else on real rows is rolled back', async () => {
   const replica = await servers.replica({ schema: SCHEMA, rows: ROWS });
   for (const [ddl, reason] of [
