@@ -9,6 +9,7 @@ import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
 import { dropsOf, type Delta, type TableChange, replacesColumn, truncatedInPart } from './effect';
+import { leewayIn } from './leeway';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
@@ -220,6 +221,7 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
   }
 
   const newColumns = new Set<string>();
+  const leewayOf = leewayIn(commands, files[0]?.oldTables);
   for (const { statement, at, span, place } of placed) {
     const draft = (node: Node, more: Partial<Edit>, command?: Command, half?: Delta): void => {
       const { lastWrite, nextWrite } = nearestWrites(command);
@@ -256,7 +258,8 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
     if (node && firesTrigger(node, 0) && !statement.commands.length)
       draft(node, isUnchecked(statement) ? { early: false, late: false } : {});
     for (const command of statement.commands) {
-      const timing = timingOf(command, (key) => newColumns.has(key));
+      const [own, leeway] = [timingOf(command, (key) => newColumns.has(key)), leewayOf(command)];
+      const timing = { early: own.early && leeway.early, late: own.late && leeway.late };
       const aftermath = aftermathOf(
         command,
         () => commands.slice(commands.indexOf(command)),
@@ -269,7 +272,7 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         rehearsed: facts.missingValue ?? '',
       }));
       const { lastWrite = -1, nextWrite = Infinity } = nearestWrites(command);
-      const isPlain = !ownValuesOf(command).length && !command.retyped.length;
+      const isPlain = !ownValuesOf(command).length && !command.retyped.length && leeway.early && leeway.late;
       if (command.halves && isPlain && lastWrite >= span[0] && nextWrite < span[1]) {
         draft(command.node, { late: false, values }, command, command.halves[0]);
         draft(command.node, { early: false, values, ...aftermath }, command, command.halves[1]);

@@ -12,6 +12,7 @@ import {
   constantOf,
   type Default,
   familyOf,
+  isKey,
   keysOf,
   lineageOf,
   partOf,
@@ -205,6 +206,15 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
     change.droppedColumns.push(...old.values());
   }
   return change;
+}
+
+/** The tables whose rows it has sent in another way: by another key, or with other columns, rows or operations. */
+export function resentBy({ tables, added, removed }: Change): TableChange[] {
+  const rekeyed = new Set([...added, ...removed].filter(isKey).map(({ relation }) => relation));
+  return tables.filter(
+    ({ before, after, sent }) =>
+      before && after && (rekeyed.has(after) || essenceOf(sent.before) !== essenceOf(sent.after)),
+  );
 }
 
 /** The tables, and the columns of other tables, that it drops. */

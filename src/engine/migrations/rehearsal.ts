@@ -161,7 +161,7 @@ export class Rehearsal {
   private async examine(before: State, after: State, sql: string, node: Node, isNested: boolean): Promise<Command> {
     const { audience } = this;
     const change = changeOf(before, after, node, audience);
-    const judge = new Judge({ before, after, change, audience, version: this.scratch.version });
+    const judge = new Judge({ change, audience, version: this.scratch.version }, { before, after });
     const renamesOther =
       isRename(node) && !change.renamedColumns.length && change.tables.every((table) => table.before === table.after);
     const harms = renamesOther ? { early: [], late: [] } : { early: judge.ofOldRows(), late: judge.ofNewRows() };
@@ -183,9 +183,10 @@ export class Rehearsal {
       publications.map((each) => ({ ...each, tables: each.tables.filter(({ oid }) => oids.has(oid)) }));
     return {
       ...change,
-      ...{ sql, node, isNested, harms, unstable, random },
+      ...{ sql, node, isNested, judge, harms, unstable, random },
       settings: Object.fromEntries(Object.entries(now).filter(([name, value]) => this.login[name] !== value)),
-      halves: harms.late.length && (harms.early.length || change.evaluated.length) ? judge.split() : undefined,
+      halves:
+        harms.late.length && (harms.early.length || change.evaluated.length) ? judge.split(before, after) : undefined,
       slice: sliceOf(
         after.schema,
         change.tables.flatMap((table) => table.after ?? []),

@@ -9,7 +9,7 @@ import type { MigrationFile } from './files';
 import type { Reach } from './reach';
 import type { Failure } from './scratch';
 import type { Shapes } from './shapes';
-import type { Harm } from './timing';
+import type { Harm, Judge } from './timing';
 import type { State } from './tracker';
 import type { Parsed, Transaction } from './transactions';
 
@@ -22,6 +22,7 @@ export interface Command extends Change {
   isNested: boolean;
   /** Those that the file has changed. */
   settings: Settings;
+  judge: Judge;
   /** What old rows would meet on a subscriber that had run it, and new rows on one that had not. */
   harms: { early: Harm[]; late: Harm[] };
   /** Present where it can be made in an early half and a late one, and not as a whole. */

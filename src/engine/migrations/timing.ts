@@ -15,8 +15,6 @@ import { sliceOf, type State } from './tracker';
 export type Harm = Judgement & Partial<Difference>;
 
 export interface Question {
-  before: State;
-  after: State;
   change: Change;
   audience: Audience;
   version: number;
@@ -53,10 +51,14 @@ export class Judge {
   readonly new: Schema;
   private readonly received: Record<'before' | 'after', ReceivedTable[]>;
 
-  constructor(private readonly question: Question) {
+  /** It keeps only the touched tables of the two states, since it lives as long as its command. */
+  constructor(
+    private readonly question: Question,
+    states: Record<'before' | 'after', State>,
+  ) {
     const { change, audience } = question;
     const side = (when: 'before' | 'after'): [Schema, ReceivedTable[]] => {
-      const state = question[when];
+      const state = states[when];
       const names = new Set(
         familiesOf(
           state.schema,
@@ -88,15 +90,34 @@ export class Judge {
   }
 
   ofNewRows(subscriber = this.old): Harm[] {
-    return this.harms(this.new, subscriber, this.received.after, new Set(keysOf(this.question.change.droppedColumns)));
+    return this.harms(this.new, subscriber, this.received.after, this.dropped());
+  }
+
+  /** Of rows from before an earlier change, on a subscriber that has made this one. */
+  ofRowsBefore(earlier: Judge): Harm[] {
+    return this.harms(earlier.old, this.new, this.touched(earlier.received.before), NOTHING);
+  }
+
+  /** Of rows from after a later change, on a subscriber that has not made this one. */
+  ofRowsAfter(later: Judge): Harm[] {
+    return this.harms(later.new, this.old, this.touched(later.received.after), this.dropped());
+  }
+
+  private dropped(): Set<string> {
+    return new Set(keysOf(this.question.change.droppedColumns));
+  }
+
+  private touched(received: readonly ReceivedTable[]): ReceivedTable[] {
+    const oids = new Set(this.question.change.tables.map(({ oid }) => oid));
+    return received.filter(({ oid }) => oids.has(oid));
   }
 
   /**
    * Two halves for a change that is neither early nor late: an early one that adds columns and lifts rules, and a late
    * one with the rest. A new column that takes the publisher's value keeps it as its default in between.
    */
-  split(): [Delta, Delta] | undefined {
-    const { change, before, after } = this.question;
+  split(before: State, after: State): [Delta, Delta] | undefined {
+    const { change } = this.question;
     const lifted = change.removed.filter(
       (object) =>
         object.kind !== 'default' && object.kind !== 'identity' && !isKey(object) && kindOf(object).restricts?.(object),
