@@ -8,7 +8,15 @@ import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
 import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
 import { type Column, columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
-import { dropsOf, type Delta, type TableChange, replacesColumn, truncatedInPart } from './effect';
+import {
+  dropsOf,
+  type Delta,
+  type TableChange,
+  rekeyedBy,
+  replacesColumn,
+  reshapedBy,
+  truncatedInPart,
+} from './effect';
 import { leewayIn } from './leeway';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
@@ -153,7 +161,7 @@ function aftermathOf(
 }
 
 /** What an edit changes, and what it only relies on. New columns keep their order. */
-function touchedBy({ command, half }: Draft): Record<'changes' | 'uses', string[]> {
+function touchedBy({ command, half }: Draft, isOld: (table: number) => boolean): Record<'changes' | 'uses', string[]> {
   if (!command) return { changes: [], uses: [] };
   const { added, removed } = half ?? command;
   const objects = [...added, ...removed, ...command.retyped.map(({ after }) => after)];
@@ -165,14 +173,19 @@ function touchedBy({ command, half }: Draft): Record<'changes' | 'uses', string[
   const columns = command.retyped.flatMap(({ after, using }) =>
     using ? keysOf(columnsOf(command.slice, after.relation)) : [],
   );
-  return { changes, uses: [...objects.flatMap(({ needs }) => needs), ...columns, ...bounds(added)] };
+  // Whether apply finds a row that has other columns depends on the key.
+  const keys = (tables: number[]): string[] => tables.filter(isOld).map((oid) => `key of ${oid}`);
+  return {
+    changes: [...changes, ...keys(rekeyedBy(command))],
+    uses: [...objects.flatMap(({ needs }) => needs), ...columns, ...bounds(added), ...keys(reshapedBy(command))],
+  };
 }
 
-function link(drafts: readonly Draft[]): void {
+function link(drafts: readonly Draft[], isOld: (table: number) => boolean): void {
   const [changers, users] = [new Map<string, number>(), new Map<string, number[]>()];
   let fence: number | undefined;
   for (const [i, draft] of drafts.entries()) {
-    const { changes, uses } = touchedBy(draft);
+    const { changes, uses } = touchedBy(draft, isOld);
     const needs = [
       ...[...changes, ...uses].flatMap((key) => changers.get(key) ?? []),
       ...changes.flatMap((key) => users.get(key) ?? []),
@@ -221,7 +234,9 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
   }
 
   const newColumns = new Set<string>();
-  const leewayOf = leewayIn(commands, files[0]?.oldTables);
+  // Subscribers apply no rows to the others until these files have run.
+  const isOld = (table: number): boolean => files[0]?.oldTables.has(table) ?? false;
+  const leewayOf = leewayIn(commands, isOld);
   for (const { statement, at, span, place } of placed) {
     const draft = (node: Node, more: Partial<Edit>, command?: Command, half?: Delta): void => {
       const { lastWrite, nextWrite } = nearestWrites(command);
@@ -286,6 +301,6 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       for (const { key } of command.newColumns) newColumns.add(key);
     }
   }
-  link(drafts);
+  link(drafts, isOld);
   return drafts;
 }

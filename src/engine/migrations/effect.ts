@@ -208,14 +208,24 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
   return change;
 }
 
-/** The tables whose rows it has sent in another way: by another key, or with other columns, rows or operations. */
-export function resentBy({ tables, added, removed }: Change): TableChange[] {
-  const rekeyed = new Set([...added, ...removed].filter(isKey).map(({ relation }) => relation));
-  return tables.filter(
-    ({ before, after, sent }) =>
-      before && after && (rekeyed.has(after) || essenceOf(sent.before) !== essenceOf(sent.after)),
+const tablesWith = ({ tables }: Change, objects: readonly SchemaObject[]): number[] =>
+  tables.flatMap(({ oid, before, after }) =>
+    before && after && objects.some(({ relation }) => relation === after) ? oid : [],
   );
-}
+
+/** The tables whose primary key or replica identity it changes. */
+export const rekeyedBy = (change: Change): number[] =>
+  tablesWith(change, [...change.added, ...change.removed].filter(isKey));
+
+/** The tables that it gives a column, or takes one from. */
+export const reshapedBy = (change: Change): number[] =>
+  tablesWith(change, [...change.newColumns, ...change.droppedColumns]);
+
+/** The tables of which the publications then send other columns, rows or operations. */
+export const republishedBy = ({ tables }: Change): number[] =>
+  tables.flatMap(({ oid, before, after, sent }) =>
+    before && after && essenceOf(sent.before) !== essenceOf(sent.after) ? oid : [],
+  );
 
 /** The tables, and the columns of other tables, that it drops. */
 export function dropsOf({ removed, tables, droppedColumns }: Change): SchemaObject[] {

@@ -46,6 +46,9 @@ export function harmsOf(
   return [...differences, ...risks].filter(({ verdict }) => verdict !== 'harmless' && verdict !== 'rejects-writes');
 }
 
+export const beyond = (found: readonly Harm[], known: readonly Harm[]): Harm[] =>
+  found.filter(({ reason }) => !known.some((each) => each.reason === reason));
+
 export class Judge {
   readonly old: Schema;
   readonly new: Schema;
@@ -81,7 +84,7 @@ export class Judge {
     const anyway = found.length
       ? harmsOf({ publisher, subscriber: publisher, probed: UNPROBED }, tables, this.question)
       : [];
-    return found.filter(({ reason }) => !anyway.some((each) => each.reason === reason));
+    return beyond(found, anyway);
   }
 
   /** Of rows from before the change, on a subscriber that has this schema. */
@@ -93,14 +96,18 @@ export class Judge {
     return this.harms(this.new, subscriber, this.received.after, this.dropped());
   }
 
-  /** Of rows from before an earlier change, on a subscriber that has made this one. */
+  /** What rows from before an earlier change meet once this one is made, and not until then. */
   ofRowsBefore(earlier: Judge): Harm[] {
-    return this.harms(earlier.old, this.new, this.touched(earlier.received.before), NOTHING);
+    const tables = this.touched(earlier.received.before);
+    const on = (subscriber: Schema): Harm[] => this.harms(earlier.old, subscriber, tables, NOTHING);
+    return beyond(on(this.new), on(this.old));
   }
 
-  /** Of rows from after a later change, on a subscriber that has not made this one. */
+  /** What rows from after a later change meet until this one is made, and not afterwards. */
   ofRowsAfter(later: Judge): Harm[] {
-    return this.harms(later.new, this.old, this.touched(later.received.after), this.dropped());
+    const [tables, filled] = [this.touched(later.received.after), new Set([...this.dropped(), ...later.dropped()])];
+    const on = (subscriber: Schema): Harm[] => this.harms(later.new, subscriber, tables, filled);
+    return beyond(on(this.old), on(this.new));
   }
 
   private dropped(): Set<string> {

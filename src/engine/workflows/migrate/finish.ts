@@ -114,7 +114,9 @@ export async function finish(run: Run, follower: Follower, request: MigrateReque
   const closing = following.made.closing === undefined ? closingOf(edits) : [];
   const tolerating = (what: string) => (error: unknown) => {
     if (!hasCode(error, 'server')) throw error;
-    problems.push(`${follower.name} lacks ${what}. ${error.message}`);
+    problems.push(
+      `${follower.name} lacks ${what}. ${error.message} Replication runs on; remove the cause, then make it there.`,
+    );
   };
   if (closing.length || following.apart) {
     await awaitApplied(follower);

@@ -1,5 +1,5 @@
 // Each statement of these files could by itself be made early, or late. Both together cannot, since one of them changes
-// what the publisher sends.
+// what the publisher sends, or how the subscriber finds a row.
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { expectRunning, folderOf } from '../support/migrations';
@@ -10,6 +10,7 @@ const servers = useServers();
 
 const KEYED = 'CREATE TABLE t (id int PRIMARY KEY, n int, c int); CREATE TABLE u (id int PRIMARY KEY)';
 const KEYLESS = 'CREATE TABLE t (id int NOT NULL, n int, c int); ALTER TABLE t REPLICA IDENTITY FULL';
+const KEYED_FULL = `${KEYED}; ALTER TABLE t REPLICA IDENTITY FULL`;
 const WRITE = 'UPDATE t SET n = n + 1';
 
 const CHANGES = {
@@ -24,6 +25,22 @@ const CHANGES = {
   'REPLICA IDENTITY FULL gives way to an index': {
     schema: KEYLESS,
     ddl: 'CREATE UNIQUE INDEX i ON t (id); ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+  },
+  'a column comes, and then the key goes': {
+    schema: KEYED_FULL,
+    ddl: 'ALTER TABLE t ADD d int DEFAULT 4; ALTER TABLE t DROP CONSTRAINT t_pkey',
+  },
+  'a column goes, and then the key': {
+    schema: KEYED_FULL,
+    ddl: 'ALTER TABLE t DROP c; ALTER TABLE t DROP CONSTRAINT t_pkey',
+  },
+  'a key comes, and then a column': {
+    schema: KEYLESS,
+    ddl: 'ALTER TABLE t ADD PRIMARY KEY (id); ALTER TABLE t ADD d int DEFAULT 4',
+  },
+  'a key comes, and then a column goes': {
+    schema: KEYLESS,
+    ddl: 'ALTER TABLE t ADD PRIMARY KEY (id); ALTER TABLE t DROP c',
   },
   'a column leaves the column list and is renamed': {
     since: 15,
@@ -60,7 +77,7 @@ const WAYS = {
 };
 
 describe.each(Object.keys(WAYS).slice(0, exhaustive ? undefined : 1))('%s', (way) => {
-  test.for(Object.keys(CHANGES))('%s, and apply never fails', async (name, { skip }) => {
+  test.for(Object.keys(CHANGES))('%s: every write arrives', async (name, { skip }) => {
     const { since = 12, ddl, after = WRITE, ...start } = CHANGES[name];
     skip(servers.publisher.version < since, `column lists came with ${since}`);
     const replica = await servers.replica({ ...start, rows: 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)' });
