@@ -116,7 +116,8 @@ class Mirror {
     if (object.kind !== 'column' || this.state.schema.has(object.key)) return true;
     const listed = table && this.share.received.end.get(this.share.names.get(table.oid)?.end ?? '')?.columns;
     const isNew = !command.renamedColumns.some(({ after }) => after.key === object.key);
-    return !listed || !isNew || listed.includes((object as Column).facts.column);
+    const { column, position } = (object as Column).facts;
+    return !listed || !isNew || listed.includes(column) || Boolean(this.share.listed.get(table.oid)?.has(position));
   }
 
   /** What the subscriber lacks of tables that the publisher had already, and that it gets only now. */

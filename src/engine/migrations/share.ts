@@ -2,7 +2,7 @@ import { groupBy } from '../../core/collections';
 import { parseName, qualify } from '../../core/names';
 import { receivedTables, type ReceivedTable } from '../catalog/publications';
 import { Schema } from '../schema/model';
-import { lineageOf, parentLinks, tableOf } from '../schema/tables';
+import { columnsOf, lineageOf, parentLinks, tableOf } from '../schema/tables';
 import { type Audience, familiesOf, receivedIn } from './effect';
 import type { Command } from './rehearsed';
 import type { State } from './tracker';
@@ -22,6 +22,8 @@ export interface Share {
   holds: number[];
   /** What it receives before and after the files, by name. */
   received: Record<'start' | 'end', ReadonlyMap<string, ReceivedTable>>;
+  /** The positions of the columns that it receives after any of the commands, where a column list decides in the end. */
+  listed: Map<number, Set<number>>;
   /** Each table's name before and after the files. */
   names: ReadonlyMap<number, { start?: string; end?: string }>;
 }
@@ -41,6 +43,7 @@ export function shareOf(commands: readonly Command[], source: Passage, own: Sche
     wanted: new Set<number>(),
     holds: [] as number[],
     received,
+    listed: new Map<number, Set<number>>(),
     names: new Map<number, { start?: string; end?: string }>(),
   };
   const appearances = commands.flatMap((command) => command.tables.map((table) => ({ ...table, command })));
@@ -49,17 +52,24 @@ export function shareOf(commands: readonly Command[], source: Passage, own: Sche
     share.names.set(oid, { start, end });
     if (source.wanted?.has(oid) === false) continue;
     const covered = all.some(({ before, after }) => isCovered(after ?? before ?? ''));
-    // A table that comes and goes sends its rows all the same.
-    const passes =
-      !start &&
-      !end &&
-      (covered ||
-        (!source.wanted &&
-          all.some(({ command }) =>
-            receivedTables(command.publications.after.filter(({ name }) => audience.subscribed?.includes(name))).some(
-              (table) => table.oid === oid,
-            ),
-          )));
+    // Only the publisher's own publications are known between the start and the end.
+    const sentAfter = ({ publications: { after } }: Command): ReceivedTable | undefined =>
+      source.wanted
+        ? undefined
+        : receivedTables(after.filter(({ name }) => audience.subscribed?.includes(name))).find(
+            (table) => table.oid === oid,
+          );
+    // A table that comes and goes sends its rows all the same, and so does a column.
+    const passes = !start && !end && (covered || all.some(({ command }) => sentAfter(command)));
+    if (received.end.get(end ?? '')?.columns) {
+      const columns = all.flatMap(({ command, after }) => {
+        const sent = sentAfter(command);
+        return columnsOf(command.slice, after).filter(
+          ({ facts }) => sent && (sent.columns?.includes(facts.column) ?? true),
+        );
+      });
+      share.listed.set(oid, new Set(columns.map(({ facts }) => facts.position)));
+    }
     const isHeld = passes || received.start.has(start ?? '') || received.end.has(end ?? '');
     const parents = all.flatMap(({ command, after }) =>
       parentLinks(command.slice, after).map(({ facts }) => facts.parent),
