@@ -54,6 +54,12 @@ const CHANGES = {
     publication: 'FOR TABLE t (id, n)',
     ddl: 'ALTER TABLE t ADD d int; ALTER PUBLICATION p SET TABLE t (id, n, d)',
   },
+  'a column is sent for a while, and then left out of a column list': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t',
+    ddl: `ALTER TABLE t ADD d int; ${WRITE}; ALTER PUBLICATION p SET TABLE t (id, n)`,
+  },
   'a table loses a column while it is out of the publication': {
     schema: KEYED,
     publication: 'FOR TABLE t, u',
@@ -76,21 +82,24 @@ const WAYS = {
   },
 };
 
+async function expectEveryWrite({ ddl, after = WRITE, ...start }, way) {
+  const replica = await servers.replica({ ...start, rows: 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)' });
+  await replica.succeeds('migrate', ...way(`${WRITE}; ${ddl}; ${after}`, replica), '--yes', '--drop', '--overwrite');
+  await replica.caughtUp();
+  const rows = 'SELECT id, n FROM t ORDER BY 1, 2';
+  expect(await replica.sub.query(rows)).toBe(await replica.pub.query(rows));
+  await expectRunning(replica);
+}
+
 describe.each(Object.keys(WAYS).slice(0, exhaustive ? undefined : 1))('%s', (way) => {
   test.for(Object.keys(CHANGES))('%s: every write arrives', async (name, { skip }) => {
-    const { since = 12, ddl, after = WRITE, ...start } = CHANGES[name];
+    const { since = 12, ...change } = CHANGES[name];
     skip(servers.publisher.version < since, `column lists came with ${since}`);
-    const replica = await servers.replica({ ...start, rows: 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)' });
-    await replica.succeeds(
-      'migrate',
-      ...WAYS[way](`${WRITE}; ${ddl}; ${after}`, replica),
-      '--yes',
-      '--drop',
-      '--overwrite',
-    );
-    await replica.caughtUp();
-    const rows = 'SELECT id, n FROM t ORDER BY 1, 2';
-    expect(await replica.sub.query(rows)).toBe(await replica.pub.query(rows));
-    await expectRunning(replica);
+    await expectEveryWrite(change, WAYS[way]);
   });
 });
+
+test('a table that must be copied again takes a transaction with a column that was made ahead of another program', () =>
+  expectEveryWrite({ schema: KEYLESS, ddl: 'ALTER TABLE t DROP c; ALTER TABLE t ADD d int' }, (sql, replica) =>
+    WAYS['by another program'](`BEGIN; ${sql}; COMMIT`, replica),
+  ));

@@ -97,7 +97,8 @@ export function movesOf(following: Following, commits: readonly Commit[] = follo
     const { before, after, recopied } = placed(following, commit);
     const editsOf = (some: number[]): Edit[] => some.flatMap((i) => following.edits[i] ?? []);
     const held = recopiedIn(following, commit);
-    const forms = editsOf(after)
+    // The rows also carry the columns that were made ahead.
+    const forms = editsOf(commit.edits)
       .flatMap(({ tables }) => tables)
       .filter(({ id }) => held.some((table) => table.id === id));
     const [names, columns] = [unique(forms.flatMap(namesOf)), unique(forms.flatMap((table) => table.columns))];
