@@ -51,6 +51,12 @@ const PARTITIONED =
 describe.each([
   ['every kind of object', '', SINK],
   [
+    'a column that becomes NOT NULL, and the replica identity',
+    'CREATE TABLE t (a int); CREATE UNIQUE INDEX i ON t (a)',
+    'CREATE TABLE t (a int NOT NULL); CREATE UNIQUE INDEX i ON t (a); ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+  ],
+  ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
+  [
     'a view and a function that need each other',
     '',
     `CREATE VIEW v AS SELECT 1 AS a; CREATE FUNCTION f(v) RETURNS int LANGUAGE sql AS 'SELECT 1'; CREATE OR REPLACE VIEW v AS SELECT f(NULL) AS a`,

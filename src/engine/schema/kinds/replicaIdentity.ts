@@ -2,6 +2,7 @@ import { quoteIdent } from '../../../core/names';
 import { words } from '../clauses';
 import { columnNames } from '../fragments';
 import { defineKind } from '../kind';
+import { memberKey } from '../model';
 import { keysOf, type ReplicaIdentity } from '../tables';
 import { attachmentsBelow } from './index';
 import { constraintOf, indexKey } from './indexAttachment';
@@ -34,7 +35,13 @@ export const replicaIdentity = defineKind<Row, ReplicaIdentity['props'], Replica
   }),
   build: ({ mode, index, constraint, columns }, { name, schema }) => ({
     name,
-    needs: index === null ? [] : [indexKey(name, `${schema}.${quoteIdent(index)}`, constraint)],
+    needs:
+      index === null
+        ? []
+        : [
+            indexKey(name, `${schema}.${quoteIdent(index)}`, constraint),
+            ...columns.map((column) => memberKey('not null', name, column)),
+          ],
     props: { mode, index },
     facts: { columns },
   }),

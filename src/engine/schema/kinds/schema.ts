@@ -8,7 +8,8 @@ export const schema = defineKind<{ name: string }, object>({
   source: () => ({
     catalog: 'pg_namespace',
     from: 'pg_namespace n',
-    where: `nspname = 'public' OR ${isUserObject('pg_namespace', 'n.oid', 'n.oid')}`,
+    // That is the OID of the public schema, which may have been renamed.
+    where: `n.oid = 2200 OR nspname = 'public' OR ${isUserObject('pg_namespace', 'n.oid', 'n.oid')}`,
     oid: 'n.oid',
     deparsed: { name: 'quote_ident(nspname)' },
     owner: 'nspowner',
