@@ -1,5 +1,5 @@
 import { quoteIdent, quoteIdents } from '../../core/names';
-import { Schema, SchemaObject } from '../schema/model';
+import { Schema } from '../schema/model';
 import { mirrors } from '../schema/scope';
 import {
   Column,
@@ -7,6 +7,7 @@ import {
   Constraint,
   fillsItself,
   identityOf,
+  isKey,
   keysOf,
   parentLinks,
   primaryKeyOf,
@@ -42,9 +43,6 @@ export function searchKeyOf(subscriber: Schema, table: string): string[] | undef
   const own = identityOf(subscriber, table);
   return Array.isArray(own) ? own : primaryKeyOf(subscriber, table);
 }
-
-const isKey = (object: SchemaObject): boolean =>
-  object.kind === 'replica identity' || (object as Constraint).props.type === 'p';
 
 function* lookups(route: Route): Generator<Lookup> {
   const { publisher, subscriber, name, table } = route;

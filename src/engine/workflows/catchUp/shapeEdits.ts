@@ -5,10 +5,10 @@ import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/
 import {
   type Column,
   columnsOf,
-  type Constraint,
   familyOf,
   fillsItself,
   identityOf,
+  isKey,
   keysOf,
   parentLinks,
   partitionRoot,
@@ -216,8 +216,6 @@ export class ShapeEdits {
     const isSent = (columns: string[]): boolean =>
       columns.length === keys.length && columns.every((name) => keys.includes(name));
     if (full || !keys.length || (own && isSent(own)) || !Array.isArray(goal) || !isSent(goal)) return;
-    const isKey = (object: SchemaObject): boolean =>
-      object.kind === 'replica identity' || (object as Constraint).props.type === 'p';
     // A key that the root has, or gets, is every partition's.
     const root = partitionRoot(this.before, table);
     const isShared = [this.before, this.wanted].some((schema) => primaryKeyOf(schema, root));

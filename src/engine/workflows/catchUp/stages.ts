@@ -11,7 +11,7 @@ import { bothSections, migrate } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema } from '../../schema/model';
 import { applyMove, moveStatements } from '../../schema/move';
 import { applyRename, type Rename, renameStatement } from '../../schema/rename';
-import { type Column, type Constraint, familyOf, fillsItself, partitionRoot, tableOf } from '../../schema/tables';
+import { type Column, familyOf, fillsItself, isKey, partitionRoot, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Shape } from '../../stepping/backlog';
 import type { MovedTable } from './moves';
@@ -96,9 +96,8 @@ export class Stages {
     const chosen = diff.differences.filter(({ id, kind, change, verdict }) => {
       const own = diff.current.get(id);
       if (change === 'missing' || kind === 'enum') return PREREQUISITES.test(kind) && change !== 'extra';
-      const isKey = kind === 'replica identity' || (own as Constraint | undefined)?.props.type === 'p';
       return (
-        change === 'extra' && own !== undefined && !isKey && verdict !== 'harmless' && kindOf(own).restricts?.(own)
+        change === 'extra' && own !== undefined && !isKey(own) && verdict !== 'harmless' && kindOf(own).restricts?.(own)
       );
     });
     const { schema } = buildTarget(diff, chosen, false);

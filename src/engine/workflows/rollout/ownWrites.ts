@@ -3,13 +3,12 @@ import { LensError } from '../../../core/error';
 import { quoteIdent } from '../../../core/names';
 import { type ObjectChange, publisherStep, type Step } from '../../plan/plan';
 import type { Schema, SchemaObject } from '../../schema/model';
-import { type Constraint, type NotNull, tableOf } from '../../schema/tables';
+import { type Constraint, isKey, type NotNull, tableOf } from '../../schema/tables';
 import { GUARD_SETTING } from '../guard';
 
 // The application goes on writing to a publisher through every step, and through a failure of any.
 
-const isIdentity = (object: SchemaObject | undefined): boolean =>
-  object?.kind === 'replica identity' || (object?.kind === 'constraint' && (object as Constraint).props.type === 'p');
+const isIdentity = (object: SchemaObject | undefined): boolean => object !== undefined && isKey(object);
 
 /** From the step that leaves a table without its replica identity to the one that gives it one, all commit together. */
 function keepingIdentities(steps: Step[], before: Schema, after: Schema): Step[] {
