@@ -63,7 +63,7 @@ export async function barrier(
     if (Date.now() - moved > (pid ? NO_PROGRESS : retryInterval + 3000)) {
       throw new LensError(
         'refused',
-        `Subscription "${name}" is not applying changes, so its rows cannot be compared; get it running first, or resync.`,
+        `Subscription "${name}" is not applying changes, and this needs it to have caught up; check it to see why, and get it running first.`,
       );
     }
     return false;
