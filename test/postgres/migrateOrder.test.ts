@@ -2,15 +2,16 @@
 // what the publisher sends, or how the subscriber finds a row.
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { expectRunning, folderOf } from '../support/migrations';
-import { exhaustive, useServers } from '../support/replica';
-import { clientTool } from '../support/servers';
+import { expectFollowed, expectRunning, folderOf } from '../support/migrations';
+import { exhaustive, Replica, startWriter, useServers } from '../support/replica';
+import { clientTool, Database } from '../support/servers';
 
 const servers = useServers();
 
 const KEYED = 'CREATE TABLE t (id int PRIMARY KEY, n int, c int); CREATE TABLE u (id int PRIMARY KEY)';
 const KEYLESS = 'CREATE TABLE t (id int NOT NULL, n int, c int); ALTER TABLE t REPLICA IDENTITY FULL';
 const KEYED_FULL = `${KEYED}; ALTER TABLE t REPLICA IDENTITY FULL`;
+const ROWS = 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)';
 const WRITE = 'UPDATE t SET n = n + 1';
 
 const CHANGES = {
@@ -60,10 +61,43 @@ const CHANGES = {
     publication: 'FOR TABLE t',
     ddl: `ALTER TABLE t ADD d int; ${WRITE}; ALTER PUBLICATION p SET TABLE t (id, n)`,
   },
+  'a column is filled, made NOT NULL and then listed': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER TABLE t ADD d int; UPDATE t SET d = id; ALTER TABLE t ALTER d SET NOT NULL; ALTER PUBLICATION p SET TABLE t (id, n, d)',
+    rows: "SELECT id, n, d FROM t ORDER BY 1; SELECT attnotnull FROM pg_attribute WHERE attrelid = 't'::regclass AND attname = 'd'",
+  },
+  'a column that is not listed gets rules': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER TABLE t ALTER c SET DEFAULT 3, ALTER c SET NOT NULL, ADD CHECK (c IS NOT NULL)',
+    after: `${WRITE}; INSERT INTO t VALUES (3, 3, 3)`,
+  },
+  'a column joins the column list and becomes the key': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER TABLE t ALTER c SET NOT NULL; CREATE UNIQUE INDEX i ON t (c); ALTER PUBLICATION p SET TABLE t; ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+    after: `${WRITE}; DELETE FROM t WHERE id = 1`,
+  },
+  'the column list goes, and then the key': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER PUBLICATION p SET TABLE t; ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE t DROP CONSTRAINT t_pkey',
+  },
   'a table loses a column while it is out of the publication': {
     schema: KEYED,
     publication: 'FOR TABLE t, u',
     ddl: 'ALTER PUBLICATION p DROP TABLE t; ALTER TABLE t DROP c; ALTER PUBLICATION p ADD TABLE t',
+  },
+  'a new table is added to the publication, and written to': {
+    schema: KEYED,
+    publication: 'FOR TABLE t',
+    ddl: 'CREATE TABLE n (id int PRIMARY KEY); ALTER TABLE n ADD d int; ALTER PUBLICATION p ADD TABLE n; INSERT INTO n VALUES (1, 1)',
+    rows: 'TABLE n',
   },
   'updates are no longer published, and the key goes': {
     schema: KEYED,
@@ -82,11 +116,10 @@ const WAYS = {
   },
 };
 
-async function expectEveryWrite({ ddl, after = WRITE, ...start }, way) {
-  const replica = await servers.replica({ ...start, rows: 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)' });
+async function expectEveryWrite({ ddl, after = WRITE, rows = 'SELECT id, n FROM t ORDER BY 1, 2', ...start }, way) {
+  const replica = await servers.replica({ ...start, rows: ROWS });
   await replica.succeeds('migrate', ...way(`${WRITE}; ${ddl}; ${after}`, replica), '--yes', '--drop', '--overwrite');
   await replica.caughtUp();
-  const rows = 'SELECT id, n FROM t ORDER BY 1, 2';
   expect(await replica.sub.query(rows)).toBe(await replica.pub.query(rows));
   await expectRunning(replica);
 }
@@ -99,7 +132,52 @@ describe.each(Object.keys(WAYS).slice(0, exhaustive ? undefined : 1))('%s', (way
   });
 });
 
-test('a table that must be copied again takes a transaction with a column that was made ahead of another program', () =>
-  expectEveryWrite({ schema: KEYLESS, ddl: 'ALTER TABLE t DROP c; ALTER TABLE t ADD d int' }, (sql, replica) =>
-    WAYS['by another program'](`BEGIN; ${sql}; COMMIT`, replica),
-  ));
+const RECOPIED = {
+  'a column that was made ahead': { schema: KEYLESS, ddl: 'ALTER TABLE t DROP c; ALTER TABLE t ADD d int' },
+  'a new table that was made ahead': {
+    schema: KEYED,
+    ddl: 'CREATE TABLE n (id int PRIMARY KEY); INSERT INTO n VALUES (1); ALTER TABLE n RENAME TO m; INSERT INTO m VALUES (2)',
+    rows: 'TABLE m ORDER BY 1',
+  },
+  'a schema that is renamed, and made anew': {
+    schema: KEYED,
+    ddl: 'ALTER SCHEMA public RENAME TO "Old"; CREATE SCHEMA public; CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (7)',
+    after: 'UPDATE "Old".t SET n = n + 1',
+    rows: 'TABLE t; TABLE "Old".t ORDER BY 1',
+  },
+};
+
+test.each(Object.keys(RECOPIED))("a table that is copied again takes another program's transaction with %s", (name) =>
+  expectEveryWrite(RECOPIED[name], (sql, replica) => WAYS['by another program'](`BEGIN; ${sql}; COMMIT`, replica)),
+);
+
+const RELAYED = {
+  'a column that the publisher does not list': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER TABLE t RENAME c TO d; ALTER TABLE t ADD unlisted int',
+  },
+  'a partition that the publisher sends through its root': {
+    since: 13,
+    schema:
+      'CREATE TABLE t (id int PRIMARY KEY, n int, c int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT',
+    publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+    ddl: 'ALTER TABLE t1 RENAME TO t2',
+  },
+};
+
+test.for(Object.keys(RELAYED))('down a cascade, %s is changed at its place in the stream', async (name, { skip }) => {
+  const { since, ddl, ...start } = RELAYED[name];
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < since, `that came with ${since}`);
+  const replica = await servers.replica({ ...start, rows: ROWS });
+  await replica.sub.query('CREATE PUBLICATION p FOR ALL TABLES');
+  const below = new Replica(replica.sub, await Database.create(await servers.further(), start.schema));
+  await below.subscribe();
+  const stop = startWriter(replica.pub, WRITE);
+  const subscribers = [replica, below].flatMap(({ sub }) => ['--subscriber', sub.uri]);
+  await replica.succeeds('migrate', folderOf([ddl]), '--yes', ...subscribers).finally(stop);
+  await replica.caughtUp();
+  await expectFollowed(below);
+  await below.remove();
+});

@@ -40,6 +40,8 @@ const Edit = v.object({
   /** The edits that it builds on. */
   needs: Numbers,
   tables: v.array(EditedTable),
+  /** The schemas that it drops or renames, and then those that it makes. */
+  schemas: v.optional(v.array(v.object({ name: v.string(), isNew: v.boolean() }))),
   /** Columns whose placeholders await the value that the publisher's old rows get. */
   values: v.array(v.object({ table: v.string(), column: v.string(), rehearsed: v.string() })),
   /** Tables whose rows cannot be kept. */

@@ -99,6 +99,13 @@ function tablesOf(command: Command): EditedTable[] {
   }));
 }
 
+function schemasOf({ removed, added }: Command): Edit['schemas'] {
+  const among = (objects: readonly SchemaObject[], isNew: boolean): NonNullable<Edit['schemas']> =>
+    objects.flatMap(({ kind, name }) => (kind === 'schema' ? { name, isNew } : []));
+  const schemas = [...among(removed, false), ...among(added, true)];
+  return schemas.length ? schemas : undefined;
+}
+
 const isWide = ({ tables, added, removed }: Command): boolean =>
   tables.filter(({ before }) => before).length > 1 || [...added, ...removed].some(({ kind }) => kind === 'foreign key');
 
@@ -154,7 +161,15 @@ function aftermathOf(
             was.oid === id && was.sent.before?.oid === sent.after?.oid && was.sent.after?.oid !== sent.after?.oid,
         ),
       );
-    if (isBack) recopies.push(id);
+    // Apply could not find a row by a column that the subscriber has yet to be given.
+    const listed = isWidened ? sent.before?.columns : undefined;
+    const joining = columnsOf(command.slice, listed && after).filter(
+      ({ facts: { column } }) => !listed?.includes(column) && (sent.after?.columns?.includes(column) ?? true),
+    );
+    const findsByStale =
+      joining.length > 0 &&
+      (isMatchedWhole(command.slice, after ?? '') || later().some((each) => rekeyedBy(each).includes(id)));
+    if (isBack || findsByStale) recopies.push(id);
     else if (isAttached || isWidened) fills.push({ id });
   }
   return { fills, recopies };
@@ -253,6 +268,7 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         needs: [],
         wide: command ? isWide(command) : isUnchecked(statement),
         tables: command ? tablesOf(command) : [],
+        schemas: command && schemasOf(command),
         values: [],
         recopies: [],
         fills: [],

@@ -16,11 +16,12 @@ export function leewayIn(
   const places = new Map(commands.map((command, i) => [command, i]));
   const byTable = (tablesOf: (command: Command) => number[]): Map<number, Command[]> => {
     const found = new Map<number, Command[]>();
-    for (const command of commands) for (const oid of tablesOf(command).filter(isOld)) append(found, oid, command);
+    for (const command of commands) for (const oid of tablesOf(command)) append(found, oid, command);
     return found;
   };
-  const resending = byTable((command) => [...rekeyedBy(command), ...republishedBy(command)]);
-  const reshaping = byTable(reshapedBy);
+  // Apply passes over the rows of a new table, so its key does not matter. It does look for the table and its columns.
+  const resending = byTable((command) => [...rekeyedBy(command).filter(isOld), ...republishedBy(command)]);
+  const reshaping = byTable((command) => reshapedBy(command).filter(isOld));
 
   return (command) => {
     const { judge, harms, tables } = command;

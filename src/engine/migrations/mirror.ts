@@ -1,26 +1,24 @@
-import { isDeepStrictEqual } from 'node:util';
 import type { Node } from 'libpg-query';
 import { closure, unique } from '../../core/collections';
 import { LensError } from '../../core/error';
-import { parseName, quoteLiteral } from '../../core/names';
+import { quoteLiteral } from '../../core/names';
 import type { Edit } from '../catalog/migrationEntry';
 import { CANONICAL_SETTINGS } from '../connection/session';
-import { sqlInTransaction, type Step } from '../plan/plan';
 import { VERDICTS } from '../schema/difference';
-import type { Section } from '../schema/kind';
-import { bothSections, migrate } from '../schema/migration/migrate';
 import { Schema, type KindName, type SchemaObject } from '../schema/model';
 import { whyUnsupported, type Abilities } from '../schema/read/abilities';
 import { fieldsIn, isAboutPublication, isRename, nodesIn, typeOf } from '../schema/syntax';
-import { columnsOf, type Column, keysOf, tableOf, type Constraint } from '../schema/tables';
+import { columnsOf, type Column, keysOf, tableOf } from '../schema/tables';
 import { asAuthor } from '../subscription/authorSettings';
 import { adopting, type Settings } from '../subscription/settings';
+import { Closing, statementsBetween } from './closing';
 import { isUnchecked, type Draft } from './edits';
-import { replacesColumn, type Audience } from './effect';
+import { changeOf, replacesColumn, type Audience } from './effect';
 import { makesRows, type Command } from './rehearsed';
 import { Scratch, type Failure } from './scratch';
+import { sendingUnder } from './sending';
 import { shareOf, type Passage, type Share } from './share';
-import { UNPROBED, type Harm, harmsOf, placeholderFor } from './timing';
+import { UNPROBED, type Harm, harmsOf, Judge, placeholderFor } from './timing';
 import type { State } from './tracker';
 
 // Puts the publisher's edits into one subscriber's SQL, and tries each on the embedded server, which has that
@@ -39,6 +37,8 @@ export interface Subscriber {
   /** For messages. */
   name: string;
   audience: Audience;
+  /** Its own subscribers, if it has any. */
+  below?: Audience;
   abilities: Abilities;
 }
 
@@ -85,15 +85,9 @@ function pruned(objects: ReadonlyMap<string, SchemaObject>, before: Schema): Sch
   return new Schema([...schema].filter(({ key }) => !gone.has(key)));
 }
 
-const isUnvalidatedCheck = (object: SchemaObject): boolean =>
-  object.kind === 'constraint' && (object as Constraint).props.type === 'c' && !(object as Constraint).props.valid;
-
 class Mirror {
   readonly notes: string[] = [];
-  /** Foreign keys that are checked against rows which may not have arrived, and views that are made from such rows. */
-  private readonly deferred = new Map<string, SchemaObject>();
-  private readonly stale = new Set<string>();
-  private closing: string[] = [];
+  private readonly closing: Closing;
 
   constructor(
     private readonly scratch: Scratch,
@@ -101,7 +95,9 @@ class Mirror {
     private readonly share: Share,
     private readonly files: Circumstances,
     public state: State,
-  ) {}
+  ) {
+    this.closing = new Closing(share.sendingOf, files.truncates, subscriber.abilities.version);
+  }
 
   private refuse({ edit }: Draft, why: string): never {
     throw new LensError('refused', `${edit.place} cannot be made on ${this.subscriber.name}: ${why}.`);
@@ -113,11 +109,14 @@ class Mirror {
       ({ before, after }) => object.relation && [before, after].includes(object.relation),
     );
     if (object.kind === 'user mapping' || (table && !this.share.wanted.has(table.oid))) return false;
-    if (object.kind !== 'column' || this.state.schema.has(object.key)) return true;
-    const listed = table && this.share.received.end.get(this.share.names.get(table.oid)?.end ?? '')?.columns;
+    if (this.state.schema.has(object.key)) return true;
+    if (object.kind !== 'column') return !this.checksUnsent(command, object);
     const isNew = !command.renamedColumns.some(({ after }) => after.key === object.key);
-    const { column, position } = (object as Column).facts;
-    return !listed || !isNew || listed.includes(column) || Boolean(this.share.listed.get(table.oid)?.has(position));
+    return !isNew || this.share.sendingOf(command, object as Column) !== 'never';
+  }
+
+  private checksUnsent(command: Command, object: SchemaObject): boolean {
+    return ['never', 'for a while'].includes(sendingUnder(object, command, this.share.sendingOf));
   }
 
   /** What the subscriber lacks of tables that the publisher had already, and that it gets only now. */
@@ -131,17 +130,7 @@ class Mirror {
         const columns = isPublishing ? columnsOf(command.slice, after).filter(({ key }) => !schema.has(key)) : [];
         return columns.flatMap((column) => [column, ...command.slice.children(column.key)]);
       });
-    return own.filter((object) => this.isWanted(command, object));
-  }
-
-  /** A TRUNCATE fails on a key from a table that is not subscribed yet, and a copy on a check that old rows break. */
-  private isDeferred(command: Command, object: SchemaObject): boolean {
-    const { kind, relation } = object;
-    if (kind === 'constraint') return isUnvalidatedCheck(object);
-    return (
-      kind === 'foreign key' &&
-      (this.files.truncates || command.tables.some(({ before, after }) => before && after === relation))
-    );
+    return [...own, ...this.closing.neededBy(command, schema)].filter((object) => this.isWanted(command, object));
   }
 
   private generate(draft: Draft, command: Command, lacking: readonly SchemaObject[]): string[] {
@@ -150,7 +139,7 @@ class Mirror {
     const objects = new Map([...schema].map((object) => [object.key, object]));
     for (const object of removed) if (this.isWanted(command, object)) objects.delete(object.key);
     const coming = [...lacking, ...added].filter(
-      (each) => this.isWanted(command, each) && !this.isDeferred(command, each),
+      (each) => this.isWanted(command, each) && !this.closing.defers(command, each),
     );
     // Types and sequences that were of no use here so far.
     const isLacked = (key: string): boolean =>
@@ -172,7 +161,7 @@ class Mirror {
     }
     const target = pruned(objects, schema);
     this.refuseLosses(draft, command, target);
-    return statementsOf(migrate(schema, target, this.subscriber.abilities.version));
+    return statementsBetween(schema, target, this.subscriber.abilities.version);
   }
 
   /** CASCADE would take along what only the subscriber has. */
@@ -214,7 +203,7 @@ class Mirror {
       !makesRows(command) &&
       !edit.values.length &&
       !isAboutPublication(node) &&
-      !added.some((object) => isForeign(object) || (this.isDeferred(command, object) && !isRename(node))) &&
+      !added.some((object) => isForeign(object) || (this.closing.defers(command, object) && !isRename(node))) &&
       !removed.some((object) => isForeign(object) && this.state.schema.has(object.key))
     );
   }
@@ -234,6 +223,12 @@ class Mirror {
     const isElsewhere = tables.length > 0 && !tables.some(({ oid }) => this.share.wanted.has(oid));
     if (added.some(({ kind }) => kind === 'user mapping'))
       this.notes.push(`${draft.edit.place} may hold a password, and is not run on ${this.subscriber.name}.`);
+    for (const { kind, name } of added.filter(
+      (each) => !this.state.schema.has(each.key) && this.checksUnsent(command, each),
+    ))
+      this.notes.push(
+        `${draft.edit.place}: ${kind} ${name} is left out on ${this.subscriber.name}, which is not sent its columns.`,
+      );
     if (
       !hasEffect ||
       'RefreshMatViewStmt' in node ||
@@ -277,7 +272,7 @@ class Mirror {
     if (sql.length && failure && isNeeded) this.refuse(draft, failure.message);
     const isThere =
       added.length + removed.length > 0 &&
-      added.every(({ key }) => this.state.schema.has(key) || this.deferred.has(key));
+      added.every(({ key }) => this.state.schema.has(key) || this.closing.has(key));
     return failure && !isThere ? this.leaveOut(draft, failure.message) : { sql: [] };
   }
 
@@ -291,42 +286,9 @@ class Mirror {
     return { sql: [] };
   }
 
-  /** Gives the new list of what waits for all rows, if it has changed. */
-  private defer(command: Command): string[] | undefined {
-    const { schema } = this.state;
-    for (const { key } of command.removed) this.deferred.delete(key);
-    for (const object of command.added) {
-      if ((object.kind === 'foreign key' || isUnvalidatedCheck(object)) && this.isWanted(command, object))
-        this.deferred.set(object.key, object);
-      if (object.kind === 'materialized view data') this.stale.add(object.name);
-    }
-    const { relation } =
-      'RefreshMatViewStmt' in command.node && !command.node.RefreshMatViewStmt.skipData
-        ? command.node.RefreshMatViewStmt
-        : {};
-    const views =
-      relation || this.stale.size
-        ? [...schema].filter(({ kind }) => kind === 'materialized view').map(({ name }) => name)
-        : [];
-    for (const name of views) {
-      const [namespace, bare] = parseName(name);
-      if (bare === relation?.relname && (relation?.schemaname ?? namespace) === namespace) this.stale.add(name);
-    }
-    const keys = [...this.deferred.values()].filter(
-      ({ key, needs }) => !schema.has(key) && needs.every((need) => schema.has(need) || this.deferred.has(need)),
-    );
-    const closing = [
-      ...(keys.length
-        ? statementsOf(migrate(schema, new Schema([...schema, ...keys]), this.subscriber.abilities.version))
-        : []),
-      ...[...this.stale].filter((name) => views.includes(name)).map((name) => `REFRESH MATERIALIZED VIEW ${name}`),
-    ];
-    return isDeepStrictEqual(closing, this.closing) ? undefined : (this.closing = closing);
-  }
-
   /** Later files find what this one has left to its end. */
   async close(): Promise<void> {
-    for (const sql of this.closing) await this.scratch.attempt([...settingsFor(undefined), sql].join(';\n'));
+    for (const sql of this.closing.sql) await this.scratch.attempt([...settingsFor(undefined), sql].join(';\n'));
     await this.scratch.commit();
     this.state = await this.scratch.read();
   }
@@ -340,13 +302,22 @@ class Mirror {
         ? { sql: [statement.sql], settings: { ...this.files.login, check_function_bodies: 'off' } }
         : { sql: [] };
     }
+    const before = this.state;
     const edit = await this.translate(draft, command);
     if (edit.sql.length) this.state = await this.scratch.read();
-    return { ...edit, closing: this.defer(command) };
+    const { below: audience } = this.subscriber;
+    // It may send what the publisher does not, such as a column that is not listed, or a partition by its own name.
+    if (audience && edit.sql.length) {
+      const change = changeOf(before, this.state, command.node, audience);
+      const judge = new Judge({ change, audience, version: this.scratch.version }, { before, after: this.state });
+      const { early, late } = judge.ofCommand(command.node);
+      draft.edit.early &&= !early.length;
+      draft.edit.late &&= !late.length;
+    }
+    const added = command.added.filter((object) => this.isWanted(command, object));
+    return { ...edit, closing: this.closing.follow(command, added, this.state.schema) };
   }
 }
-
-const statementsOf = (sections: Record<Section, Step[]>): string[] => sqlInTransaction(bothSections(sections));
 
 /** What an edit's SQL runs with: its author's settings, or ours. */
 export const settingsFor = (settings: Settings | undefined, local = true): string[] =>
@@ -404,7 +375,7 @@ export async function mirror(
       `Afterwards ${grave.name ?? grave.relation} on ${subscriber.name} would not fit the publisher's: it ${VERDICTS[grave.verdict]}. ${grave.reason} Correct the subscriber first.`,
     );
   return {
-    ...{ start, end: own.state, wanted: share.wanted, share, edits, notes: own.notes },
+    ...{ start, end: own.state, share, edits, notes: own.notes },
     risks: risks.map(
       ({ name, relation, reason }) => `${name ?? relation} on ${subscriber.name} may stop apply. ${reason}`,
     ),

@@ -80,16 +80,25 @@ export const emptying = (tables: readonly { name: string; partitioned: boolean }
       ]
     : [];
 
-function placed({ edits, ahead }: Following, commit: Commit): Placement {
-  return place(edits, { ...commit, edits: commit.edits.filter((i) => !ahead.includes(i)) });
-}
+const leftIn = ({ ahead }: Following, commit: Commit): number[] => commit.edits.filter((i) => !ahead.includes(i));
 
-/** Those that this subscriber empties, each as the commit's first edit finds it. */
+const placed = (following: Following, commit: Commit): Placement =>
+  place(following.edits, { ...commit, edits: leftIn(following, commit) });
+
+/** Those that this subscriber empties, each as it stands when the commit is reached. */
 export function recopiedIn(following: Following, commit: Commit): EditedTable[] {
-  const tables = commit.edits.flatMap((i) => following.edits[i]?.tables ?? []);
+  const tables = leftIn(following, commit).flatMap((i) => following.edits[i]?.tables ?? []);
   return placed(following, commit)
     .recopied.filter((id) => following.holds.includes(id))
     .flatMap((id) => tables.find((table) => table.id === id) ?? []);
+}
+
+const schemaOf = (table: string): string => quoteIdent(parseName(table)[0] ?? '');
+
+/** The schemas of these tables that are not there until the edits have been made. */
+function schemasLacking(tables: readonly string[], edits: readonly Edit[]): string[] {
+  const changed = edits.flatMap(({ sql, schemas = [] }) => (sql.length ? schemas : []));
+  return unique(tables.map(schemaOf)).filter((schema) => changed.find(({ name }) => name === schema)?.isNew);
 }
 
 export function movesOf(following: Following, commits: readonly Commit[] = following.commits): Move[] {
@@ -97,13 +106,16 @@ export function movesOf(following: Following, commits: readonly Commit[] = follo
     const { before, after, recopied } = placed(following, commit);
     const editsOf = (some: number[]): Edit[] => some.flatMap((i) => following.edits[i] ?? []);
     const held = recopiedIn(following, commit);
+    const formsIn = (some: number[]): EditedTable[] =>
+      editsOf(some)
+        .flatMap(({ tables }) => tables)
+        .filter(({ id }) => held.some((table) => table.id === id));
+    const names = unique(formsIn(after).flatMap(namesOf));
     // The rows also carry the columns that were made ahead.
-    const forms = editsOf(commit.edits)
-      .flatMap(({ tables }) => tables)
-      .filter(({ id }) => held.some((table) => table.id === id));
-    const [names, columns] = [unique(forms.flatMap(namesOf)), unique(forms.flatMap((table) => table.columns))];
+    const columns = unique(formsIn(commit.edits).flatMap((table) => table.columns));
+    const schemas = schemasLacking(names, editsOf(after));
     const real = held.flatMap(({ id, before: name, partitioned }) => {
-      const hidden = `${quoteIdent(parseName(name ?? 'none')[0] ?? '')}.${OWN_SCHEMA}_hidden_${id}`;
+      const hidden = `${schemaOf(name ?? 'none')}.${OWN_SCHEMA}_hidden_${id}`;
       return name ? { name, partitioned, hidden } : [];
     });
     const move = (part: number, edits: Edit[], opening: string[], ending: string[]): Move[] =>
@@ -121,10 +133,15 @@ export function movesOf(following: Following, commits: readonly Commit[] = follo
         : [];
     const hiding = real.flatMap(({ name, hidden }) => moveStatements({ from: name, to: hidden }));
     const showing = real.flatMap(({ name, hidden }) => moveStatements({ from: hidden, to: name }));
+    const making = [
+      ...schemas.map((name) => `CREATE SCHEMA ${name}`),
+      ...names.map((name) => standInFor(name, columns)),
+    ];
+    const dropping = [...names.map((name) => `DROP TABLE ${name}`), ...schemas.map((name) => `DROP SCHEMA ${name}`)];
     return [
       ...move(0, [], emptying(real), []),
-      ...move(1, editsOf(before), [], [...hiding, ...names.map((name) => standInFor(name, columns))]),
-      ...move(2, editsOf(after), [...names.map((name) => `DROP TABLE ${name}`), ...showing], []),
+      ...move(1, editsOf(before), [], [...hiding, ...making]),
+      ...move(2, editsOf(after), [...dropping, ...showing], []),
     ];
   });
 }

@@ -4,7 +4,7 @@ import { hasCode } from '../../core/error';
 import { qualify, quoteIdent, quoteLiteral } from '../../core/names';
 import type { Publication } from '../catalog/snapshot';
 import type { Parser } from '../schema/parser';
-import { fieldsIn, firesTrigger, isRename, nodesIn, typeOf, wordsOf, isSetting } from '../schema/syntax';
+import { fieldsIn, firesTrigger, nodesIn, typeOf, wordsOf, isSetting } from '../schema/syntax';
 import type { Column } from '../schema/tables';
 import { AUTHOR_SETTINGS } from '../subscription/authorSettings';
 import { adopting, type Settings } from '../subscription/settings';
@@ -162,9 +162,7 @@ export class Rehearsal {
     const { audience } = this;
     const change = changeOf(before, after, node, audience);
     const judge = new Judge({ change, audience, version: this.scratch.version }, { before, after });
-    const renamesOther =
-      isRename(node) && !change.renamedColumns.length && change.tables.every((table) => table.before === table.after);
-    const harms = renamesOther ? { early: [], late: [] } : { early: judge.ofOldRows(), late: judge.ofNewRows() };
+    const harms = judge.ofCommand(node);
     const volatility = async (using: Node | undefined): Promise<string> => {
       const names = nodesIn(using, 'FuncCall').map(({ funcname }) => quoteLiteral(wordsOf(funcname).at(-1) ?? ''));
       const worst = names.length

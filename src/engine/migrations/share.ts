@@ -1,18 +1,20 @@
 import { groupBy } from '../../core/collections';
+import { required } from '../../core/error';
 import { parseName, qualify } from '../../core/names';
 import { receivedTables, type ReceivedTable } from '../catalog/publications';
 import { Schema } from '../schema/model';
 import { columnsOf, lineageOf, parentLinks, tableOf } from '../schema/tables';
 import { type Audience, familiesOf, receivedIn } from './effect';
 import type { Command } from './rehearsed';
+import { leastOf, type Sending, type SendingOf, sendingsIn } from './sending';
 import type { State } from './tracker';
 
 /** A database's schema before and after some files. */
 export interface Passage {
   start: State;
   end: State;
-  /** The publisher's tables that it has a part in. Absent for the publisher itself. */
-  wanted?: ReadonlySet<number>;
+  /** Absent for the publisher itself. */
+  share?: Share;
 }
 
 /** A subscriber's part in the tables that some files touch. They go by their OID in the publisher's rehearsal. */
@@ -22,8 +24,8 @@ export interface Share {
   holds: number[];
   /** What it receives before and after the files, by name. */
   received: Record<'start' | 'end', ReadonlyMap<string, ReceivedTable>>;
-  /** The positions of the columns that it receives after any of the commands, where a column list decides in the end. */
-  listed: Map<number, Set<number>>;
+  /** When column lists let this column's values through to it. */
+  sendingOf: SendingOf;
   /** Each table's name before and after the files. */
   names: ReadonlyMap<number, { start?: string; end?: string }>;
 }
@@ -39,37 +41,47 @@ export function shareOf(commands: readonly Command[], source: Passage, own: Sche
     publications.some(({ allTables, schemas }) => allTables || schemas.includes(parseName(table)[0] ?? ''));
   const relatives = new Set(familiesOf(source.start.schema, [...received.start.keys()]));
 
+  const sendings = new Map<number, Map<number, Sending>>();
+  const sendingOf: SendingOf = (command, column) => {
+    const table = command.tables.find(({ after }) => after === column.relation);
+    // A partition's columns may be listed by its root.
+    const { oid = 0, after } = command.tables.find((each) => each.oid === table?.sent.after?.oid) ?? table ?? {};
+    const listed = columnsOf(command.slice, after).find(({ facts }) => facts.column === column.facts.column);
+    const both = [sendings.get(oid)?.get(listed?.facts.position ?? 0), source.share?.sendingOf(command, column)];
+    return leastOf(both);
+  };
   const share = {
     wanted: new Set<number>(),
     holds: [] as number[],
     received,
-    listed: new Map<number, Set<number>>(),
+    sendingOf,
     names: new Map<number, { start?: string; end?: string }>(),
   };
   const appearances = commands.flatMap((command) => command.tables.map((table) => ({ ...table, command })));
   for (const [oid, all] of groupBy(appearances, (table) => table.oid)) {
     const [start, end] = [all[0]?.before, all.at(-1)?.after];
     share.names.set(oid, { start, end });
-    if (source.wanted?.has(oid) === false) continue;
+    if (source.share?.wanted.has(oid) === false) continue;
     const covered = all.some(({ before, after }) => isCovered(after ?? before ?? ''));
     // Only the publisher's own publications are known between the start and the end.
     const sentAfter = ({ publications: { after } }: Command): ReceivedTable | undefined =>
-      source.wanted
+      source.share
         ? undefined
         : receivedTables(after.filter(({ name }) => audience.subscribed?.includes(name))).find(
             (table) => table.oid === oid,
           );
     // A table that comes and goes sends its rows all the same, and so does a column.
     const passes = !start && !end && (covered || all.some(({ command }) => sentAfter(command)));
-    if (received.end.get(end ?? '')?.columns) {
-      const columns = all.flatMap(({ command, after }) => {
-        const sent = sentAfter(command);
-        return columnsOf(command.slice, after).filter(
-          ({ facts }) => sent && (sent.columns?.includes(facts.column) ?? true),
-        );
-      });
-      share.listed.set(oid, new Set(columns.map(({ facts }) => facts.position)));
-    }
+    const [first, last] = [received.start.get(start ?? ''), received.end.get(end ?? '')];
+    if (first?.columns ?? last?.columns ?? all.some(({ sent }) => sent.after?.columns))
+      sendings.set(
+        oid,
+        sendingsIn([
+          { columns: source.share ? [] : columnsOf(source.start.schema, start), sent: first },
+          ...all.map(({ command, after }) => ({ columns: columnsOf(command.slice, after), sent: sentAfter(command) })),
+          { columns: columnsOf(required(all.at(-1), 'a command').command.slice, end), sent: last },
+        ]),
+      );
     const isHeld = passes || received.start.has(start ?? '') || received.end.has(end ?? '');
     const parents = all.flatMap(({ command, after }) =>
       parentLinks(command.slice, after).map(({ facts }) => facts.parent),

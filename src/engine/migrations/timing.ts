@@ -1,3 +1,4 @@
+import type { Node } from 'libpg-query';
 import { qualify, quoteLiteral } from '../../core/names';
 import type { ReceivedTable } from '../catalog/publications';
 import { compare } from '../schema/compare';
@@ -5,6 +6,7 @@ import type { Difference, Judgement } from '../schema/difference';
 import { kindOf } from '../schema/kinds';
 import { memberKey, Schema, type SchemaObject } from '../schema/model';
 import type { Probed } from '../schema/read/reading';
+import { isRename } from '../schema/syntax';
 import { type Column, isKey, keysOf } from '../schema/tables';
 import { type Audience, type Change, type Delta, deltaOf, familiesOf, receivedIn } from './effect';
 import { sliceOf, type State } from './tracker';
@@ -87,12 +89,20 @@ export class Judge {
     return beyond(found, anyway);
   }
 
+  /** What old rows would meet on a subscriber that had made the change, and new rows on one that had not. */
+  ofCommand(node: Node): Record<'early' | 'late', Harm[]> {
+    const { renamedColumns, tables } = this.question.change;
+    const renamesOther =
+      isRename(node) && !renamedColumns.length && tables.every(({ before, after }) => before === after);
+    return renamesOther ? { early: [], late: [] } : { early: this.ofOldRows(), late: this.ofNewRows() };
+  }
+
   /** Of rows from before the change, on a subscriber that has this schema. */
-  ofOldRows(subscriber = this.new): Harm[] {
+  private ofOldRows(subscriber = this.new): Harm[] {
     return this.harms(this.old, subscriber, this.received.before, NOTHING);
   }
 
-  ofNewRows(subscriber = this.old): Harm[] {
+  private ofNewRows(subscriber = this.old): Harm[] {
     return this.harms(this.new, subscriber, this.received.after, this.dropped());
   }
 

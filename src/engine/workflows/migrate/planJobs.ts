@@ -75,9 +75,11 @@ export async function planJobs(
     for (const follower of followers) {
       const { peer, from, name } = follower;
       await scratch.startFrom(await readBaseline(peer.session));
+      const below = followers.filter((each) => each.from === peer);
       const subscriber = {
         name,
         audience: audienceOf([follower]),
+        below: below.length ? audienceOf(below) : undefined,
         abilities: await readAbilities(peer.session, publisher.session),
       };
       for (const { files, drafts, passages, mirrors } of jobs) {
