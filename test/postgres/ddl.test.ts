@@ -47,6 +47,8 @@ const ranging = (parameters) =>
   `CREATE TYPE r AS RANGE (${parameters}); CREATE TABLE t (a r DEFAULT r(1, 2), b r[]); INSERT INTO t VALUES ('[1,3)'); CREATE VIEW v AS SELECT isempty(r(1, 2))`;
 const PARTITIONED =
   'CREATE TABLE p (id int PRIMARY KEY, a int CHECK (a > 0)) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE INDEX ON p (a)';
+const TRIGGERED = `${PARTITIONED}; CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+  CREATE TRIGGER g AFTER INSERT ON p FOR EACH ROW EXECUTE FUNCTION g()`;
 
 describe.each([
   ['every kind of object', '', SINK],
@@ -54,6 +56,22 @@ describe.each([
     'a column that becomes NOT NULL, and the replica identity',
     'CREATE TABLE t (a int); CREATE UNIQUE INDEX i ON t (a)',
     'CREATE TABLE t (a int NOT NULL); CREATE UNIQUE INDEX i ON t (a); ALTER TABLE t REPLICA IDENTITY USING INDEX i',
+  ],
+  ["a partition's trigger that fires otherwise", TRIGGERED, `${TRIGGERED}; ALTER TABLE p1 ENABLE REPLICA TRIGGER g`],
+  [
+    "a partition's trigger that stays as it is, while its parent's changes",
+    `${TRIGGERED}; ALTER TABLE p1 DISABLE TRIGGER g`,
+    `${TRIGGERED}; ALTER TABLE p ENABLE ALWAYS TRIGGER g; ALTER TABLE p1 DISABLE TRIGGER g`,
+  ],
+  [
+    'a logged sequence whose table becomes unlogged',
+    'CREATE TABLE t (a int); CREATE SEQUENCE s OWNED BY t.a',
+    'CREATE UNLOGGED TABLE t (a int); CREATE SEQUENCE s OWNED BY t.a',
+  ],
+  [
+    'a partition that is detached, and gets a column',
+    PARTITIONED,
+    `${PARTITIONED}; ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p1 ADD b int`,
   ],
   ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
   [

@@ -78,7 +78,10 @@ export type ReplicaIdentity = SchemaObject<
   { columns: string[] }
 >;
 export type RowSecurity = SchemaObject<{ enabled: boolean; forced: boolean }, { ownerBypasses: boolean }>;
-export type Trigger = SchemaObject<{ sql: string; firing: string }, { trigger: string } & Conditional>;
+export type Trigger = SchemaObject<
+  { sql: string; firing: string },
+  { trigger: string; isClone: boolean } & Conditional
+>;
 
 export function tableOf(schema: Schema, relation: string | undefined): Table | undefined {
   const object = schema.get<Table>(relationKey(relation ?? ''));

@@ -279,7 +279,8 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
     if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, object, facts.column) };
     if (createsTable(migration, object)) return {};
     const value = migration.target.get<Default>(memberKey('default', relation, facts.column));
-    const leaving = verb === 'alter' ? parentLinks(migration.current, relation) : [];
+    // A partition takes no column of its own.
+    const leaving = parentLinks(migration.current, relation).filter(({ props }) => verb === 'alter' || props.bound);
     return {
       afterDropping: keysOf([...childLinks(migration.current, relation), ...leaving]),
       afterCreating: verb === 'create' ? value?.needs : [],

@@ -1,7 +1,7 @@
 import { quoteIdent } from '../../../core/names';
 import { defineKind } from '../kind';
 import { memberKey, relationKey } from '../model';
-import { type Column, createsTable, type Default, isInline } from '../tables';
+import { type Column, createsTable, type Default, isInline, keysOf, parentLinks } from '../tables';
 import { isListed } from './column';
 
 const alterColumn = ({ relation, facts }: Default): string =>
@@ -35,6 +35,14 @@ export const columnDefault = defineKind<Default['props'] & Default['facts'], Def
   create: setDefault,
   alter: (_from, to) => setDefault(to),
   drop: (value) => [`${alterColumn(value)} DROP DEFAULT`],
+  // A partition has its parent's identity, which rules out a default.
+  order: ({ relation, facts }, verb, { current }) => ({
+    afterDropping: keysOf(
+      (verb === 'drop' ? [] : parentLinks(current, relation)).filter((link) =>
+        current.has(memberKey('identity', link.facts.parent, facts.column)),
+      ),
+    ),
+  }),
   carrier: (value, verb, migration) => {
     const column = migration.target.get<Column>(value.parent);
     const inline =

@@ -1,8 +1,8 @@
 import { dollarQuote, quoteIdent, quoteLiteral } from '../../../core/names';
 import { words } from '../clauses';
 import { columnName, isNotInternal, isUserObject, qualified } from '../fragments';
-import { defineKind, type Statements } from '../kind';
-import { memberKey, relationKey } from '../model';
+import { defineKind, type Migration, type Statements } from '../kind';
+import { memberKey, relationKey, type SchemaObject } from '../model';
 
 export interface SequenceOptions {
   start: string;
@@ -54,6 +54,18 @@ interface SequenceProps extends SequenceOptions {
   unlogged: boolean;
 }
 
+const setPersistence = (name: string, { unlogged }: SequenceProps): string =>
+  `ALTER SEQUENCE ${name} SET ${unlogged ? 'UNLOGGED' : 'LOGGED'}`;
+
+/** From 15, a table that becomes logged or unlogged takes along the sequences that it owns. */
+export const restorePersistence = (table: string, unlogged: boolean, migration: Migration): string[] =>
+  (migration.version >= 15 ? migration.current.dependents(table) : []).flatMap(({ kind, parent = '' }) => {
+    const owned = kind === 'sequence owner' ? migration.target.get<SchemaObject<SequenceProps>>(parent) : undefined;
+    return owned && !migration.creating(parent) && owned.props.unlogged !== unlogged
+      ? setPersistence(owned.name, owned.props)
+      : [];
+  });
+
 export const sequence = defineKind<SequenceProps & { name: string }, SequenceProps>({
   name: 'sequence',
   section: 'pre-data',
@@ -83,7 +95,7 @@ export const sequence = defineKind<SequenceProps & { name: string }, SequencePro
   alter: ({ props: from }, { name, props: to }) => [
     ...enterBounds(name, from, to),
     words(`ALTER SEQUENCE ${name} AS ${to.type}`, ...optionClauses(to)),
-    from.unlogged !== to.unlogged && `ALTER SEQUENCE ${name} SET ${to.unlogged ? 'UNLOGGED' : 'LOGGED'}`,
+    from.unlogged !== to.unlogged && setPersistence(name, to),
   ],
   loses: (from, to) => (to ? undefined : `the value of sequence ${from.name}`),
 });

@@ -27,6 +27,7 @@ import {
 } from '../tables';
 import { columnDefinition, isListed } from './column';
 import { notNullClause } from './notNull';
+import { restorePersistence } from './sequence';
 
 function columnLine(column: Column, table: Table, { target }: Context): string {
   const value = partOf<Default>(target, column, 'default');
@@ -114,10 +115,11 @@ export const table = defineKind<TableProps, TableProps>({
     ...dropInheritedDefaults(object, context),
   ],
   alterable,
-  alter: ({ props: from }, { name, target, props: to }) => {
+  alter: ({ props: from, key }, { name, target, props: to }, context) => {
     const hazards: Hazard[] = [rewrites(name)];
     return [
       from.unlogged !== to.unlogged && { sql: `ALTER ${target} SET ${to.unlogged ? 'UNLOGGED' : 'LOGGED'}`, hazards },
+      ...(from.unlogged === to.unlogged ? [] : restorePersistence(key, to.unlogged, context)),
       from.accessMethod !== to.accessMethod && {
         sql: `ALTER ${target} SET ACCESS METHOD ${to.accessMethod ?? 'heap'}`,
         hazards,

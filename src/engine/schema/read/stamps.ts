@@ -32,7 +32,7 @@ const OF_RELATIONS: Catalogs = {
   pg_constraint: ['conrelid', 'oid >= 16384'],
   pg_index: ['indrelid', 'indrelid >= 16384'],
   pg_inherits: [wholeOf('inhrelid'), 'true'],
-  pg_trigger: ['tgrelid', 'NOT tgisinternal'],
+  pg_trigger: ['tgrelid', '(NOT tgisinternal OR tgconstraint = 0)'],
   pg_policy: ['polrelid', 'true'],
   pg_rewrite: ['ev_class', 'ev_class >= 16384'],
   pg_statistic_ext: ['stxrelid', 'true'],
