@@ -12,6 +12,8 @@ const KEYED = 'CREATE TABLE t (id int PRIMARY KEY, n int, c int); CREATE TABLE u
 const KEYLESS = 'CREATE TABLE t (id int NOT NULL, n int, c int); ALTER TABLE t REPLICA IDENTITY FULL';
 const KEYED_FULL = `${KEYED}; ALTER TABLE t REPLICA IDENTITY FULL`;
 const ROWS = 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)';
+const WITH_DEFAULT = `CREATE TABLE t (id int PRIMARY KEY, n int, c int) PARTITION BY LIST (id);
+  CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE rest PARTITION OF t DEFAULT`;
 const WRITE = 'UPDATE t SET n = n + 1';
 
 const CHANGES = {
@@ -99,6 +101,16 @@ const CHANGES = {
     ddl: 'CREATE TABLE n (id int PRIMARY KEY); ALTER TABLE n ADD d int; ALTER PUBLICATION p ADD TABLE n; INSERT INTO n VALUES (1, 1)',
     rows: 'TABLE n',
   },
+  'a partition is dropped, and its rows go into the DEFAULT one': {
+    since: 13,
+    schema: WITH_DEFAULT,
+    publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+    ddl: 'DROP TABLE t1; INSERT INTO rest VALUES (1, 7)',
+  },
+  'rows move out of the DEFAULT partition into a new one': {
+    schema: WITH_DEFAULT,
+    ddl: 'DELETE FROM rest; CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (2, 7)',
+  },
   'updates are no longer published, and the key goes': {
     schema: KEYED,
     publication: 'FOR TABLE t',
@@ -127,7 +139,7 @@ async function expectEveryWrite({ ddl, after = WRITE, rows = 'SELECT id, n FROM 
 describe.each(Object.keys(WAYS).slice(0, exhaustive ? undefined : 1))('%s', (way) => {
   test.for(Object.keys(CHANGES))('%s: every write arrives', async (name, { skip }) => {
     const { since = 12, ...change } = CHANGES[name];
-    skip(servers.publisher.version < since, `column lists came with ${since}`);
+    skip(servers.publisher.version < since, `that publication takes ${since}`);
     await expectEveryWrite(change, WAYS[way]);
   });
 });

@@ -290,7 +290,13 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       draft(node, isUnchecked(statement) ? { early: false, late: false } : {});
     for (const command of statement.commands) {
       const [own, leeway] = [timingOf(command, (key) => newColumns.has(key)), leewayOf(command)];
-      const timing = { early: own.early && leeway.early, late: own.late && leeway.late };
+      const { lastWrite = -1, nextWrite = Infinity } = nearestWrites(command);
+      // Rows in the bounds of a partition that comes or goes belong in the DEFAULT one until then, or from then on.
+      const reroutes = command.rebounded.length > 0;
+      const timing = {
+        early: own.early && leeway.early && !(reroutes && lastWrite >= 0),
+        late: own.late && leeway.late && !reroutes,
+      };
       const aftermath = aftermathOf(
         command,
         () => commands.slice(commands.indexOf(command)),
@@ -302,7 +308,6 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         column: facts.column,
         rehearsed: facts.missingValue ?? '',
       }));
-      const { lastWrite = -1, nextWrite = Infinity } = nearestWrites(command);
       const isPlain = !ownValuesOf(command).length && !command.retyped.length && leeway.early && leeway.late;
       if (command.halves && isPlain && lastWrite >= span[0] && nextWrite < span[1]) {
         draft(command.node, { late: false, values }, command, command.halves[0]);

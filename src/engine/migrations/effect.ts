@@ -5,9 +5,11 @@ import type { Publication } from '../catalog/snapshot';
 import { isSameFamily } from '../schema/conversion';
 import type { Schema, SchemaObject } from '../schema/model';
 import { isSame, sameDefinition } from '../schema/sameness';
-import { isConversion, nodesIn, fieldsIn, wordsOf } from '../schema/syntax';
+import { isConversion, isRename, nodesIn, fieldsIn, wordsOf } from '../schema/syntax';
 import {
+  childLinks,
   type Column,
+  type Inheritance,
   columnsOf,
   constantOf,
   type Default,
@@ -57,6 +59,8 @@ export interface Change extends Delta {
   evaluated: Column[];
   /** Functions with a new body, which a check, an index or a generated column calls. */
   redefined: SchemaObject[];
+  /** DEFAULT partitions that are sent, and take other rows now that a sibling has come or gone. */
+  rebounded: number[];
   /** New columns whose old rows each got a value of their own. */
   volatile: Column[];
 }
@@ -114,6 +118,14 @@ function tablesMeeting(state: State, objects: readonly SchemaObject[]): number[]
     .flatMap((name) => oids.get(name) ?? []);
 }
 
+/** The DEFAULT partitions beside those that these objects attach, with their own partitions. */
+const defaultsBeside = ({ schema, oids }: State, objects: readonly SchemaObject[]): number[] =>
+  objects
+    .flatMap((link) => (link.kind === 'inheritance' ? childLinks(schema, (link as Inheritance).facts.parent) : []))
+    .filter(({ key, props }) => props.bound === 'DEFAULT' && !keysOf(objects).includes(key))
+    .flatMap(({ relation = '' }) => familyOf(schema, relation))
+    .flatMap((name) => oids.get(name) ?? []);
+
 /** What calls a function for each row that apply writes. */
 function callersOf(schema: Schema, key: string): SchemaObject[] {
   const users = closure([key], (each) =>
@@ -138,7 +150,11 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
   const redefined = delta.added.filter(
     ({ kind, key }) => kind === 'function' && before.schema.has(key) && callersOf(after.schema, key).length,
   );
+  const rebounded = isRename(node)
+    ? []
+    : defaultsBeside(after, [...delta.removed, ...delta.added]).filter(senders.after);
   const oids = unique([
+    ...rebounded,
     ...tablesMeeting(
       after,
       redefined.flatMap(({ key }) => callersOf(after.schema, key)),
@@ -162,6 +178,7 @@ export function changeOf(before: State, after: State, node: Node, audience: Audi
     ...delta,
     tables,
     redefined,
+    rebounded,
     renamedColumns: [],
     newColumns: [],
     droppedColumns: [],
