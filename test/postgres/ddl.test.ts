@@ -73,6 +73,11 @@ describe.each([
     PARTITIONED,
     `${PARTITIONED}; ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p1 ADD b int`,
   ],
+  [
+    'a partition that becomes a child by INHERITS',
+    `${PARTITIONED}; CREATE TABLE t ()`,
+    `${PARTITIONED}; CREATE TABLE t (); ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p1 INHERIT t`,
+  ],
   ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
   [
     'a view and a function that need each other',

@@ -41,9 +41,16 @@ export function isBuiltByPartition({ key, relation }: SchemaObject, target: Sche
   return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
 }
 
+/** Does the server build this partition's index, together with one that is made further up? */
+export function comesWithParent(object: SchemaObject | undefined, migration: Migration): boolean {
+  const parent = object && migration.creating(object.key) ? migration.target.get(attachedTo(object)) : undefined;
+  if (!parent || !migration.creating(parent.key)) return false;
+  return !isBuiltByPartition(parent, migration.target) || comesWithParent(parent, migration);
+}
+
 /** An attached index cannot be dropped alone; it goes with its table, or with its parent's index. */
 export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migration): string | undefined {
-  if (verb !== 'drop') return undefined;
+  if (verb !== 'drop') return comesWithParent(object, migration) ? attachedTo(object) : undefined;
   if (dropsTable(migration, object)) return attachedTo(object) && object.parent;
   const detached = parentLinks(migration.current, object.relation).some(({ key }) => migration.dropping(key));
   return detached ? undefined : attachedTo(object);

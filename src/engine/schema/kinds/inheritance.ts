@@ -62,7 +62,9 @@ function joiningOrder(link: Inheritance, migration: Migration): Order {
     afterCreating: keysOf([...columns(target), ...target.on(relation, 'not null')]),
     afterDropping: keysOf([
       ...lost,
-      ...(props.bound ? [...columns(current), ...parentLinks(current, relation), ...siblings] : []),
+      ...(props.bound ? [...columns(current), ...siblings] : []),
+      // A partition has no other parent.
+      ...parentLinks(current, relation).filter((other) => props.bound ?? other.props.bound),
     ]),
   };
 }

@@ -65,13 +65,12 @@ export const trigger = defineKind<Trigger['props'] & Trigger['facts'], Trigger['
   alterable: (from, to) =>
     from.facts.isClone === to.facts.isClone && (to.facts.isClone || from.props.sql === to.props.sql),
   alter: (_from, to, context) => [setFiring(to), ...restoreClones(to, context)],
-  order: (object, verb, { current, target }) => {
+  order: (object, verb, { target }) => {
     if (verb === 'drop') return {};
     const tables = object.facts.isClone ? lineageOf(target, object.relation ?? '') : [];
     const links = [...childLinks(target, object.relation), ...tables.flatMap((table) => parentLinks(target, table))];
     return {
       afterCreating: keysOf([...links, ...above(target, object)]),
-      afterDropping: keysOf(above(current, object)),
     };
   },
   requires: ({ relation, props }, schema) =>
