@@ -285,6 +285,48 @@ test.each([
   expect(await replica.sub.sql(files)).toBe(before);
 });
 
+test.each([
+  [
+    'is renamed, written to and renamed back',
+    'ALTER TABLE t RENAME TO n; INSERT INTO n VALUES (3); ALTER TABLE n RENAME TO t',
+  ],
+  ['is dropped and made again', 'DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY)'],
+  ['takes the name of another', 'ALTER TABLE t RENAME TO n; ALTER TABLE u RENAME TO t; ALTER TABLE n RENAME TO u'],
+])('a table that %s is said to need a resync', async (_name, backlog) => {
+  const replica = await servers.replica({
+    schema: 'CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY)',
+    rows: 'INSERT INTO t VALUES (1); INSERT INTO u VALUES (2)',
+  });
+  await replica.disable();
+  await replica.pub.sql(backlog);
+  const { code, stdout } = await replica.cli('catch-up', '--yes', '--drop');
+  expect([code, stdout]).toEqual([1, expect.stringContaining('public.t needs a resync')]);
+  expect(await replica.differing('t')).toEqual(['t']);
+});
+
+const LISTED = `CREATE DOMAIN small AS int CHECK (VALUE < 5); CREATE TABLE t (id int PRIMARY KEY, a small) PARTITION BY LIST (id);
+  CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)`;
+
+test.each([
+  ['a column that leaves its domain', 'ALTER TABLE t ALTER a TYPE int; INSERT INTO t VALUES (1, 9)'],
+  [
+    'a new index, where only the subscriber still has a partition',
+    'DROP TABLE t2; CREATE INDEX ON t (a); ALTER TABLE t ADD UNIQUE (id, a)',
+  ],
+  [
+    'a new column of a table that is a partition only on the subscriber by now',
+    'ALTER TABLE t ADD b int; INSERT INTO t VALUES (2, 2, 2); DROP TABLE t2; ALTER TABLE t DETACH PARTITION t1; INSERT INTO t1 VALUES (1, 1, 1)',
+  ],
+])('follows %s', async (_name, backlog) => {
+  const replica = await servers.replica({ schema: LISTED });
+  await replica.disable();
+  await replica.pub.sql(backlog);
+  await replica.succeeds('catch-up', '--yes', '--drop');
+  expect(await replica.differing('t1')).toEqual([]);
+  const indexes = "SELECT indexdef FROM pg_indexes WHERE tablename = 't1' ORDER BY 1";
+  expect(await replica.sub.query(indexes)).toBe(await replica.pub.query(indexes));
+});
+
 test('a column that a table without a key has lost is dropped before the next update, or nothing runs', async () => {
   const replica = await servers.replica({
     schema: 'CREATE TABLE t (a int, b text, c text); ALTER TABLE t REPLICA IDENTITY FULL',

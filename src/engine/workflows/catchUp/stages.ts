@@ -229,10 +229,13 @@ export class Stages {
         append(this.added, root, finalName);
       if (!own) {
         edits.addColumn(table, column, finalName);
-        if (![table, root].some((each) => this.diff.wanted.has(memberKey('column', each, finalName))))
-          for (const each of familyOf(this.schema, root)) this.temporary.add(memberKey('column', each, column.name));
+        const family = familyOf(this.schema, root);
+        if (!family.some((each) => this.diff.wanted.has(memberKey('column', each, finalName))))
+          for (const each of family) this.temporary.add(memberKey('column', each, column.name));
       } else if (own.props.type !== column.type && !isIgnored(key)) {
-        const holds = holdsEveryValue(column.type, own.facts.baseType);
+        // A domain may reject what its base type holds.
+        const isDomain = own.needs.some((need) => this.schema.get(need)?.kind === 'domain');
+        const holds = !isDomain && holdsEveryValue(column.type, own.facts.baseType);
         const changesHere = before && before.type !== column.type;
         if (holds && !changesHere) continue;
         if (convert(own.facts.baseType, column.type).alters && !this.options.drop) {

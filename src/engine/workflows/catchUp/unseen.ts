@@ -37,6 +37,10 @@ const altered = (slot: string): string => `
   FROM pg_class c JOIN marked ON attrelid = c.oid AND NOT attisdropped
   WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1, recent ORDER BY 1, recent`;
 
+/** A table's row type is written when it is made or renamed, so these may not be the tables that had their names. */
+const newlyNamed = (slot: string): string => `SELECT typrelid AS oid FROM pg_type WHERE typrelid >= 16384
+  AND age(xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slot)})`;
+
 /** Apply is past the change, so a row that has not been written since must be on the subscriber as it is here. */
 async function oldRowsDiffer(
   sessions: Sessions,
@@ -69,13 +73,18 @@ async function oldRowsDiffer(
 }
 
 export async function unseenChanges(sessions: Sessions, view: LinkView): Promise<CatchUpEntry['fills']> {
-  const rows = await sessions.publisher.read<Altered>(altered(view.subscription.slotName ?? ''));
+  const slot = view.subscription.slotName ?? '';
+  const rows = await sessions.publisher.read<Altered>(altered(slot));
   const fills: CatchUpEntry['fills'] = [];
   const received = new Map(tablesReceived(view.subscription, view.publisher).map((table) => [table.oid, table]));
   for (const row of rows) {
     const table = [row.oid, ...row.ancestors].map((oid) => received.get(oid)).find(Boolean);
     if (table && (row.isRecent || (await oldRowsDiffer(sessions, view, table, row))))
       fills.push({ table: qualify(table), columns: row.columns });
+  }
+  for (const { oid } of await sessions.publisher.read<{ oid: number }>(newlyNamed(slot))) {
+    const table = received.get(oid);
+    if (table) fills.push({ table: qualify(table), columns: [] });
   }
   return fills;
 }
