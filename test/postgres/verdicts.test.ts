@@ -23,6 +23,11 @@ const BINARY = { options: 'binary', since: 14 };
 const trigger = (body, mode = '') =>
   `${table('a int')}; CREATE TABLE audit (id int); CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN ${body}; RETURN NEW; END$$;
    CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION f(); ${mode && `ALTER TABLE t ENABLE ${mode} TRIGGER f`}`;
+const CLONED = trigger('NEW.a := NEW.a + 1').replace(
+  ';',
+  ' PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT;',
+);
+const FIRES_IN_ONE = 'ALTER TABLE t1 ENABLE REPLICA TRIGGER f';
 const UNQUALIFIED = `${table('a int')}; CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
   CREATE FUNCTION f(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN g($1); END'`;
 const owned = (security) =>
@@ -144,6 +149,13 @@ const CASES = {
       before: 19,
     },
     { name: 'a REPLICA trigger', sub: trigger('NEW.a := 0', 'REPLICA') },
+    { name: 'a trigger that fires during apply in one partition only', sub: `${CLONED}; ${FIRES_IN_ONE}`, since: 13 },
+    {
+      name: 'a trigger of both sides that fires during apply in one partition',
+      pub: CLONED,
+      sub: `${CLONED}; ${FIRES_IN_ONE}`,
+      since: 13,
+    },
   ],
   'rejects-writes': [
     { name: 'no replica identity', pub: 'CREATE TABLE t (id int, a int)', same: true },
