@@ -311,7 +311,7 @@ test.each([
   ['a column that leaves its domain', 'ALTER TABLE t ALTER a TYPE int; INSERT INTO t VALUES (1, 9)'],
   [
     'a new index, where only the subscriber still has a partition',
-    'DROP TABLE t2; CREATE INDEX ON t (a); ALTER TABLE t ADD UNIQUE (id, a)',
+    'DROP TABLE t2; CREATE INDEX mine ON t1 (a); CREATE INDEX ON t (a); ALTER TABLE t ADD UNIQUE (id, a)',
   ],
   [
     'a new column of a table that is a partition only on the subscriber by now',

@@ -47,6 +47,8 @@ const ranging = (parameters) =>
   `CREATE TYPE r AS RANGE (${parameters}); CREATE TABLE t (a r DEFAULT r(1, 2), b r[]); INSERT INTO t VALUES ('[1,3)'); CREATE VIEW v AS SELECT isempty(r(1, 2))`;
 const PARTITIONED =
   'CREATE TABLE p (id int PRIMARY KEY, a int CHECK (a > 0)) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE INDEX ON p (a)';
+const TWO_LEVELS =
+  'CREATE TABLE m PARTITION OF p DEFAULT PARTITION BY LIST (id); CREATE TABLE l PARTITION OF m DEFAULT';
 const TRIGGERED = `${PARTITIONED}; CREATE FUNCTION g() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
   CREATE TRIGGER g AFTER INSERT ON p FOR EACH ROW EXECUTE FUNCTION g()`;
 
@@ -77,6 +79,16 @@ describe.each([
     'a partition that becomes a child by INHERITS',
     `${PARTITIONED}; CREATE TABLE t ()`,
     `${PARTITIONED}; CREATE TABLE t (); ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p1 INHERIT t`,
+  ],
+  [
+    "a partition's own trigger that becomes its parent's",
+    `${TRIGGERED.replace('INSERT ON p', 'INSERT ON p1')}; ALTER TABLE p1 DISABLE TRIGGER g`,
+    `${TRIGGERED}; ALTER TABLE p1 DISABLE TRIGGER g`,
+  ],
+  [
+    'triggers that fire otherwise on two levels of partitions',
+    `${TRIGGERED}; ${TWO_LEVELS}; ALTER TABLE l ENABLE REPLICA TRIGGER g`,
+    `${TRIGGERED}; ${TWO_LEVELS}; ALTER TABLE m DISABLE TRIGGER g; ALTER TABLE l ENABLE REPLICA TRIGGER g`,
   ],
   ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
   [

@@ -149,6 +149,18 @@ const CASES = {
       before: 19,
     },
     { name: 'a REPLICA trigger', sub: trigger('NEW.a := 0', 'REPLICA') },
+    {
+      name: 'an ALWAYS trigger that only the publisher has disabled in a partition',
+      pub: `${CLONED}; ALTER TABLE t ENABLE ALWAYS TRIGGER f; ALTER TABLE t1 DISABLE TRIGGER f`,
+      sub: `${CLONED}; ALTER TABLE t ENABLE ALWAYS TRIGGER f`,
+      since: 13,
+    },
+    {
+      name: "a plain table's trigger with the name of one in the publisher's partition",
+      pub: `${CLONED.replace('TABLE t ', 'TABLE p ').replace('t1 PARTITION OF t', 't PARTITION OF p').replace('ON t', 'ON p')}; ALTER TABLE t DISABLE TRIGGER f`,
+      sub: trigger('NEW.a := NEW.a + 1', 'ALWAYS'),
+      since: 13,
+    },
     { name: 'a trigger that fires during apply in one partition only', sub: `${CLONED}; ${FIRES_IN_ONE}`, since: 13 },
     {
       name: 'a trigger of both sides that fires during apply in one partition',

@@ -7,7 +7,19 @@ import { EnumProps } from '../schema/kinds/enum';
 import { IndexProps } from '../schema/kinds/index';
 import { memberKey, Schema, SchemaObject } from '../schema/model';
 import { changedAspects, sameDefinition } from '../schema/sameness';
-import { Column, Constraint, fillsItself, inheritedFrom, Inheritance, partOf, Table, Trigger } from '../schema/tables';
+import {
+  Column,
+  Constraint,
+  fillsItself,
+  firesDuringApply,
+  lineageOf,
+  inheritedFrom,
+  Inheritance,
+  partOf,
+  Table,
+  Trigger,
+  triggersAbove,
+} from '../schema/tables';
 import { hedged } from './arrival';
 
 // What the apply worker does with each difference. test/postgres/verdicts.test.ts holds a real worker to every rule here.
@@ -129,7 +141,7 @@ function judgeRestriction(from: SchemaObject, to: SchemaObject | undefined, sett
         ? someRows('The partition has other bounds on the subscriber, so a row outside them fails.')
         : undefined;
     case 'trigger':
-      return 'AR'.includes((from as Trigger).props.firing)
+      return firesDuringApply(from as Trigger)
         ? silent('This trigger fires during apply, so it can change or drop arriving rows.')
         : judge('harmless', 'Ordinary triggers do not fire during apply.');
     default:
@@ -173,7 +185,9 @@ function judgeEffect(
   if (!object || (from && to && sameDefinition(from, to))) return undefined;
   const type = object.kind === 'domain constraint' ? (object.parent ?? '') : object.key;
   if (type.startsWith('type ')) return from && setting.carriesValues(type) ? judgeType(from, to) : undefined;
-  const arrival = setting.receives(object.relation);
+  // Rows also pass the triggers of partitions that only the subscriber has.
+  const tables = object.kind === 'trigger' ? lineageOf(setting.current, object.relation ?? '') : [object.relation];
+  const arrival = tables.map((table) => setting.receives(table)).find(Boolean);
   if (!arrival?.operations.length) return undefined;
   if (to?.kind === 'table' && from?.kind !== 'table') {
     if (arrival.under !== to.name)
@@ -186,7 +200,9 @@ function judgeEffect(
     return silent('The table is unlogged on the subscriber, so a crash there empties it without an error.');
   }
   if (object.kind === 'column') return judgeColumn(from as Column | undefined, to as Column | undefined, setting);
-  return from && judgeRestriction(from, to, setting);
+  // Where the publisher's clone fires in its own way, the subscriber's fires as its parent does.
+  const own = from ?? (object.kind === 'trigger' ? triggersAbove(setting.current, object as Trigger)[0] : undefined);
+  return own && judgeRestriction(own, to, setting);
 }
 
 export function judgeDifference(

@@ -12,6 +12,7 @@ import {
   parentLinks,
   RowSecurity,
   tableOf,
+  firesDuringApply,
   Trigger,
 } from '../schema/tables';
 import { fault, leavesOf, partitionTree, Rule, takesAnyRow } from './route';
@@ -27,7 +28,7 @@ export function runByApply(schema: Schema, table: string, isSent: (column: strin
     (key) => (key.startsWith('type ') ? (schema.get(key)?.needs ?? []) : []),
   );
   const runs = (part: SchemaObject): boolean => {
-    if (part.kind === 'trigger') return 'AR'.includes((part as Trigger).props.firing);
+    if (part.kind === 'trigger') return firesDuringApply(part as Trigger);
     return part.kind === 'default'
       ? !isSent((part as Default).facts.column)
       : ['column', 'constraint', 'index'].includes(part.kind);

@@ -43,6 +43,7 @@ export type Verb = 'create' | 'alter' | 'drop';
 export interface Order {
   afterCreating?: string[];
   afterDropping?: string[];
+  /** It may name one of the object's own needs. */
   beforeCreating?: string[];
 }
 

@@ -10,12 +10,14 @@ import {
   columnsOf,
   familyOf,
   fillsItself,
+  firesDuringApply,
   Inheritance,
   keysOf,
   nameOfNotNull,
   type NotNull,
   parentLinks,
   tableOf,
+  type Trigger,
   inheritedFrom,
 } from './tables';
 
@@ -177,9 +179,16 @@ export function publishedPart(reading: Reading, published: readonly ReceivedTabl
   const wanted = new Schema([...adapted].filter(({ key }) => inScope.has(key)));
 
   const isLayout = ({ kind }: SchemaObject): boolean => kind === 'inheritance' || kind === 'index attachment';
+  // The clone of a trigger belongs to the publisher's layout, and vouches for no trigger of the subscriber's.
+  const isOwn = ({ key }: SchemaObject): boolean =>
+    !publisher.has(key) || Boolean(publisher.get<Trigger>(key)?.props.isClone);
   const compared = closure(keysOf([...wanted]), (key) =>
-    keysOf(subscriber.children(key).filter((part) => !isLayout(part) && !publisher.has(part.key))),
+    keysOf(subscriber.children(key).filter((part) => !isLayout(part) && isOwn(part))),
   );
+  // How the subscriber partitions a table is its own business, but not what apply sets off there.
+  for (const table of published.flatMap((each) => familyOf(subscriber, qualify(each)).slice(1)))
+    if (!tables.has(table) && parentLinks(subscriber, table).some(({ props }) => props.bound))
+      for (const { key } of subscriber.on<Trigger>(table, 'trigger').filter(firesDuringApply)) compared.add(key);
   // An unpublished column that both sides have only matters if rows cannot do without it.
   for (const key of unpublished) {
     const column = subscriber.get<Column>(key);

@@ -79,8 +79,8 @@ export type ReplicaIdentity = SchemaObject<
 >;
 export type RowSecurity = SchemaObject<{ enabled: boolean; forced: boolean }, { ownerBypasses: boolean }>;
 export type Trigger = SchemaObject<
-  { sql: string; firing: string },
-  { trigger: string; isClone: boolean } & Conditional
+  { sql: string; firing: string; isClone: boolean },
+  { trigger: string } & Conditional
 >;
 
 export function tableOf(schema: Schema, relation: string | undefined): Table | undefined {
@@ -206,6 +206,18 @@ export function lineageOf(schema: Schema, relation: string): string[] {
 export function familyOf(schema: Schema, relation: string): string[] {
   return [...closure([relation], (name) => childLinks(schema, name).map((link) => link.relation ?? ''))];
 }
+
+export const firesDuringApply = ({ props }: Trigger): boolean => 'AR'.includes(props.firing);
+
+export const namesakesOf = (schema: Schema, { relation, facts }: Trigger, tables: readonly string[]): Trigger[] =>
+  tables
+    .filter((table) => table !== relation)
+    .flatMap((table) => schema.on<Trigger>(table, 'trigger'))
+    .filter((other) => other.facts.trigger === facts.trigger);
+
+/** Those that a partition's trigger is a clone of, the nearest first. */
+export const triggersAbove = (schema: Schema, clone: Trigger): Trigger[] =>
+  clone.props.isClone ? namesakesOf(schema, clone, lineageOf(schema, clone.relation ?? '')) : [];
 
 /** The value of a default that is the same on every server, whenever it is asked for. */
 export function constantOf({ props }: Default): string | undefined {

@@ -41,16 +41,16 @@ export function isBuiltByPartition({ key, relation }: SchemaObject, target: Sche
   return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
 }
 
-/** Does the server build this partition's index, together with one that is made further up? */
-export function comesWithParent(object: SchemaObject | undefined, migration: Migration): boolean {
-  const parent = object && migration.creating(object.key) ? migration.target.get(attachedTo(object)) : undefined;
+/** The server would build a partition's index under a name of its own, along with one further up, unless it finds one. */
+function precedesParent(object: SchemaObject, migration: Migration): boolean {
+  const parent = migration.target.get(attachedTo(object));
   if (!parent || !migration.creating(parent.key)) return false;
-  return !isBuiltByPartition(parent, migration.target) || comesWithParent(parent, migration);
+  return !isBuiltByPartition(parent, migration.target) || precedesParent(parent, migration);
 }
 
 /** An attached index cannot be dropped alone; it goes with its table, or with its parent's index. */
 export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migration): string | undefined {
-  if (verb !== 'drop') return comesWithParent(object, migration) ? attachedTo(object) : undefined;
+  if (verb !== 'drop') return undefined;
   if (dropsTable(migration, object)) return attachedTo(object) && object.parent;
   const detached = parentLinks(migration.current, object.relation).some(({ key }) => migration.dropping(key));
   return detached ? undefined : attachedTo(object);
@@ -67,7 +67,10 @@ export function indexOrder(object: SchemaObject, verb: Verb, migration: Migratio
   return {
     afterCreating:
       verb === 'create' ? keysOf(childLinks(migration.target, relation).filter((link) => link.props.bound)) : [],
-    beforeCreating: parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, relation)) : [],
+    beforeCreating: [
+      ...(parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, relation)) : []),
+      ...(parent && precedesParent(object, migration) ? [parent] : []),
+    ],
   };
 }
 

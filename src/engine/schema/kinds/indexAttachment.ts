@@ -1,6 +1,5 @@
 import { defineKind } from '../kind';
 import { memberKey } from '../model';
-import { comesWithParent } from './index';
 import { inheritanceKey } from './inheritance';
 
 /** SQL for the name of the constraint that an index serves, if it serves one. */
@@ -49,6 +48,5 @@ export const indexAttachment = defineKind<AttachmentRow, { parentIndex: string }
   create: ({ name, props }) => [`ALTER INDEX ${props.parentIndex} ATTACH PARTITION ${name}`],
   // It ends when the partition is detached or the parent's index is dropped; there is no statement for it alone.
   drop: () => [],
-  carrier: ({ key, parent }, verb, migration) =>
-    verb === 'drop' ? key : comesWithParent(migration.target.get(parent), migration) ? parent : undefined,
+  carrier: ({ key }, verb) => (verb === 'drop' ? key : undefined),
 });

@@ -1,9 +1,19 @@
 import { quoteIdent } from '../../../core/names';
 import { firing } from '../clauses';
 import { type Context, defineKind } from '../kind';
-import type { Schema } from '../model';
 import { OWN_TRIGGERS } from '../ownSchema';
-import { childLinks, familyOf, isPartitioned, keysOf, lineageOf, parentLinks, type Trigger } from '../tables';
+import {
+  childLinks,
+  familyOf,
+  isPartitioned,
+  keysOf,
+  lineageOf,
+  namesakesOf,
+  parentLinks,
+  type Trigger,
+  triggersAbove,
+} from '../tables';
+import { inheritanceKey } from './inheritance';
 
 const setFiring = ({ relation, props, facts }: Trigger): string =>
   `ALTER TABLE ${relation} ${firing(props.firing)} TRIGGER ${facts.trigger}`;
@@ -14,23 +24,15 @@ const parentOid = (version: number): string =>
     ? 'nullif(t.tgparentid, 0)'
     : "(SELECT refobjid FROM pg_depend WHERE classid = t.tableoid AND objid = t.oid AND refclassid = classid AND deptype = 'P')";
 
-const namesakes = (schema: Schema, { relation, facts }: Trigger, tables: readonly string[]): Trigger[] =>
-  tables
-    .filter((table) => table !== relation)
-    .flatMap((table) => schema.on<Trigger>(table, 'trigger'))
-    .filter((other) => other.facts.trigger === facts.trigger);
-
-/** The nearest comes first. */
-const above = (schema: Schema, clone: Trigger): Trigger[] =>
-  clone.facts.isClone ? namesakes(schema, clone, lineageOf(schema, clone.relation ?? '')) : [];
-
 /** What a partitioned table's trigger is given, its clones get too, so those that fire otherwise are set again. */
 const restoreClones = (object: Trigger, context: Context): string[] =>
-  namesakes(context.target, object, familyOf(context.target, object.relation ?? ''))
-    .filter(({ key, facts }) => facts.isClone && !context.creating(key))
+  namesakesOf(context.target, object, familyOf(context.target, object.relation ?? ''))
+    .filter(({ props, needs }) => props.isClone && !needs.some((need) => context.creating(need)))
     .map(setFiring);
 
-export const trigger = defineKind<Trigger['props'] & Trigger['facts'], Trigger['props'], Trigger['facts']>({
+type Row = Trigger['props'] & Trigger['facts'] & { clonedFrom: string | null };
+
+export const trigger = defineKind<Row, Trigger['props'], Trigger['facts']>({
   name: 'trigger',
   section: 'post-data',
   source: ({ version }) => ({
@@ -41,37 +43,45 @@ export const trigger = defineKind<Trigger['props'] & Trigger['facts'], Trigger['
       AND tgenabled IS DISTINCT FROM (SELECT tgenabled FROM pg_trigger WHERE oid = ${parentOid(version)})`,
     oid: 't.oid',
     relation: 'tgrelid',
-    deparsed: { sql: 'pg_get_triggerdef(t.oid)' },
+    deparsed: {
+      sql: 'pg_get_triggerdef(t.oid)',
+      clonedFrom: `(SELECT tgrelid::regclass::text FROM pg_trigger WHERE oid = ${parentOid(version)})`,
+    },
     plain: { trigger: 'tgname', firing: 'tgenabled' },
-    facts: { isConditional: 'tgqual IS NOT NULL', isClone: `${parentOid(version)} IS NOT NULL` },
+    facts: { isConditional: 'tgqual IS NOT NULL' },
   }),
   build: (row, relation) => ({
     name: `${relation.name}.${quoteIdent(row.trigger)}`,
     target: `TRIGGER ${quoteIdent(row.trigger)} ON ${relation.name}`,
-    props: { sql: row.sql, firing: row.firing },
-    facts: { trigger: quoteIdent(row.trigger), isConditional: row.isConditional, isClone: row.isClone },
+    needs: row.clonedFrom ? [inheritanceKey(relation.name, row.clonedFrom)] : [],
+    props: { sql: row.sql, firing: row.firing, isClone: row.clonedFrom !== null },
+    facts: { trigger: quoteIdent(row.trigger), isConditional: row.isConditional },
   }),
   create: (object, context) => [
-    !object.facts.isClone && object.props.sql,
-    (object.facts.isClone || object.props.firing !== 'O') && setFiring(object),
+    !object.props.isClone && object.props.sql,
+    (object.props.isClone || object.props.firing !== 'O') && setFiring(object),
     ...restoreClones(object, context),
   ],
   drop: (object, context) => {
-    if (!object.facts.isClone) return [`DROP ${object.target}`];
-    const [parent] = above(context.target, object);
-    const isRemade = above(context.target, object).some(({ key, facts }) => !facts.isClone && context.creating(key));
-    return parent && !isRemade ? [setFiring({ ...object, props: parent.props })] : [];
+    if (!object.props.isClone) return [`DROP ${object.target}`];
+    const above = triggersAbove(context.target, object);
+    const isRemade = above.some(({ key, props }) => !props.isClone && context.creating(key));
+    return above[0] && !isRemade && !object.needs.some((need) => context.dropping(need))
+      ? [setFiring({ ...object, props: above[0].props }), ...restoreClones(object, context)]
+      : [];
   },
   alterable: (from, to) =>
-    from.facts.isClone === to.facts.isClone && (to.facts.isClone || from.props.sql === to.props.sql),
+    from.props.isClone === to.props.isClone && (to.props.isClone || from.props.sql === to.props.sql),
   alter: (_from, to, context) => [setFiring(to), ...restoreClones(to, context)],
-  order: (object, verb, { target }) => {
+  order: (object, verb, { current, target }) => {
     if (verb === 'drop') return {};
-    const tables = object.facts.isClone ? lineageOf(target, object.relation ?? '') : [];
+    const tables = object.props.isClone ? lineageOf(target, object.relation ?? '') : [];
     const links = [...childLinks(target, object.relation), ...tables.flatMap((table) => parentLinks(target, table))];
-    return {
-      afterCreating: keysOf([...links, ...above(target, object)]),
-    };
+    // A table cannot have a trigger of its own and a clone under one name.
+    const { relation = '' } = object;
+    const kin = object.props.isClone ? [] : [...lineageOf(current, relation), ...familyOf(current, relation)];
+    const namesakes = namesakesOf(current, object, kin).filter(({ props }) => !props.isClone);
+    return { afterCreating: keysOf([...links, ...triggersAbove(target, object)]), afterDropping: keysOf(namesakes) };
   },
   requires: ({ relation, props }, schema) =>
     isPartitioned(schema, relation) &&

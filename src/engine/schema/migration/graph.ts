@@ -94,6 +94,8 @@ function addEdges(graph: Graph, changes: Changes): void {
   );
   for (const action of graph.all()) {
     const { verb, object } = action;
+    const order = verb === 'retire' || verb === 'placeholder' ? {} : kindOf(object).order?.(object, verb, changes);
+    const { afterCreating = [], afterDropping = [], beforeCreating = [] } = order ?? {};
     if (verb === 'drop') {
       for (const need of object.needs) {
         graph.order(action, drops.get(need));
@@ -103,7 +105,7 @@ function addEdges(graph: Graph, changes: Changes): void {
       graph.order(makes.get(object.key), action);
       for (const need of object.needs) graph.order(action, removal(need));
     } else {
-      for (const need of object.needs) graph.order(makes.get(need), action);
+      for (const need of object.needs) if (!beforeCreating.includes(need)) graph.order(makes.get(need), action);
       graph.order(drops.get(object.key), action);
       for (const holder of (object.slots ?? []).flatMap((slot) => slotHolders.get(slot) ?? []))
         graph.order(holder.action, action);
@@ -117,12 +119,6 @@ function addEdges(graph: Graph, changes: Changes): void {
         if (!object.needs.includes(need)) graph.order(action, conversion(need));
       }
     }
-    if (verb === 'retire' || verb === 'placeholder') continue;
-    const {
-      afterCreating = [],
-      afterDropping = [],
-      beforeCreating = [],
-    } = kindOf(object).order?.(object, verb, changes) ?? {};
     for (const key of afterCreating) graph.order(makes.get(key), action);
     for (const key of afterDropping) graph.order(drops.get(key), action);
     for (const key of beforeCreating) graph.order(action, makes.get(key));

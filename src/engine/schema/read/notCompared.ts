@@ -28,9 +28,6 @@ const OTHERS: Record<string, string> = {
   'large objects': 'pg_largeobject_metadata',
   'tablespace assignments': 'pg_class WHERE reltablespace <> 0 AND oid >= 16384',
   'relations of other kinds': "pg_class WHERE relkind NOT IN ('r', 'p', 'f', 'v', 'm', 'S', 'i', 'I', 'c', 't')",
-  'triggers whose firing differs on a partition': `pg_trigger t WHERE tgrelid IN (SELECT inhrelid FROM pg_inherits) AND EXISTS (
-    SELECT FROM pg_inherits JOIN pg_trigger p ON p.tgrelid = inhparent
-    WHERE inhrelid = t.tgrelid AND p.tgname = t.tgname AND p.tgenabled <> t.tgenabled)`,
   'database settings': `pg_db_role_setting WHERE setdatabase = ${THIS_DATABASE}`,
 };
 

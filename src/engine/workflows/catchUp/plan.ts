@@ -232,7 +232,7 @@ export async function planCatchUp(
     }),
     ...(doubtful.length
       ? [
-          step(`Verify ${listSome(doubtful)}, since ALTER TABLE can change rows without sending them`, [], {
+          step(`Verify ${listSome(doubtful)}, since DDL can change rows without sending them`, [], {
             work: { kind: 'verify', tables: doubtful },
           }),
         ]

@@ -25,8 +25,11 @@ interface Altered {
   isRecent: boolean;
 }
 
+const horizonOf = (slot: string): string =>
+  `SELECT age(catalog_xmin) AS reach FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slot)}`;
+
 const altered = (slot: string): string => `
-  WITH horizon AS (SELECT age(catalog_xmin) AS reach FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slot)}),
+  WITH horizon AS (${horizonOf(slot)}),
     changed AS (SELECT attrelid, a.attname, a.attnum, a.attisdropped, age(a.xmin), coalesce(age(a.xmin) <= (TABLE horizon), false) AS recent
       FROM pg_attribute a JOIN pg_attribute made USING (attrelid)
       WHERE attrelid >= 16384 AND a.attnum > 0 AND made.attnum = -1 AND (NOT a.xmin = made.xmin OR age(a.xmin) <= (TABLE horizon))),
@@ -38,8 +41,8 @@ const altered = (slot: string): string => `
   WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1, recent ORDER BY 1, recent`;
 
 /** A table's row type is written when it is made or renamed, so these may not be the tables that had their names. */
-const newlyNamed = (slot: string): string => `SELECT typrelid AS oid FROM pg_type WHERE typrelid >= 16384
-  AND age(xmin) <= (SELECT age(catalog_xmin) FROM pg_replication_slots WHERE slot_name = ${quoteLiteral(slot)})`;
+const newlyNamed = (slot: string): string =>
+  `SELECT typrelid AS oid FROM pg_type WHERE typrelid >= 16384 AND age(xmin) <= (${horizonOf(slot)})`;
 
 /** Apply is past the change, so a row that has not been written since must be on the subscriber as it is here. */
 async function oldRowsDiffer(
