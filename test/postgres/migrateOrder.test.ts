@@ -14,6 +14,8 @@ const KEYED_FULL = `${KEYED}; ALTER TABLE t REPLICA IDENTITY FULL`;
 const ROWS = 'INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)';
 const WITH_DEFAULT = `CREATE TABLE t (id int PRIMARY KEY, n int, c int) PARTITION BY LIST (id);
   CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE rest PARTITION OF t DEFAULT`;
+const FILLED_D =
+  "SELECT id, n, d FROM t ORDER BY 1; SELECT attnotnull FROM pg_attribute WHERE attrelid = 't'::regclass AND attname = 'd'";
 const WRITE = 'UPDATE t SET n = n + 1';
 
 const CHANGES = {
@@ -68,7 +70,22 @@ const CHANGES = {
     schema: KEYED,
     publication: 'FOR TABLE t (id, n)',
     ddl: 'ALTER TABLE t ADD d int; UPDATE t SET d = id; ALTER TABLE t ALTER d SET NOT NULL; ALTER PUBLICATION p SET TABLE t (id, n, d)',
-    rows: "SELECT id, n, d FROM t ORDER BY 1; SELECT attnotnull FROM pg_attribute WHERE attrelid = 't'::regclass AND attname = 'd'",
+    rows: FILLED_D,
+  },
+  'a NOT NULL column is added, listed and renamed': {
+    since: 15,
+    schema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER TABLE t ADD e int NOT NULL DEFAULT 0; ALTER PUBLICATION p SET TABLE t (id, n, e); ALTER TABLE t RENAME e TO d',
+    rows: FILLED_D,
+  },
+  'a NOT NULL column that the subscriber lacks is listed': {
+    since: 15,
+    schema: `${KEYED}; ALTER TABLE t ADD d int NOT NULL DEFAULT 0`,
+    subscriberSchema: KEYED,
+    publication: 'FOR TABLE t (id, n)',
+    ddl: 'ALTER PUBLICATION p SET TABLE t (id, n, d)',
+    rows: FILLED_D,
   },
   'a column that is not listed gets rules': {
     since: 15,
@@ -162,6 +179,23 @@ const RECOPIED = {
 test.each(Object.keys(RECOPIED))("a table that is copied again takes another program's transaction with %s", (name) =>
   expectEveryWrite(RECOPIED[name], (sql, replica) => WAYS['by another program'](`BEGIN; ${sql}; COMMIT`, replica)),
 );
+
+test('a new partition between writes leaves the DEFAULT one as it is', async () => {
+  const replica = await servers.replica({ schema: WITH_DEFAULT, rows: ROWS });
+  const sql = `BEGIN; ${WRITE}; CREATE TABLE t3 PARTITION OF t FOR VALUES IN (3); INSERT INTO t VALUES (3); COMMIT`;
+  const { code, stderr } = await replica.cli('migrate', folderOf([sql]), '--yes');
+  expect([code, stderr]).toEqual([0, expect.not.stringContaining('emptied')]);
+  await expectFollowed(replica);
+});
+
+test.for([
+  'UPDATE t1 SET n = 7; ALTER TABLE t DETACH PARTITION t1; ALTER TABLE t RENAME c TO d; UPDATE t SET n = 8',
+  'UPDATE t SET n = 7; ALTER TABLE t RENAME c TO d; CREATE TABLE t3 PARTITION OF t FOR VALUES IN (3); INSERT INTO t3 VALUES (3)',
+])('a write to a partition counts as one to the root that sends it: %s', async (sql, { skip }) => {
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < 13, 'publish_via_partition_root came with 13');
+  const start = { schema: WITH_DEFAULT, publication: 'FOR TABLE t WITH (publish_via_partition_root)' };
+  await expectEveryWrite({ ...start, ddl: `BEGIN; ${sql}; COMMIT` }, WAYS['statement by statement']);
+});
 
 const RELAYED = {
   'a column that the publisher does not list': {

@@ -6,7 +6,7 @@ import type { Edit, EditedTable } from '../catalog/migrationEntry';
 import { isMatchedWhole } from '../model/lookup';
 import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
-import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn } from '../schema/syntax';
+import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn, typeOf } from '../schema/syntax';
 import { type Column, columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
 import {
   dropsOf,
@@ -219,11 +219,29 @@ function link(drafts: readonly Draft[], isOld: (table: number) => boolean): void
   }
 }
 
+interface Write {
+  at: number;
+  tables: number[];
+  mayRemove?: boolean;
+}
+
+const mayRemove = ({ node }: Rehearsed): boolean =>
+  !node || !/^(Insert|Update|Copy)Stmt$/.test(typeOf(node)) || nodesIn(node, 'DeleteStmt').length > 0;
+
+/** A partition's rows go under the name of its root, also for the commands that come when it is no longer, or not yet, one. */
+function countForRoots({ tables }: Command, at: number, writes: readonly Write[]): void {
+  for (const { oid, sent } of tables.filter(({ sent }) => sent.before?.oid !== sent.after?.oid))
+    for (const write of writes.filter((each) => each.tables.includes(oid))) {
+      const root = write.at < at ? sent.before : sent.after;
+      if (root && !write.tables.includes(root.oid)) write.tables.push(root.oid);
+    }
+}
+
 /** `isByTool` says that another program runs the files, and may put each in one transaction. */
 export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): Draft[] {
   const drafts: Draft[] = [];
   const commands = files.flatMap(statementsIn).flatMap((statement) => statement.commands);
-  const writes: { at: number; tables: number[] }[] = [];
+  const writes: Write[] = [];
   const placed: { statement: Rehearsed; at: number; span: Edit['span']; place: string }[] = [];
   let offset = 0;
   for (const rehearsed of files) {
@@ -242,14 +260,16 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
           span: isLoose ? [offset, end] : own,
           place: `${basename(rehearsed.file.path)}:${statement.line}`,
         });
-        if (statement.reach) writes.push({ at, tables: statement.reach.writes });
+        if (statement.reach) writes.push({ at, tables: [...statement.reach.writes], mayRemove: mayRemove(statement) });
       }
     }
     offset = end;
   }
 
+  for (const { statement, at } of placed) for (const command of statement.commands) countForRoots(command, at, writes);
+
   const newColumns = new Set<string>();
-  // Subscribers apply no rows to the others until these files have run.
+  // A table that the files make is subscribed only after all of them, so until then no row is applied to it.
   const isOld = (table: number): boolean => files[0]?.oldTables.has(table) ?? false;
   const leewayOf = leewayIn(commands, isOld);
   for (const { statement, at, span, place } of placed) {
@@ -292,10 +312,14 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
       const [own, leeway] = [timingOf(command, (key) => newColumns.has(key)), leewayOf(command)];
       const { lastWrite = -1, nextWrite = Infinity } = nearestWrites(command);
       // Rows in the bounds of a partition that comes or goes belong in the DEFAULT one until then, or from then on.
-      const reroutes = command.rebounded.length > 0;
       const timing = {
-        early: own.early && leeway.early && !(reroutes && lastWrite >= 0),
-        late: own.late && leeway.late && !reroutes,
+        early:
+          own.early &&
+          leeway.early &&
+          !command.rebounded.some((oid) =>
+            writes.some((each) => each.at <= at && each.mayRemove && each.tables.includes(oid)),
+          ),
+        late: own.late && leeway.late && !command.rebounded.length,
       };
       const aftermath = aftermathOf(
         command,

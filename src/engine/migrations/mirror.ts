@@ -116,7 +116,10 @@ class Mirror {
   }
 
   private checksUnsent(command: Command, object: SchemaObject): boolean {
-    return ['never', 'for a while'].includes(sendingUnder(object, command, this.share.sendingOf));
+    const isRenamed =
+      isRename(command.node) &&
+      command.removed.some(({ kind, key }) => kind === object.kind && this.state.schema.has(key));
+    return !isRenamed && ['never', 'for a while'].includes(sendingUnder(object, command, this.share.sendingOf));
   }
 
   /** What the subscriber lacks of tables that the publisher had already, and that it gets only now. */
@@ -216,9 +219,12 @@ class Mirror {
     return failure;
   }
 
-  private async translate(draft: Draft, command: Command): Promise<Mirrored['edits'][number]> {
+  private async translate(
+    draft: Draft,
+    command: Command,
+    lacking: readonly SchemaObject[],
+  ): Promise<Mirrored['edits'][number]> {
     const { node, added, removed, retyped, tables } = command;
-    const lacking = this.lacking(command);
     const hasEffect = added.length + removed.length + retyped.length + lacking.length > 0 || isUnseen(node);
     const isElsewhere = tables.length > 0 && !tables.some(({ oid }) => this.share.wanted.has(oid));
     if (added.some(({ kind }) => kind === 'user mapping'))
@@ -303,7 +309,8 @@ class Mirror {
         : { sql: [] };
     }
     const before = this.state;
-    const edit = await this.translate(draft, command);
+    const lacking = this.lacking(command);
+    const edit = await this.translate(draft, command, lacking);
     if (edit.sql.length) this.state = await this.scratch.read();
     const { below: audience } = this.subscriber;
     // It may send what the publisher does not, such as a column that is not listed, or a partition by its own name.
@@ -315,7 +322,7 @@ class Mirror {
       draft.edit.late &&= !late.length;
     }
     const added = command.added.filter((object) => this.isWanted(command, object));
-    return { ...edit, closing: this.closing.follow(command, added, this.state.schema) };
+    return { ...edit, closing: this.closing.follow(command, [...lacking, ...added], this.state.schema) };
   }
 }
 

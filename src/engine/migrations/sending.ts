@@ -1,7 +1,6 @@
 import type { ReceivedTable } from '../catalog/publications';
 import { kindOf } from '../schema/kinds';
 import type { KindName, SchemaObject } from '../schema/model';
-import { isRename } from '../schema/syntax';
 import { type Column, isKey } from '../schema/tables';
 import type { Command } from './rehearsed';
 
@@ -33,8 +32,7 @@ const RULES = new Set<KindName>(['not null', 'constraint', 'index']);
 
 /** Of the columns whose values a new rule checks. Apply needs a key whatever it holds, so that is no such rule. */
 export function sendingUnder(rule: SchemaObject, command: Command, sendingOf: SendingOf): Sending {
-  if (!RULES.has(rule.kind) || !kindOf(rule).restricts?.(rule) || isKey(rule) || isRename(command.node))
-    return 'always';
+  if (!RULES.has(rule.kind) || !kindOf(rule).restricts?.(rule) || isKey(rule)) return 'always';
   const columns = [rule.parent, ...rule.needs].flatMap((key) => command.slice.get<Column>(key) ?? []);
   return leastOf(columns.filter(({ kind }) => kind === 'column').map((column) => sendingOf(command, column)));
 }
