@@ -90,6 +90,21 @@ describe.each([
     `${TRIGGERED}; ${TWO_LEVELS}; ALTER TABLE l ENABLE REPLICA TRIGGER g`,
     `${TRIGGERED}; ${TWO_LEVELS}; ALTER TABLE m DISABLE TRIGGER g; ALTER TABLE l ENABLE REPLICA TRIGGER g`,
   ],
+  [
+    'tables that become unlogged, and reference each other',
+    'CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY REFERENCES a); CREATE TABLE c (id int REFERENCES b)',
+    'CREATE UNLOGGED TABLE a (id int PRIMARY KEY); CREATE UNLOGGED TABLE b (id int PRIMARY KEY REFERENCES a); CREATE TABLE c (id int)',
+  ],
+  [
+    "a NOT NULL that a partition's own key needs",
+    'CREATE TABLE p (a int) PARTITION BY LIST (a); CREATE TABLE q PARTITION OF p (PRIMARY KEY (a)) DEFAULT',
+    'CREATE TABLE p (a int NOT NULL) PARTITION BY LIST (a); CREATE TABLE q PARTITION OF p (PRIMARY KEY (a)) DEFAULT',
+  ],
+  [
+    'statistics on a column that is added last',
+    'CREATE TABLE t (b int)',
+    'CREATE TABLE t (a int, b int); CREATE STATISTICS s ON a, b FROM t',
+  ],
   ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
   [
     'a view and a function that need each other',

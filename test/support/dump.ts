@@ -15,6 +15,10 @@ export function normaliseDump(dump) {
       entry
         .replace(/^(SET default_table(space|_access_method) =|-- Dumped|-- \*not\* creating schema).*$/gm, '')
         .replace(/^(CREATE (?:UNLOGGED |FOREIGN )?TABLE [^;]*? \(\n)([^]*?)(\n\))/m, sortColumns)
+        .replace(
+          /^(CREATE STATISTICS .*? ON )([\w, ]+)(?= FROM )/m,
+          (_all, head, list) => head + list.split(', ').sort().join(', '),
+        )
         .split(/;\n/)
         .map((statement) => statement.trim())
         .filter(Boolean)

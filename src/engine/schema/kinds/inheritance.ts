@@ -25,7 +25,7 @@ function isReferenced(schema: Schema, { props, facts }: Inheritance): boolean {
 
 /** The parent's parts of these kinds that are in one schema and not in the other. */
 const onlyIn = (one: Schema, other: Schema, { facts }: Inheritance, kinds: readonly KindName[]): SchemaObject[] =>
-  one.on(facts.parent).filter(({ kind, key }) => kinds.includes(kind) && !other.has(key));
+  one.on(facts.parent).filter(({ kind, key }) => kinds.includes(kind) && other.get(key)?.relation !== facts.parent);
 
 function leavingOrder(link: Inheritance, migration: Migration): Order {
   const { current, target, version } = migration;

@@ -91,7 +91,11 @@ function renameOrder(notNull: NotNull, { current, target }: Migration): Order {
 }
 
 function order(notNull: NotNull, verb: Verb, migration: Migration): Order {
-  if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, notNull, notNull.facts.column) };
+  if (verb === 'drop') {
+    const copies = copiesInPartitions(migration, notNull, notNull.facts.column);
+    const users = keysOf(copies.flatMap((key) => migration.current.dependents(key)));
+    return { afterDropping: [...droppedAfterParents(migration, notNull, notNull.facts.column), ...users] };
+  }
   if (verb === 'alter') return renameOrder(notNull, migration);
   return createsTable(migration, notNull) ? {} : { beforeCreating: parentsNamedOtherwise(notNull, migration) };
 }

@@ -6,6 +6,14 @@ interface StatisticsProps {
   statistics: number | null;
 }
 
+const columnsBy = (
+  order: string,
+): string => `(SELECT ' ON ' || coalesce(string_agg(quote_ident(attname), ', ' ORDER BY ${order}), '')
+  FROM pg_attribute WHERE attrelid = stxrelid AND attnum = ANY (stxkeys::int2[]))`;
+
+/** The server lists the columns in the table's order, which is no part of a schema. */
+const DEFINITION = `replace(pg_get_statisticsobjdef(s.oid), ${columnsBy('attnum')}, ${columnsBy('attname')})`;
+
 export const statistics = defineKind<
   StatisticsProps & { name: string; onExpressions: boolean },
   StatisticsProps,
@@ -18,7 +26,7 @@ export const statistics = defineKind<
     from: 'pg_statistic_ext s',
     oid: 's.oid',
     relation: 'stxrelid',
-    deparsed: { name: qualified('stxnamespace', 'stxname'), sql: 'pg_get_statisticsobjdef(s.oid)' },
+    deparsed: { name: qualified('stxnamespace', 'stxname'), sql: DEFINITION },
     plain: {
       statistics: version >= 13 ? 'nullif(stxstattarget::int, -1)' : 'NULL',
       onExpressions: version >= 14 ? 'stxexprs IS NOT NULL' : 'false',

@@ -11,7 +11,7 @@ import {
   words,
 } from '../clauses';
 import { foreignOptions, storageOptions } from '../fragments';
-import { type Context, defineKind } from '../kind';
+import { type Context, defineKind, type Migration, type Order } from '../kind';
 import { relationKey } from '../model';
 import {
   type Column,
@@ -19,10 +19,12 @@ import {
   type Default,
   inheritedFrom,
   isInline,
+  keysOf,
   type NotNull,
   parentLinks,
   partOf,
   type Table,
+  tableOf,
   type TableProps,
 } from '../tables';
 import { columnDefinition, isListed } from './column';
@@ -74,6 +76,18 @@ const alterable = ({ props: from }: Table, { props: to }: Table, version: number
   from.partitionKey === to.partitionKey &&
   from.server === to.server &&
   (from.accessMethod === to.accessMethod || version >= 15);
+
+/** A logged table cannot reference an unlogged one. */
+function persistenceOrder({ name, key, props }: Table, { current, target }: Migration): Order {
+  if (tableOf(current, name)?.props.unlogged === props.unlogged) return {};
+  const keys = current
+    .dependents(key)
+    .filter(({ kind, relation }) => kind === 'foreign key' && props.unlogged !== (relation === name));
+  const others = keys
+    .filter((each) => target.has(each.key))
+    .flatMap(({ needs }) => needs.filter((need) => need !== key && need.startsWith('relation ')));
+  return { afterDropping: keysOf(keys), afterCreating: others };
+}
 
 export const table = defineKind<TableProps, TableProps>({
   name: 'table',
@@ -129,6 +143,7 @@ export const table = defineKind<TableProps, TableProps>({
       alterForeignOptions(`ALTER ${target}`, from.foreignOptions, to.foreignOptions),
     ];
   },
+  order: (object, verb, migration) => (verb === 'alter' ? persistenceOrder(object, migration) : {}),
   loses: (from, to, version) =>
     from.props.server || (to && alterable(from, to, version)) ? undefined : `every row of table ${from.name}`,
 });
