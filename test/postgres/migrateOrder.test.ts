@@ -39,6 +39,7 @@ const CHANGES = {
     schema: KEYED_FULL,
     ddl: 'ALTER TABLE t DROP c; ALTER TABLE t DROP CONSTRAINT t_pkey',
   },
+  'a table without a key loses a column': { schema: KEYLESS, ddl: 'ALTER TABLE t DROP c' },
   'a key comes, and then a column': {
     schema: KEYLESS,
     ddl: 'ALTER TABLE t ADD PRIMARY KEY (id); ALTER TABLE t ADD d int DEFAULT 4',

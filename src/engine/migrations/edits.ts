@@ -237,8 +237,26 @@ function countForRoots({ tables }: Command, at: number, writes: readonly Write[]
     }
 }
 
-/** `isByTool` says that another program runs the files, and may put each in one transaction. */
-export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): Draft[] {
+/** The tables in whose old rows a subscriber that also compares dropped columns would from now on find none. */
+function hiddenBy(command: Command, earlier: readonly Command[], miscompared: ReadonlySet<string>): number[] {
+  const dropsFrom = ({ tables, droppedColumns }: Command, id: number): boolean =>
+    tables.some(({ oid, before }) => oid === id && droppedColumns.some(({ relation }) => relation === before));
+  return command.tables.flatMap(({ oid, before, after, sent }) => {
+    if (!before || !after || !sent.after || !isMatchedWhole(command.slice, after)) return [];
+    const hasDropped = miscompared.has(before) || earlier.some((each) => dropsFrom(each, oid));
+    return dropsFrom(command, oid) || (hasDropped && rekeyedBy(command).includes(oid)) ? oid : [];
+  });
+}
+
+/**
+ * `isByTool` says that another program runs the files, and may put each in one transaction. `miscompared` is present
+ * where a subscriber's minor release compares dropped columns, and names the tables that have some there.
+ */
+export function draftEdits(
+  files: readonly RehearsedFile[],
+  isByTool: boolean,
+  miscompared?: ReadonlySet<string>,
+): Draft[] {
   const drafts: Draft[] = [];
   const commands = files.flatMap(statementsIn).flatMap((statement) => statement.commands);
   const writes: Write[] = [];
@@ -327,6 +345,10 @@ export function draftEdits(files: readonly RehearsedFile[], isByTool: boolean): 
         (id) => files.some(({ oldTables }) => oldTables.has(id)),
         () => commands.slice(0, commands.indexOf(command)),
       );
+      if (miscompared)
+        aftermath.recopies.push(
+          ...hiddenBy(command, commands.slice(0, commands.indexOf(command)), miscompared).filter(isOld),
+        );
       const values = (takesValues(command) ? command.evaluated : []).map(({ relation = '', facts }) => ({
         table: relation,
         column: facts.column,

@@ -34,7 +34,7 @@ function keylessTables(reading: Schemas, tables: readonly ReceivedTable[]): Map<
 /** By major version: the release of May 2023, from which tuples_equal passes over such columns. */
 const MENDED_IN: Partial<Record<number, number>> = { 12: 120015, 13: 130011, 14: 140008, 15: 150003 };
 
-async function oldRelease(
+export async function oldRelease(
   session: Session,
   tables: readonly string[],
 ): Promise<Pick<Probed, 'miscompared' | 'comparesDropped'>> {

@@ -1,5 +1,6 @@
 import { unique } from '../../../core/collections';
 import { required } from '../../../core/error';
+import { qualify } from '../../../core/names';
 import type { Task } from '../../../core/task';
 import { readBaseline } from '../../migrations/baseline';
 import { draftEdits, type Draft } from '../../migrations/edits';
@@ -13,6 +14,7 @@ import { statementsIn, type RehearsedFile } from '../../migrations/rehearsed';
 import { Scratch } from '../../migrations/scratch';
 import type { Passage } from '../../migrations/share';
 import { readAbilities } from '../../schema/read/abilities';
+import { oldRelease } from '../../schema/read/probes';
 import type { Peer } from '../members';
 import { refuseOverlooked, touchBehind } from './attaching';
 import { isOpaque, type Job } from './job';
@@ -41,6 +43,16 @@ function closeGaps(rehearsed: RehearsedFile): void {
   }
 }
 
+async function miscomparedBy(followers: readonly Follower[]): Promise<Set<string> | undefined> {
+  const old: ReadonlySet<string>[] = [];
+  for (const { peer, views } of followers) {
+    const tables = views.flatMap(({ subscription }) => subscription.relations.map(qualify));
+    const { comparesDropped, miscompared } = await oldRelease(peer.session, tables);
+    if (comparesDropped) old.push(miscompared);
+  }
+  return old.length ? new Set(old.flatMap((tables) => [...tables])) : undefined;
+}
+
 /** Runs the files on the embedded server, as the publisher and then as each subscriber. */
 export async function planJobs(
   { publisher, followers }: Team,
@@ -65,12 +77,18 @@ export async function planJobs(
       rehearsed.push({ file: result, start, end: result.end ?? start });
     }
 
+    const miscompared = await miscomparedBy(followers);
     const jobs = (wish.isByTool ? [rehearsed] : rehearsed.map((each) => [each])).flatMap((group) => {
       const [first, last] = [group[0], group.at(-1)];
       if (!first || !last) return [];
       const files = group.map(({ file }) => file);
       const passages = new Map<Peer, Passage>([[publisher, { start: first.start, end: last.end }]]);
-      return { files, drafts: draftEdits(files, wish.isByTool), passages, mirrors: new Map<Follower, Mirrored>() };
+      return {
+        files,
+        drafts: draftEdits(files, wish.isByTool, miscompared),
+        passages,
+        mirrors: new Map<Follower, Mirrored>(),
+      };
     });
     for (const follower of followers) {
       const { peer, from, name } = follower;
