@@ -3,20 +3,11 @@ import type { Node } from 'libpg-query';
 import { basename } from 'node:path';
 import { append, unique, groupBy } from '../../core/collections';
 import type { Edit, EditedTable } from '../catalog/migrationEntry';
-import { isMatchedWhole } from '../model/lookup';
-import { kindOf } from '../schema/kinds';
 import { Schema, type SchemaObject } from '../schema/model';
-import { fingerprintOf, firesTrigger, isAboutPublication, nodesIn, typeOf } from '../schema/syntax';
-import { type Column, columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
-import {
-  dropsOf,
-  type Delta,
-  type TableChange,
-  rekeyedBy,
-  replacesColumn,
-  reshapedBy,
-  truncatedInPart,
-} from './effect';
+import { fingerprintOf, firesTrigger, nodesIn, typeOf } from '../schema/syntax';
+import { columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
+import { aftermathOf, hiddenBy, ownValuesOf, takesValues } from './aftermath';
+import { dropsOf, type Delta, type TableChange, rekeyedBy, replacesColumn, reshapedBy } from './effect';
 import { leewayIn } from './leeway';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
@@ -109,72 +100,6 @@ function schemasOf({ removed, added }: Command): Edit['schemas'] {
 const isWide = ({ tables, added, removed }: Command): boolean =>
   tables.filter(({ before }) => before).length > 1 || [...added, ...removed].some(({ kind }) => kind === 'foreign key');
 
-/** Columns whose values each server would work out in its own way. */
-const ownValuesOf = (command: Command): Column[] => [
-  ...command.random,
-  ...command.unstable,
-  ...(takesValues(command) ? [] : command.evaluated),
-];
-
-/** Can its subscribers be handed the value that the publisher's old rows get? */
-const takesValues = (command: Command): boolean => !command.isNested && !replacesColumn(command);
-
-/** Wrong values can be mended in place, unless apply finds rows by them, they can collide, or others are made from them. */
-function mustRecopy(column: Column, id: number, commands: readonly Command[]): boolean {
-  return commands.some(({ tables, slice, renamedColumns, retyped }, i) => {
-    const name = tables.find(({ oid }) => oid === id)?.after;
-    if (!name) return false;
-    const isStrict = (object: SchemaObject): boolean =>
-      object.needs.includes(column.key) &&
-      (object.kind === 'constraint' || (object.kind === 'index' && Boolean(kindOf(object).restricts?.(object))));
-    // A conversion that reads other tables may fail on a subscriber that has not copied them yet.
-    if (commands[0]?.random.includes(column) && commands[0].retyped.some(({ after }) => after === column)) return true;
-    const isReshaped = name !== column.relation || (i > 0 && renamedColumns.length + retyped.length > 0);
-    return isReshaped || isMatchedWhole(slice, name) || slice.on(name).some(isStrict);
-  });
-}
-
-/** `later` begins with the command itself. */
-function aftermathOf(
-  command: Command,
-  later: () => Command[],
-  oldTables: (id: number) => boolean,
-  earlier: () => Command[],
-): Pick<Edit, 'fills' | 'recopies'> {
-  const [fills, recopies]: [Edit['fills'], number[]] = [
-    [],
-    truncatedInPart(command, command.node).map(({ oid }) => oid),
-  ];
-  for (const { oid: id, before, after, sent } of command.tables) {
-    const columns = ownValuesOf(command).filter(({ relation }) => relation === after);
-    if (!sent.after || !before) continue;
-    if (oldTables(id) && columns.some((column) => mustRecopy(column, id, later()))) recopies.push(id);
-    else if (oldTables(id) && columns.length) fills.push({ id, columns: columns.map(({ facts }) => facts.column) });
-    const isAttached = sent.after.oid !== id && sent.before?.oid !== sent.after.oid;
-    const isWidened = isAboutPublication(command.node) && sent.before?.oid === id;
-    // While it was away, the subscriber's rows went stale.
-    const isBack =
-      (isAttached || !sent.before) &&
-      earlier().some(({ tables }) =>
-        tables.some(
-          (was) =>
-            was.oid === id && was.sent.before?.oid === sent.after?.oid && was.sent.after?.oid !== sent.after?.oid,
-        ),
-      );
-    // Apply could not find a row by a column that the subscriber has yet to be given.
-    const listed = isWidened ? sent.before?.columns : undefined;
-    const joining = columnsOf(command.slice, listed && after).filter(
-      ({ facts: { column } }) => !listed?.includes(column) && (sent.after?.columns?.includes(column) ?? true),
-    );
-    const findsByStale =
-      joining.length > 0 &&
-      (isMatchedWhole(command.slice, after ?? '') || later().some((each) => rekeyedBy(each).includes(id)));
-    if (isBack || findsByStale) recopies.push(id);
-    else if (isAttached || isWidened) fills.push({ id });
-  }
-  return { fills, recopies };
-}
-
 /** What an edit changes, and what it only relies on. New columns keep their order. */
 function touchedBy({ command, half }: Draft, isOld: (table: number) => boolean): Record<'changes' | 'uses', string[]> {
   if (!command) return { changes: [], uses: [] };
@@ -235,17 +160,6 @@ function countForRoots({ tables }: Command, at: number, writes: readonly Write[]
       const root = write.at < at ? sent.before : sent.after;
       if (root && !write.tables.includes(root.oid)) write.tables.push(root.oid);
     }
-}
-
-/** The tables in whose old rows a subscriber that also compares dropped columns would from now on find none. */
-function hiddenBy(command: Command, earlier: readonly Command[], miscompared: ReadonlySet<string>): number[] {
-  const dropsFrom = ({ tables, droppedColumns }: Command, id: number): boolean =>
-    tables.some(({ oid, before }) => oid === id && droppedColumns.some(({ relation }) => relation === before));
-  return command.tables.flatMap(({ oid, before, after, sent }) => {
-    if (!before || !after || !sent.after || !isMatchedWhole(command.slice, after)) return [];
-    const hasDropped = miscompared.has(before) || earlier.some((each) => dropsFrom(each, oid));
-    return dropsFrom(command, oid) || (hasDropped && rekeyedBy(command).includes(oid)) ? oid : [];
-  });
 }
 
 /**
