@@ -76,12 +76,12 @@ export function aftermathOf(
 }
 
 /** The tables in whose old rows a subscriber that also compares dropped columns would from now on find none. */
-export function hiddenBy(command: Command, earlier: readonly Command[], miscompared: ReadonlySet<string>): number[] {
+export function hiddenBy(command: Command, earlier: () => Command[], miscompared: ReadonlySet<string>): number[] {
   const dropsFrom = ({ tables, droppedColumns }: Command, id: number): boolean =>
     tables.some(({ oid, before }) => oid === id && droppedColumns.some(({ relation }) => relation === before));
   return command.tables.flatMap(({ oid, before, after, sent }) => {
     if (!before || !after || !sent.after || !isMatchedWhole(command.slice, after)) return [];
-    const hasDropped = miscompared.has(before) || earlier.some((each) => dropsFrom(each, oid));
+    const hasDropped = miscompared.has(before) || earlier().some((each) => dropsFrom(each, oid));
     return dropsFrom(command, oid) || (hasDropped && rekeyedBy(command).includes(oid)) ? oid : [];
   });
 }

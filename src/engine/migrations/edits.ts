@@ -253,16 +253,14 @@ export function draftEdits(
           ),
         late: own.late && leeway.late && !command.rebounded.length,
       };
+      const earlier = (): Command[] => commands.slice(0, commands.indexOf(command));
       const aftermath = aftermathOf(
         command,
         () => commands.slice(commands.indexOf(command)),
         (id) => files.some(({ oldTables }) => oldTables.has(id)),
-        () => commands.slice(0, commands.indexOf(command)),
+        earlier,
       );
-      if (miscompared)
-        aftermath.recopies.push(
-          ...hiddenBy(command, commands.slice(0, commands.indexOf(command)), miscompared).filter(isOld),
-        );
+      if (miscompared) aftermath.recopies.push(...hiddenBy(command, earlier, miscompared).filter(isOld));
       const values = (takesValues(command) ? command.evaluated : []).map(({ relation = '', facts }) => ({
         table: relation,
         column: facts.column,

@@ -116,10 +116,11 @@ class Mirror {
   }
 
   private checksUnsent(command: Command, object: SchemaObject): boolean {
+    if (!['never', 'for a while'].includes(sendingUnder(object, command, this.share.sendingOf))) return false;
     const isRenamed =
       isRename(command.node) &&
       command.removed.some(({ kind, key }) => kind === object.kind && this.state.schema.has(key));
-    return !isRenamed && ['never', 'for a while'].includes(sendingUnder(object, command, this.share.sendingOf));
+    return !isRenamed;
   }
 
   /** What the subscriber lacks of tables that the publisher had already, and that it gets only now. */

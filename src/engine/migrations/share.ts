@@ -46,9 +46,10 @@ export function shareOf(commands: readonly Command[], source: Passage, own: Sche
     const table = command.tables.find(({ after }) => after === column.relation);
     // A partition's columns may be listed by its root.
     const { oid = 0, after } = command.tables.find((each) => each.oid === table?.sent.after?.oid) ?? table ?? {};
-    const listed = columnsOf(command.slice, after).find(({ facts }) => facts.column === column.facts.column);
-    const both = [sendings.get(oid)?.get(listed?.facts.position ?? 0), source.share?.sendingOf(command, column)];
-    return leastOf(both);
+    const byPosition = sendings.get(oid);
+    const listed =
+      byPosition && columnsOf(command.slice, after).find(({ facts }) => facts.column === column.facts.column);
+    return leastOf([byPosition?.get(listed?.facts.position ?? 0), source.share?.sendingOf(command, column)]);
   };
   const share = {
     wanted: new Set<number>(),
