@@ -27,6 +27,8 @@ const CLONED = trigger('NEW.a := NEW.a + 1').replace(
   ';',
   ' PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT;',
 );
+const OWN_LAYOUT = `CREATE TABLE t (id int NOT NULL, a int) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t DEFAULT;
+  ALTER TABLE t ADD PRIMARY KEY (id)`;
 const FIRES_IN_ONE = 'ALTER TABLE t1 ENABLE REPLICA TRIGGER f';
 const UNQUALIFIED = `${table('a int')}; CREATE FUNCTION g(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
   CREATE FUNCTION f(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN g($1); END'`;
@@ -111,6 +113,27 @@ const CASES = {
       bad: 'INSERT INTO t VALUES (2, 2)',
       since: 13,
     })),
+    ...Object.entries({
+      'a check': ['ALTER TABLE t1 ADD CHECK (a < 2)', 2],
+      'NOT NULL': ['ALTER TABLE t1 ALTER a SET NOT NULL', 'NULL'],
+      'a unique index': ['CREATE UNIQUE INDEX ON t1 (a)', 1],
+      'an exclusion constraint': ['ALTER TABLE t1 ADD EXCLUDE (a WITH =)', 1],
+    }).map(([name, [sql, value]]) => ({
+      name: `${name} of the subscriber's own partition`,
+      sub: `${OWN_LAYOUT}; ${sql}`,
+      good: INSERT,
+      bad: `INSERT INTO t VALUES (2, ${value})`,
+      since: 13,
+    })),
+    {
+      name: "a check of a partition that takes rows of the publisher's default one",
+      pub: OWN_LAYOUT,
+      publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+      sub: `${OWN_LAYOUT}; CREATE TABLE t2 PARTITION OF t (CHECK (a < 2)) FOR VALUES IN (2)`,
+      good: INSERT,
+      bad: 'INSERT INTO t VALUES (2, 2)',
+      since: 13,
+    },
     {
       name: 'no matching partition',
       sub: `${table('a int')} PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1)`,
@@ -205,6 +228,20 @@ const CASES = {
       name: 'a foreign key on the subscriber only',
       sub: `CREATE TABLE parent (id int PRIMARY KEY); ${table('a int REFERENCES parent')}`,
     },
+    {
+      name: "rules of the subscriber's own partition that every row keeps",
+      pub: table('a int NOT NULL UNIQUE CHECK (a > 0)'),
+      sub: `${OWN_LAYOUT}; ALTER TABLE t ADD b int DEFAULT 1; CREATE UNIQUE INDEX ON t1 (a);
+        ALTER TABLE t1 ALTER a SET NOT NULL, ALTER b SET NOT NULL, ADD CHECK (a > 0)`,
+      since: 13,
+    },
+    {
+      name: 'a check of a partition that the publisher no longer has',
+      pub: OWN_LAYOUT.replace('DEFAULT', 'FOR VALUES IN (1)'),
+      publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+      sub: `${OWN_LAYOUT.replace('DEFAULT', 'FOR VALUES IN (1)')}; CREATE TABLE t2 PARTITION OF t (CHECK (a < 0)) FOR VALUES IN (2)`,
+      since: 13,
+    },
     { name: 'an ordinary trigger', sub: trigger("RAISE 'fired'") },
     { name: 'row security', sub: owned('ENABLE ROW LEVEL SECURITY') },
     {
@@ -271,4 +308,19 @@ test('a replicated TRUNCATE fails on a foreign key that only the subscriber has,
   await replica.sub.sql('ALTER TABLE u ADD FOREIGN KEY (id) REFERENCES t');
   expect((await diffSchemas(replica.link, {})).differences[0].reason).toContain('TRUNCATE');
   expect(await outcome(replica, 'TRUNCATE t')).toBe('stops');
+});
+
+test("a crash empties an unlogged partition of the subscriber's own, as its risk warns", async ({ skip }) => {
+  skip(servers.subscriber.version < 13);
+  const replica = await servers.replica({
+    schema: table('a int'),
+    subscriberSchema: `${OWN_LAYOUT}; ALTER TABLE t1 SET UNLOGGED`,
+  });
+  const { risks } = await diffSchemas(replica.link, {});
+  expect(risks).toMatchObject([{ verdict: 'silently-changes-data', reason: expect.stringContaining('public.t1') }]);
+  expect(await outcome(replica, INSERT)).toBe('harmless');
+  await replica.disable();
+  await servers.subscriber.stop('immediate');
+  await servers.subscriber.start();
+  expect(await replica.sub.sql('SELECT count(*) FROM t')).toBe('0');
 });

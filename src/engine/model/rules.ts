@@ -12,7 +12,7 @@ import { WRITE_RULES } from './writes';
 
 // The model of replication: for a table, its publications, a subscription and two versions, it says whether the
 // publisher may write (writes.ts), what is sent (sent.ts, unsent.ts), what the copy brings (copy.ts), and what apply
-// does with it (lookup.ts, target.ts, differences.ts). test/explore holds real servers to all of it.
+// does with it (lookup.ts, target.ts, layout.ts, differences.ts). test/explore holds real servers to all of it.
 
 /** Faults that come from how a table's parts combine. */
 export const RULES: Record<string, Rule> = {

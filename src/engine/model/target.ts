@@ -1,21 +1,17 @@
-import { closure, unique } from '../../core/collections';
+import { closure } from '../../core/collections';
 import { bareNames, hasBranches, routinesBehind } from '../schema/bodies';
 import { relationKey, Schema, SchemaObject } from '../schema/model';
-import { mirrors } from '../schema/scope';
 import {
-  childLinks,
   type Conditional,
   Default,
   isPartitioned,
-  keysOf,
-  lineageOf,
-  parentLinks,
   RowSecurity,
   tableOf,
   firesDuringApply,
   Trigger,
 } from '../schema/tables';
-import { fault, leavesOf, partitionTree, Rule, takesAnyRow } from './route';
+import { LAYOUT_RULES } from './layout';
+import { fault, leavesOf, partitionTree, Rule } from './route';
 import { sentColumns } from './sent';
 
 // What a row meets in the subscriber's table.
@@ -96,63 +92,9 @@ const unwritable: Rule = ({ subscriber, versions, name }) => {
   );
 };
 
-const noPartition: Rule = (route) => {
-  const { publisher, subscriber, name } = route;
-  const layout = (schema: Schema, table: string): string =>
-    [
-      tableOf(schema, table)?.props.partitionKey,
-      ...childLinks(schema, table)
-        .map(({ props }) => props.bound)
-        .sort(),
-    ].join();
-  const partial = partitionTree(subscriber, name).find(
-    (table) =>
-      isPartitioned(subscriber, table) &&
-      !takesAnyRow(subscriber, table) &&
-      layout(publisher, table) !== layout(subscriber, table) &&
-      !(tableOf(publisher, table) && mirrors(route, table)),
-  );
-  return (
-    partial !== undefined &&
-    fault(
-      'stops-on-some-rows',
-      `The subscriber partitions ${partial === name ? 'it' : partial} in its own way and has no default partition, so a row that fits none fails.`,
-    )
-  );
-};
-
-/** Apply finds a table by its name, whatever it is part of. A parent that both sides have then shows other rows on each. */
-const otherParent: Rule = (route) => {
-  const { publisher, subscriber, name } = route;
-  const isShared = (table: string): boolean => Boolean(tableOf(publisher, table) && tableOf(subscriber, table));
-  for (const table of unique([...partitionTree(publisher, name), ...partitionTree(subscriber, name)]).filter(
-    isShared,
-  )) {
-    const [there, here] = [lineageOf(publisher, table).slice(1), lineageOf(subscriber, table).slice(1)];
-    // Rows that come under an ancestor's name are routed by the subscriber's own layout.
-    const lost = table === name ? there.find((parent) => isShared(parent) && !here.includes(parent)) : undefined;
-    const kept = here.find((parent) => isShared(parent) && !there.includes(parent));
-    const about = keysOf([...parentLinks(publisher, table), ...parentLinks(subscriber, table)]);
-    if (lost)
-      return fault(
-        'silently-changes-data',
-        `${table} is part of ${lost} only on the publisher, so the subscriber's ${lost} lacks its rows; attach it there too.`,
-        { about },
-      );
-    if (kept)
-      return fault(
-        'silently-changes-data',
-        `${table} is part of ${kept} only on the subscriber, so ${kept} shows rows there that the publisher's has not; detach it there too.`,
-        { about },
-      );
-  }
-  return undefined;
-};
-
 export const TARGET_RULES = {
   unwritable,
   'row security': rowSecurity,
   'unqualified name': unqualifiedName,
-  'no partition': noPartition,
-  'other parent': otherParent,
+  ...LAYOUT_RULES,
 };
