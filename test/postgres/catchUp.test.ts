@@ -304,6 +304,31 @@ test.each([
   expect(await replica.differing('t')).toEqual(['t']);
 });
 
+test('a partition that is made again under a published root needs a resync, and a new one does not', async ({
+  skip,
+}) => {
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < 13);
+  const partition = 'CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1, 2)';
+  const replica = await servers.replica({
+    schema: `CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); ${partition}`,
+    rows: 'INSERT INTO t VALUES (1)',
+    publication: 'FOR TABLE t WITH (publish_via_partition_root)',
+  });
+  await replica.disable();
+  for (const side of [replica.pub, replica.sub]) await side.sql('CREATE TABLE t3 PARTITION OF t FOR VALUES IN (3)');
+  await replica.pub.sql('INSERT INTO t VALUES (3)');
+  // Only a comparison of the whole table would mind this row.
+  await replica.sub.sql('CREATE TABLE kept PARTITION OF t FOR VALUES IN (0); INSERT INTO t VALUES (0)');
+  await replica.succeeds('catch-up', '--yes');
+  await replica.sub.sql('DROP TABLE kept');
+
+  await replica.disable();
+  await replica.pub.sql(`DROP TABLE t1; ${partition}; INSERT INTO t VALUES (2)`);
+  const { code, stdout } = await replica.cli('catch-up', '--yes', '--drop');
+  expect([code, stdout]).toEqual([1, expect.stringContaining('public.t needs a resync')]);
+  expect(await replica.differing('t')).toEqual(['t']);
+});
+
 const LISTED = `CREATE DOMAIN small AS int CHECK (VALUE < 5); CREATE TABLE t (id int PRIMARY KEY, a small) PARTITION BY LIST (id);
   CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)`;
 

@@ -1,5 +1,5 @@
 import { hasCode } from '../../../core/error';
-import { qualify, quoteLiteral } from '../../../core/names';
+import { qualify, quoteLiteral, textArray } from '../../../core/names';
 import type { CatchUpEntry } from '../../catalog/journal';
 import type { ReceivedTable } from '../../catalog/publications';
 import type { Sessions } from '../../connection/sessions';
@@ -13,11 +13,17 @@ import { pairTable } from '../../verify/tablePair';
 
 const SAMPLE = 200;
 
-interface Altered {
+interface Relation {
   oid: number;
   name: string;
   /** Those that it is a partition of. */
   ancestors: number[];
+}
+
+const RELATION = `c.oid, c.oid::regclass::text AS name,
+  to_json(ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)) AS ancestors`;
+
+interface Altered extends Relation {
   /** Those that were added after one was dropped. */
   columns: string[];
   /** In transactions, of the latest change. */
@@ -34,15 +40,24 @@ const altered = (slot: string): string => `
       FROM pg_attribute a JOIN pg_attribute made USING (attrelid)
       WHERE attrelid >= 16384 AND a.attnum > 0 AND made.attnum = -1 AND (NOT a.xmin = made.xmin OR age(a.xmin) <= (TABLE horizon))),
     marked AS (SELECT *, min(attnum) FILTER (WHERE attisdropped) OVER (PARTITION BY attrelid, recent) AS dropped FROM changed)
-  SELECT c.oid, c.oid::regclass::text AS name, to_json(ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)) AS ancestors,
-    coalesce(array_agg(attname::text) FILTER (WHERE attnum > dropped), '{}') AS columns,
+  SELECT ${RELATION}, coalesce(array_agg(attname::text) FILTER (WHERE attnum > dropped), '{}') AS columns,
     min(age) AS age, recent AS "isRecent"
   FROM pg_class c JOIN marked ON attrelid = c.oid AND NOT attisdropped
   WHERE relkind = 'r' AND (relfilenode <> c.oid OR attnum > dropped) GROUP BY 1, recent ORDER BY 1, recent`;
 
 /** A table's row type is written when it is made or renamed, so these may not be the tables that had their names. */
 const newlyNamed = (slot: string): string =>
-  `SELECT typrelid AS oid FROM pg_type WHERE typrelid >= 16384 AND age(xmin) <= (${horizonOf(slot)})`;
+  `SELECT ${RELATION} FROM pg_type t JOIN pg_class c ON c.oid = typrelid
+    WHERE typrelid >= 16384 AND relkind IN ('r', 'p') AND age(t.xmin) <= (${horizonOf(slot)})`;
+
+/** A partition that is simply new has no rows on the subscriber, and is no reason to compare the whole of its root. */
+async function holdingRows({ subscriber }: Sessions, partitions: readonly Relation[]): Promise<Relation[]> {
+  if (!partitions.length) return [];
+  const rows = await subscriber.read<{ name: string }>(`SELECT oid::regclass::text AS name FROM pg_class
+    WHERE CASE WHEN oid::regclass::text = ANY (${textArray(partitions.map(({ name }) => name))}) THEN pg_relation_size(oid) > 0 END`);
+  const held = new Set(rows.map(({ name }) => name));
+  return partitions.filter(({ name }) => held.has(name));
+}
 
 /** Apply is past the change, so a row that has not been written since must be on the subscriber as it is here. */
 async function oldRowsDiffer(
@@ -80,13 +95,17 @@ export async function unseenChanges(sessions: Sessions, view: LinkView): Promise
   const rows = await sessions.publisher.read<Altered>(altered(slot));
   const fills: CatchUpEntry['fills'] = [];
   const received = new Map(tablesReceived(view.subscription, view.publisher).map((table) => [table.oid, table]));
+  const sentAs = ({ oid, ancestors }: Relation): ReceivedTable | undefined =>
+    [oid, ...ancestors].map((each) => received.get(each)).find(Boolean);
   for (const row of rows) {
-    const table = [row.oid, ...row.ancestors].map((oid) => received.get(oid)).find(Boolean);
+    const table = sentAs(row);
     if (table && (row.isRecent || (await oldRowsDiffer(sessions, view, table, row))))
       fills.push({ table: qualify(table), columns: row.columns });
   }
-  for (const { oid } of await sessions.publisher.read<{ oid: number }>(newlyNamed(slot))) {
-    const table = received.get(oid);
+  const named = await sessions.publisher.read<Relation>(newlyNamed(slot));
+  const partitions = named.filter((each) => !received.has(each.oid) && sentAs(each));
+  for (const each of [...named.filter(({ oid }) => received.has(oid)), ...(await holdingRows(sessions, partitions))]) {
+    const table = sentAs(each);
     if (table) fills.push({ table: qualify(table), columns: [] });
   }
   return fills;
