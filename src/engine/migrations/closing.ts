@@ -1,15 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { closure } from '../../core/collections';
 import { parseName } from '../../core/names';
-import { sqlInTransaction } from '../plan/plan';
-import { bothSections, migrate } from '../schema/migration/migrate';
+import { statementsBetween } from '../schema/migration/migrate';
 import { Schema, type SchemaObject } from '../schema/model';
 import { type Constraint, isKey, keysOf } from '../schema/tables';
 import type { Command } from './rehearsed';
 import { type SendingOf, sendingUnder } from './sending';
-
-export const statementsBetween = (from: Schema, to: Schema, version: number): string[] =>
-  sqlInTransaction(bothSections(migrate(from, to, version)));
 
 const isUnvalidatedCheck = (object: SchemaObject): boolean =>
   object.kind === 'constraint' && (object as Constraint).props.type === 'c' && !(object as Constraint).props.valid;

@@ -3,8 +3,7 @@ import { hasCode, LensError } from '../../core/error';
 import { dollarQuote, quoteIdent } from '../../core/names';
 import { isServerError } from '../connection/failures';
 import { Session } from '../connection/session';
-import { sqlInTransaction } from '../plan/plan';
-import { bothSections, DDL_SETTINGS, migrate } from '../schema/migration/migrate';
+import { DDL_SETTINGS, statementsBetween } from '../schema/migration/migrate';
 import { Schema, type SchemaObject } from '../schema/model';
 import { type Column, keysOf } from '../schema/tables';
 import { adopting, type Settings } from '../subscription/settings';
@@ -137,8 +136,7 @@ export class Scratch {
 
   private async load({ schema, publications, roles }: Baseline): Promise<void> {
     await this.addRoles(roles);
-    const sections = migrate((await this.read()).schema, await this.loadable(schema), this.session.version);
-    const statements = sqlInTransaction(bothSections(sections));
+    const statements = statementsBetween((await this.read()).schema, await this.loadable(schema), this.session.version);
     await this.session.batch(DDL_SETTINGS.map((setting) => `SET ${setting}`));
     await this.loadAll([...statements, ...publications]);
   }

@@ -1,5 +1,5 @@
 import { unique } from '../../../core/collections';
-import { LOCK_TIMEOUT, type ObjectChange, type Step, type Undo, undoBy } from '../../plan/plan';
+import { LOCK_TIMEOUT, type ObjectChange, sqlInTransaction, type Step, type Undo, undoBy } from '../../plan/plan';
 import type { Section, Statement } from '../kind';
 import { relationKey, type Schema, type SchemaObject } from '../model';
 import { findChanges } from './changes';
@@ -137,6 +137,10 @@ export const bothSections = (sections: Record<Section, Step[]>): Step[] => [
   ...sections['pre-data'],
   ...sections['post-data'],
 ];
+
+/** Both sections, for one transaction. */
+export const statementsBetween = (current: Schema, target: Schema, version: number): string[] =>
+  sqlInTransaction(bothSections(migrate(current, target, version)));
 
 /** A part of a migration that can run by itself, once those that it comes after have. */
 export interface Unit {
