@@ -11,7 +11,9 @@ const servers = useServers();
 const SCHEMA = `${readFileSync('test/support/kitchenSink.sql', 'utf8')}
   CREATE TABLE inner_row (a int); CREATE TABLE outer_row (r inner_row[]); CREATE TABLE far (id int PRIMARY KEY, v int);
   CREATE TABLE near (id int REFERENCES far, n int DEFAULT nextval('app.ticket')); CREATE INDEX near_id ON near (id);
-  CREATE VIEW joined AS SELECT v FROM far JOIN near USING (id); CREATE TABLE moody (m app.mood DEFAULT 'sad')`;
+  CREATE VIEW joined AS SELECT v FROM far JOIN near USING (id); CREATE TABLE moody (m app.mood DEFAULT 'sad');
+  CREATE TABLE split (id int) PARTITION BY LIST (id); CREATE TABLE piece PARTITION OF split DEFAULT;
+  CREATE TRIGGER cloned AFTER INSERT ON split FOR EACH ROW EXECUTE FUNCTION app.touch()`;
 
 const CHANGES = [
   'ALTER TABLE far ADD late int',
@@ -40,6 +42,8 @@ const CHANGES = [
   'ALTER TABLE app.person SET WITHOUT CLUSTER',
   'ALTER TABLE app.person DISABLE TRIGGER touch',
   'DROP TRIGGER touch ON app.person',
+  'ALTER TABLE ONLY split ENABLE ALWAYS TRIGGER cloned',
+  'ALTER TABLE piece ENABLE ALWAYS TRIGGER cloned',
   'DROP POLICY adults ON app.person',
   'DROP STATISTICS app.person_stats',
   'DROP RULE keep ON app.base',
