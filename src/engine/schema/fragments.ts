@@ -46,12 +46,13 @@ export function sorted(array: string): string {
   return `CASE WHEN ${array} IS NOT NULL THEN ARRAY(SELECT o FROM unnest(${array}) o ORDER BY o COLLATE "C") END`;
 }
 
-/** Few relations have any, and asking for these once spares a look-up for each of the others. */
-export const WITH_OPTIONS = 'SELECT oid FROM pg_class WHERE reloptions IS NOT NULL';
+/** Few relations have any. With EXISTS the planner lists those once if many are asked about, and else looks each up. */
+export const hasOptions = (oid: string): string =>
+  `EXISTS (SELECT FROM pg_class stored WHERE stored.oid = ${oid} AND stored.reloptions IS NOT NULL)`;
 
 /** A relation's storage options with those of its TOAST table. */
 export function storageOptions(alias: string): string {
-  const toast = `CASE WHEN ${alias}.reltoastrelid IN (${WITH_OPTIONS})
+  const toast = `CASE WHEN ${hasOptions(`${alias}.reltoastrelid`)}
     THEN ARRAY(SELECT 'toast.' || unnest(reloptions) FROM pg_class toast WHERE toast.oid = ${alias}.reltoastrelid) END`;
   return sorted(`(${alias}.reloptions || ${toast})`);
 }

@@ -195,7 +195,7 @@ export const column = defineKind<ColumnRow, ColumnProps, ColumnFacts>({
       local: 'attislocal',
       defaultStorage: storageName('typstorage'),
       missingValue: MISSING_VALUE,
-      lacksEquality: `CASE WHEN c.relreplident = 'f' OR attrelid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary AND indimmediate) THEN atttypid IN (${WITHOUT_EQUALITY}) ELSE false END`,
+      lacksEquality: `CASE WHEN c.relreplident = 'f' OR NOT EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND indimmediate) THEN atttypid IN (${WITHOUT_EQUALITY}) ELSE false END`,
     },
     acl: 'attacl',
   }),

@@ -1,7 +1,7 @@
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { alterOptions, withClause, words } from '../clauses';
-import { columnNames, sorted, WITH_OPTIONS } from '../fragments';
+import { columnNames, hasOptions, sorted } from '../fragments';
 import {
   type Context,
   defineKind,
@@ -144,7 +144,7 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
     plain: {
       constraint: 'conname',
       type: 'contype',
-      options: `CASE WHEN conindid IN (${WITH_OPTIONS}) THEN (SELECT ${sorted('reloptions')} FROM pg_class WHERE oid = conindid) END`,
+      options: `CASE WHEN ${hasOptions('conindid')} THEN (SELECT ${sorted('reloptions')} FROM pg_class WHERE oid = conindid) END`,
       indexComment: `CASE WHEN conindid IN (SELECT objoid FROM pg_description WHERE objoid >= 16384 AND objsubid = 0) THEN
         (SELECT description FROM pg_description WHERE objoid = conindid AND classoid = 'pg_class'::regclass AND objsubid = 0) END`,
     },

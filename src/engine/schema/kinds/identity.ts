@@ -24,6 +24,7 @@ export const identity = defineKind<IdentityProps & { column: string }, IdentityP
     catalog: 'pg_class',
     from: `pg_sequence JOIN pg_class c ON c.oid = seqrelid AND c.relkind = 'S'
       JOIN pg_depend d ON d.classid = 'pg_class'::regclass AND d.objid = seqrelid AND d.objsubid = 0 AND d.deptype = 'i'
+        AND d.refclassid = 'pg_class'::regclass
       JOIN pg_attribute ON attrelid = d.refobjid AND attnum = d.refobjsubid`,
     where: "attidentity <> ''",
     oid: 'seqrelid',

@@ -105,7 +105,7 @@ export const index = defineKind<Omit<IndexProps, 'body'> & IndexFacts & { defini
       catalog: 'pg_class',
       from: 'pg_index JOIN pg_class c ON c.oid = indexrelid',
       where:
-        "NOT indisprimary AND NOT (indexrelid IN (SELECT conindid FROM pg_constraint WHERE contype IN ('u', 'x')))",
+        "NOT indisprimary AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND contype IN ('u', 'x'))",
       oid: 'indexrelid',
       relation: 'indrelid',
       deparsed: { definition: 'pg_get_indexdef(indexrelid)' },

@@ -72,7 +72,7 @@ export const sequence = defineKind<SequenceProps & { name: string }, SequencePro
   grantAs: 'SEQUENCE',
   source: ({ common }) => ({
     catalog: 'pg_class',
-    from: 'pg_sequence JOIN pg_class c ON c.oid = seqrelid',
+    from: "pg_sequence JOIN pg_class c ON c.oid = seqrelid AND c.relkind = 'S'",
     where: `${isUserObject('pg_class', 'c.oid', 'relnamespace')} AND ${isNotInternal('pg_class', 'c.oid')}`,
     oid: 'c.oid',
     deparsed: { name: qualified('relnamespace', 'relname'), type: 'format_type(seqtypid, NULL)' },
@@ -106,7 +106,7 @@ export const sequenceOwner = defineKind<{ name: string; table: string; column: s
   source: () => ({
     catalog: 'pg_class',
     property: true,
-    from: `pg_sequence JOIN pg_class c ON c.oid = seqrelid,
+    from: `pg_sequence JOIN pg_class c ON c.oid = seqrelid AND c.relkind = 'S',
       LATERAL (SELECT refobjid, refobjsubid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = seqrelid
                AND refclassid = 'pg_class'::regclass AND deptype = 'a' LIMIT 1) d`,
     where: isUserObject('pg_class', 'c.oid', 'relnamespace'),
