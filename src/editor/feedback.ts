@@ -83,23 +83,34 @@ export function requireText(text: string): void {
   if (!text.trim()) throw new LensError('input', 'Type something, or press Escape.');
 }
 
+/** The editor shows only three notifications in 800 ms. Without a delay, a few quick steps would hide their result. */
+const PROGRESS_DELAY = 500;
+
 /** Progress, results and errors. The log gets no row values and no SQL. */
 export class Feedback extends Owner {
   readonly log = this.own(vscode.window.createOutputChannel('Replica Lens', { log: true }));
 
-  progress<T>(title: string, work: (task: Task) => Promise<T>): Thenable<T> {
+  async progress<T>(title: string, work: (task: Task) => Promise<T>): Promise<T> {
     this.log.info(oneLine(title));
-    return vscode.window.withProgress(
-      { location: vscode.ProgressLocation.Notification, title: inert(title), cancellable: true },
-      (reporter, token) => {
-        const cancellation = new AbortController();
-        token.onCancellationRequested(() => cancellation.abort());
-        return work({
-          signal: cancellation.signal,
-          progress: (message) => reporter.report({ message: inert(message) }),
-        });
+    const cancellation = new AbortController();
+    let message: string | undefined;
+    let shown: vscode.Progress<{ message?: string }> | undefined;
+    const working = work({
+      signal: cancellation.signal,
+      progress(text) {
+        message = inert(text);
+        shown?.report({ message });
       },
-    );
+    });
+    const options = { location: vscode.ProgressLocation.Notification, title: inert(title), cancellable: true };
+    const show = (): Thenable<unknown> =>
+      vscode.window.withProgress(options, (reporter, token) => {
+        token.onCancellationRequested(() => cancellation.abort());
+        (shown = reporter).report({ message });
+        return Promise.allSettled([working]);
+      });
+    const timer = setTimeout(() => void show(), PROGRESS_DELAY);
+    return working.finally(() => clearTimeout(timer));
   }
 
   /** Does not wait for the message to be dismissed. Each action runs a command. */
