@@ -33,7 +33,7 @@ beforeAll(async () => {
   await ui.open(editor.url, 520);
 });
 
-afterEach(({ task }) => ui.screenshot(`after ${task.name.slice(0, 30).replace(/\W+/g, ' ')}`));
+afterEach(({ task }) => ui.afterTest(task));
 
 afterAll(async () => {
   await browser?.close();

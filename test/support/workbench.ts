@@ -178,6 +178,13 @@ export class Workbench {
     await this.palette('View: Close All Editors');
   }
 
+  /** A timeout says only what did not appear, so a failure also prints what did. */
+  async afterTest({ name, result }) {
+    await this.screenshot(`after ${name.slice(0, 30).replace(/\W+/g, ' ')}`);
+    if (result?.state !== 'fail') return;
+    console.log(`The window after "${name}":\n${await this.page.locator('body').innerText()}`);
+  }
+
   /** Only when REPLICA_LENS_SCREENSHOTS names a folder. */
   async screenshot(name, folder = process.env.REPLICA_LENS_SCREENSHOTS) {
     if (!folder) return;
