@@ -1,14 +1,14 @@
 import { createHash, type Hash } from 'node:crypto';
 import type { Node } from 'libpg-query';
-import { basename } from 'node:path';
 import { append, unique, groupBy } from '../../core/collections';
 import type { Edit, EditedTable } from '../catalog/migrationEntry';
 import { Schema, type SchemaObject } from '../schema/model';
-import { fingerprintOf, firesTrigger, nodesIn, typeOf } from '../schema/syntax';
+import { fingerprintOf, firesTrigger, nodesIn } from '../schema/syntax';
 import { columnsOf, type Inheritance, isPartitioned, keysOf } from '../schema/tables';
 import { aftermathOf, hiddenBy, ownValuesOf, takesValues } from './aftermath';
 import { dropsOf, type Delta, type TableChange, rekeyedBy, replacesColumn, reshapedBy } from './effect';
 import { leewayIn } from './leeway';
+import { positionsIn } from './positions';
 import { type Command, type Rehearsed, type RehearsedFile, statementsIn, makesRows } from './rehearsed';
 
 // Turns what a rehearsal found into the edits that every subscriber makes: what each may wait for, and what it builds on.
@@ -144,28 +144,7 @@ function link(drafts: readonly Draft[], isOld: (table: number) => boolean): void
   }
 }
 
-interface Write {
-  at: number;
-  tables: number[];
-  mayRemove?: boolean;
-}
-
-const mayRemove = ({ node }: Rehearsed): boolean =>
-  !node || !/^(Insert|Update|Copy)Stmt$/.test(typeOf(node)) || nodesIn(node, 'DeleteStmt').length > 0;
-
-/** A partition's rows go under the name of its root, also for the commands that come when it is no longer, or not yet, one. */
-function countForRoots({ tables }: Command, at: number, writes: readonly Write[]): void {
-  for (const { oid, sent } of tables.filter(({ sent }) => sent.before?.oid !== sent.after?.oid))
-    for (const write of writes.filter((each) => each.tables.includes(oid))) {
-      const root = write.at < at ? sent.before : sent.after;
-      if (root && !write.tables.includes(root.oid)) write.tables.push(root.oid);
-    }
-}
-
-/**
- * `isByTool` says that another program runs the files, and may put each in one transaction. `miscompared` is present
- * where a subscriber's minor release compares dropped columns, and names the tables that have some there.
- */
+/** `miscompared` is present where a subscriber's minor release compares dropped columns, and names the tables that have some. */
 export function draftEdits(
   files: readonly RehearsedFile[],
   isByTool: boolean,
@@ -173,33 +152,7 @@ export function draftEdits(
 ): Draft[] {
   const drafts: Draft[] = [];
   const commands = files.flatMap(statementsIn).flatMap((statement) => statement.commands);
-  const writes: Write[] = [];
-  const placed: { statement: Rehearsed; at: number; span: Edit['span']; place: string }[] = [];
-  let offset = 0;
-  for (const rehearsed of files) {
-    const end = offset + (statementsIn(rehearsed).at(-1)?.index ?? 0) + 1;
-    for (const { statements, begin } of rehearsed.transactions) {
-      const own = [
-        offset + (statements[0]?.index ?? 0),
-        offset + (statements.at(-1)?.index ?? 0) + 1,
-      ] satisfies Edit['span'];
-      for (const statement of statements.filter(({ isUndone, hasRun }) => !isUndone && !hasRun)) {
-        const at = offset + statement.index;
-        const isLoose = isByTool && !begin && !statement.isBare && rehearsed.file.isTransaction === undefined;
-        placed.push({
-          statement,
-          at,
-          span: isLoose ? [offset, end] : own,
-          place: `${basename(rehearsed.file.path)}:${statement.line}`,
-        });
-        if (statement.reach) writes.push({ at, tables: [...statement.reach.writes], mayRemove: mayRemove(statement) });
-      }
-    }
-    offset = end;
-  }
-
-  for (const { statement, at } of placed) for (const command of statement.commands) countForRoots(command, at, writes);
-
+  const { placed, writes } = positionsIn(files, isByTool);
   const newColumns = new Set<string>();
   // A table that the files make is subscribed only after all of them, so until then no row is applied to it.
   const isOld = (table: number): boolean => files[0]?.oldTables.has(table) ?? false;
