@@ -105,6 +105,36 @@ describe.each([
     'CREATE TABLE t (b int)',
     'CREATE TABLE t (a int, b int); CREATE STATISTICS s ON a, b FROM t',
   ],
+  [
+    'a table that becomes a partition, and gives up a trigger with the name of one of its parent',
+    `${TRIGGERED}; ALTER TABLE p DETACH PARTITION p1; CREATE TRIGGER g AFTER DELETE ON p1 FOR EACH ROW EXECUTE FUNCTION g()`,
+    TRIGGERED,
+  ],
+  [
+    'a table that becomes a partition, and keeps a trigger with the name of one that its parent loses',
+    `${TRIGGERED}; ALTER TABLE p DETACH PARTITION p1; CREATE TRIGGER g AFTER DELETE ON p1 FOR EACH ROW EXECUTE FUNCTION g()`,
+    TRIGGERED.replace('INSERT ON p', 'DELETE ON p1'),
+  ],
+  [
+    'a table that becomes a partition, and gives up a trigger whose name its parent takes',
+    `${TRIGGERED.replace('INSERT ON p', 'DELETE ON p1')}; ALTER TABLE p DETACH PARTITION p1`,
+    TRIGGERED,
+  ],
+  [
+    'a partition that outlives its parent, and the function of a check',
+    `${PARTITIONED}; CREATE FUNCTION f(int) RETURNS int LANGUAGE sql AS 'SELECT 1'; ALTER TABLE p ADD CHECK (f(a) > 0)`,
+    `${PARTITIONED}; ALTER TABLE p DETACH PARTITION p1; DROP TABLE p`,
+  ],
+  [
+    "a partition that has validated its parent's check",
+    `${PARTITIONED}; ${TWO_LEVELS}`,
+    `${PARTITIONED}; ${TWO_LEVELS}; ALTER TABLE p ADD CONSTRAINT k CHECK (a < 9) NOT VALID; ALTER TABLE l VALIDATE CONSTRAINT k`,
+  ],
+  [
+    'new children of a table with a check that is NOT VALID',
+    'CREATE TABLE t (a int)',
+    'CREATE TABLE t (a int); ALTER TABLE t ADD CHECK (a < 9) NOT VALID; CREATE TABLE c () INHERITS (t); CREATE TABLE d () INHERITS (c)',
+  ],
   ['a renamed public schema', '', 'CREATE TABLE t (a int); ALTER SCHEMA public RENAME TO app'],
   [
     'a view and a function that need each other',

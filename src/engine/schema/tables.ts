@@ -158,11 +158,12 @@ export function copiesInPartitions(migration: Migration, object: SchemaObject, n
 }
 
 export function droppedAfterParents(migration: Migration, object: SchemaObject, name: string): string[] {
-  if (dropsTable(migration, object)) return [];
+  // A child that is leaving takes its copy with it.
+  const children = childLinks(migration.current, object.relation);
+  if (dropsTable(migration, object)) return keysOf(children.filter((link) => !dropsTable(migration, link)));
   return [
     ...inheritedFrom(migration.current, object, name).flatMap(({ link, key }) => [link.key, key]),
-    // A child that is leaving takes its copy with it.
-    ...keysOf(childLinks(migration.current, object.relation)),
+    ...keysOf(children),
   ];
 }
 

@@ -11,7 +11,7 @@ import {
   type Statements,
   type Verb,
 } from '../kind';
-import { memberKey, relationKey } from '../model';
+import { memberKey, relationKey, type Schema } from '../model';
 import {
   alterTableToDrop,
   childLinks,
@@ -22,9 +22,12 @@ import {
   createsTable,
   droppedAfterParents,
   droppedWithParent,
+  familyOf,
   inheritedFrom,
   isPartitioned,
   keysOf,
+  lineageOf,
+  parentLinks,
   tableOf,
 } from '../tables';
 import { tidy } from '../tidy';
@@ -57,6 +60,18 @@ export function addThenValidate(relation: string | undefined, name: string, defi
   ];
 }
 
+const validate = ({ relation, facts }: Constraint): Statement => ({
+  sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${quoteIdent(facts.constraint)}`,
+  mode: 'later',
+});
+
+/** A child can have validated its copy of a check that is NOT VALID in the parent. */
+function validCopies({ relation = '', props, facts }: Constraint, target: Schema): Constraint[] {
+  return (props.valid ? [] : familyOf(target, relation))
+    .flatMap((table) => target.get<Constraint>(memberKey('constraint', table, facts.constraint)) ?? [])
+    .filter((copy) => copy.props.valid && !copy.facts.local);
+}
+
 function addCheck(check: Constraint, context: Context): Statements {
   const { relation, props, facts } = check;
   const name = quoteIdent(facts.constraint);
@@ -66,7 +81,10 @@ function addCheck(check: Constraint, context: Context): Statements {
     props.definition.endsWith('NOT ENFORCED');
   return props.valid && !unchecked
     ? addThenValidate(relation, name, props.definition)
-    : [words(`ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${props.definition}`, !props.valid && 'NOT VALID')];
+    : [
+        words(`ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${props.definition}`, !props.valid && 'NOT VALID'),
+        ...validCopies(check, context.target).map(validate),
+      ];
 }
 
 function addKey(key: Constraint, context: Context): Statements {
@@ -111,12 +129,18 @@ function checkOrder(check: Constraint, verb: Verb, migration: Migration): Order 
   const { constraint: name } = check.facts;
   if (verb === 'drop') return { afterDropping: droppedAfterParents(migration, check, name) };
   const parents = inheritedFrom(migration.target, check, name);
+  const validated = validCopies(check, migration.target).flatMap(({ relation = '' }) =>
+    lineageOf(migration.target, relation),
+  );
   // A new child must have the checks that its parent has, and gets those that the parent gains afterwards.
   return {
     beforeCreating: parents
       .filter(({ link, key }) => !migration.creating(key) && (link.props.bound ?? !createsTable(migration, check)))
       .map(({ link }) => link.key),
-    afterCreating: keysOf(childLinks(migration.target, check.relation)),
+    afterCreating: keysOf([
+      ...childLinks(migration.target, check.relation),
+      ...validated.flatMap((table) => parentLinks(migration.target, table)),
+    ]),
   };
 }
 
@@ -183,14 +207,14 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
     props.indexComment !== null && `COMMENT ON INDEX ${slots?.[0]} IS ${quoteLiteral(props.indexComment)}`,
   ],
   alterable: ({ props: from }, { props: to }) => from.definition === to.definition && (to.valid || !from.valid),
-  alter: ({ props: from }, { relation, slots, props: to, facts }) => [
-    from.valid !== to.valid && {
-      sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${quoteIdent(facts.constraint)}`,
-      mode: 'later',
-    },
-    ...alterOptions(`ALTER INDEX ${slots?.[0]}`, from.options, to.options),
-    from.indexComment !== to.indexComment && `COMMENT ON INDEX ${slots?.[0]} IS ${quoteLiteral(to.indexComment)}`,
-  ],
+  alter: ({ props: from }, object) => {
+    const { slots, props: to } = object;
+    return [
+      from.valid !== to.valid && validate(object),
+      ...alterOptions(`ALTER INDEX ${slots?.[0]}`, from.options, to.options),
+      from.indexComment !== to.indexComment && `COMMENT ON INDEX ${slots?.[0]} IS ${quoteLiteral(to.indexComment)}`,
+    ];
+  },
   drop: ({ relation, facts }, context) => [
     `${alterTableToDrop(context, relation)} DROP CONSTRAINT ${quoteIdent(facts.constraint)}`,
   ],

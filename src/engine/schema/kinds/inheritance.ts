@@ -6,10 +6,14 @@ import {
   columnsOf,
   createsTable,
   dropsTable,
+  familyOf,
   type Inheritance,
   isKey,
   keysOf,
+  lineageOf,
+  namesakesOf,
   parentLinks,
+  type Trigger,
 } from '../tables';
 import { columnDefinition } from './column';
 
@@ -44,6 +48,13 @@ function leavingOrder(link: Inheritance, migration: Migration): Order {
   return { afterCreating: keysOf([...successors, ...notNulls]) };
 }
 
+/** ATTACH clones the parent's triggers, and fails where the partition has one of the same name. */
+function clashingTriggers({ relation = '', facts }: Inheritance, { current, target }: Migration): Trigger[] {
+  const own = familyOf(current, relation).flatMap((table) => current.on<Trigger>(table, 'trigger'));
+  const above = own.length ? [...lineageOf(current, facts.parent), ...lineageOf(target, facts.parent)] : [];
+  return own.flatMap((trigger) => namesakesOf(current, trigger, above).flatMap((other) => [trigger, other]));
+}
+
 function joiningOrder(link: Inheritance, migration: Migration): Order {
   const { current, target } = migration;
   const { relation, props, facts } = link;
@@ -54,7 +65,8 @@ function joiningOrder(link: Inheritance, migration: Migration): Order {
   }
   // The child lacks what its parent is about to lose, or has its own, which would go with the parent's.
   const lost = onlyIn(current, target, link, isNew ? [] : ['column', 'not null', 'constraint']);
-  if (props.bound && !isNew) lost.push(...onlyIn(current, target, link, ['index']));
+  if (props.bound && !isNew)
+    lost.push(...onlyIn(current, target, link, ['index']), ...clashingTriggers(link, migration));
   const columns = (schema: Schema): Column[] => [...columnsOf(schema, facts.parent), ...columnsOf(schema, relation)];
   // Their bounds may overlap ours.
   const siblings = childLinks(current, facts.parent);

@@ -1,6 +1,7 @@
 import { quoteIdent } from '../../../core/names';
 import { firing } from '../clauses';
-import { type Context, defineKind } from '../kind';
+import { type Context, defineKind, type Migration } from '../kind';
+import type { Schema } from '../model';
 import { OWN_TRIGGERS } from '../ownSchema';
 import {
   childLinks,
@@ -29,6 +30,22 @@ const restoreClones = (object: Trigger, context: Context): string[] =>
   namesakesOf(context.target, object, familyOf(context.target, object.relation ?? ''))
     .filter(({ props, needs }) => props.isClone && !needs.some((need) => context.creating(need)))
     .map(setFiring);
+
+/** A table cannot have a trigger of its own and a clone under one name, so the other trigger goes, or the partition leaves. */
+function inItsWay(object: Trigger, { current, target }: Migration): string[] {
+  const { relation = '' } = object;
+  const kinIn = (schema: Schema): string[] => [...lineageOf(schema, relation), ...familyOf(schema, relation)];
+  const namesakes = (schema: Schema, tables: string[]): Trigger[] =>
+    namesakesOf(schema, object, tables).filter(({ props }) => !props.isClone);
+  const staying = namesakes(target, kinIn(current));
+  const leaving = (staying.length ? [object, ...staying] : []).flatMap((each) =>
+    lineageOf(current, each.relation ?? ''),
+  );
+  return keysOf([
+    ...namesakes(current, [...kinIn(current), ...kinIn(target)]),
+    ...leaving.flatMap((table) => parentLinks(current, table)),
+  ]);
+}
 
 type Row = Trigger['props'] & Trigger['facts'] & { clonedFrom: string | null };
 
@@ -73,15 +90,15 @@ export const trigger = defineKind<Row, Trigger['props'], Trigger['facts']>({
   alterable: (from, to) =>
     from.props.isClone === to.props.isClone && (to.props.isClone || from.props.sql === to.props.sql),
   alter: (_from, to, context) => [setFiring(to), ...restoreClones(to, context)],
-  order: (object, verb, { current, target }) => {
+  order: (object, verb, migration) => {
     if (verb === 'drop') return {};
+    const { target } = migration;
     const tables = object.props.isClone ? lineageOf(target, object.relation ?? '') : [];
     const links = [...childLinks(target, object.relation), ...tables.flatMap((table) => parentLinks(target, table))];
-    // A table cannot have a trigger of its own and a clone under one name.
-    const { relation = '' } = object;
-    const kin = object.props.isClone ? [] : [...lineageOf(current, relation), ...familyOf(current, relation)];
-    const namesakes = namesakesOf(current, object, kin).filter(({ props }) => !props.isClone);
-    return { afterCreating: keysOf([...links, ...triggersAbove(target, object)]), afterDropping: keysOf(namesakes) };
+    return {
+      afterCreating: keysOf([...links, ...triggersAbove(target, object)]),
+      afterDropping: object.props.isClone ? [] : inItsWay(object, migration),
+    };
   },
   requires: ({ relation, props }, schema) =>
     isPartitioned(schema, relation) &&
