@@ -131,6 +131,16 @@ describe.each([
     `${PARTITIONED}; ${TWO_LEVELS}; ALTER TABLE p ADD CONSTRAINT k CHECK (a < 9) NOT VALID; ALTER TABLE l VALIDATE CONSTRAINT k`,
   ],
   [
+    "a partition that has validated its parent's check, which the other side has too",
+    `${PARTITIONED}; ${TWO_LEVELS}; ALTER TABLE p ADD CONSTRAINT k CHECK (a < 9) NOT VALID; ALTER TABLE p1 VALIDATE CONSTRAINT k`,
+    `${PARTITIONED}; ${TWO_LEVELS}; ALTER TABLE p ADD CONSTRAINT k CHECK (a < 9) NOT VALID; ALTER TABLE l VALIDATE CONSTRAINT k`,
+  ],
+  [
+    "a partition's check with the name of its parent's key",
+    PARTITIONED,
+    `${PARTITIONED}; ALTER TABLE p1 ADD CONSTRAINT k CHECK (a < 9); ALTER TABLE p ADD CONSTRAINT k UNIQUE (id, a)`,
+  ],
+  [
     'new children of a table with a check that is NOT VALID',
     'CREATE TABLE t (a int)',
     'CREATE TABLE t (a int); ALTER TABLE t ADD CHECK (a < 9) NOT VALID; CREATE TABLE c () INHERITS (t); CREATE TABLE d () INHERITS (c)',

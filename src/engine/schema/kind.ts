@@ -128,7 +128,7 @@ export interface Kind<Row = never, Props = object, Facts = object, T = SchemaObj
   /** What comes with it under a name of its own, and so must step aside too. Each is an ALTER's target, with its bare name. */
   companions?(object: T): [string, string][];
   /** An object that must be made again for this one to be created or altered. */
-  replaces?(object: T, from: T | undefined, schemas: Pick<Migration, 'current' | 'target'>): string | undefined;
+  replaces?(object: T, from: T | undefined, migration: Migration): string | undefined;
   /** What the server drops with it, though pg_depend does not say so, and must be made again. */
   takesAlong?(object: T, migration: Migration): string[];
   /** The subscriber's own, and never a difference. It is read only so that DDL can get around it. */

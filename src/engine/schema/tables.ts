@@ -126,7 +126,9 @@ export function inheritedFrom(
 ): { link: Inheritance; key: string }[] {
   return parentLinks(schema, object.relation)
     .map((link) => ({ link, key: memberKey(object.kind, link.facts.parent, name) }))
-    .filter(({ key }) => schema.has(key));
+    .filter(
+      ({ key }) => schema.has(key) && (object.kind !== 'constraint' || schema.get<Constraint>(key)?.props.type === 'c'),
+    );
 }
 
 export const nameOfNotNull = ({ props, facts }: NotNull): string => props.constraint ?? facts.defaultName;

@@ -220,6 +220,13 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
   ],
   carrier: (object, verb, migration) =>
     (object.props.type === 'c' ? checkCarrier : indexCarrier)(object, verb, migration),
+  // A partition's copy of a check cannot be dropped alone.
+  replaces: (to, from, migration) =>
+    from?.props.type === 'c' && migration.dropping(to.key)
+      ? inheritedFrom(migration.current, from, from.facts.constraint).find(
+          ({ link }) => link.props.bound && !migration.dropping(link.key),
+        )?.key
+      : undefined,
   takesAlong: (object, migration) =>
     object.props.type === 'c' ? copiesInPartitions(migration, object, object.facts.constraint) : [],
   order: (object, verb, migration) => (object.props.type === 'c' ? checkOrder : indexOrder)(object, verb, migration),

@@ -98,11 +98,14 @@ export function findChanges(current: Schema, target: Schema, version: number): C
         rebuild(dependent);
     }
   };
-  for (const key of [...created, ...altered]) {
+  const replaceFor = (key: string): void => {
     const to = required(target.get(key), key);
-    const replaced = current.get(kindOf(to).replaces?.(to, current.get(key), { current, target }));
-    if (replaced) rebuild(replaced);
-  }
+    const replaced = current.get(kindOf(to).replaces?.(to, current.get(key), migration));
+    if (!replaced || !target.has(replaced.key) || dropped.has(replaced.key)) return;
+    rebuild(replaced);
+    replaceFor(replaced.key);
+  };
+  for (const key of [...created, ...altered]) replaceFor(key);
   for (const key of [...dropped]) clearAbove(key);
   for (const key of [...converted]) convert(key);
 
