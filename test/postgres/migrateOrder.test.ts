@@ -198,6 +198,27 @@ test.for([
   await expectEveryWrite({ ...start, ddl: `BEGIN; ${sql}; COMMIT` }, WAYS['statement by statement']);
 });
 
+test.each([
+  'DROP TABLE rest; ALTER TABLE t DETACH PARTITION t1; ALTER TABLE t RENAME c TO d; CREATE TABLE n PARTITION OF t DEFAULT; INSERT INTO n VALUES (3)',
+  'ALTER TABLE t DETACH PARTITION t1; ALTER TABLE t ADD d int; UPDATE t SET d = 1',
+  'ALTER TABLE t RENAME c TO d; ALTER TABLE t ATTACH PARTITION u FOR VALUES IN (3)',
+])('DDL on a parent reaches only the partitions that it has just then: %s', async (ddl) => {
+  const schema = `${WITH_DEFAULT}; ALTER TABLE t ALTER c SET DEFAULT 3; CREATE TABLE u (id int PRIMARY KEY, n int, d int)`;
+  const replica = await servers.replica({ schema, rows: ROWS });
+  const files = WAYS['by another program'](`BEGIN; ${WRITE}; ${ddl}; UPDATE t1 SET n = 7; COMMIT`, replica);
+  await replica.succeeds('migrate', ...files, '--yes', '--drop', '--overwrite');
+  await expectFollowed(replica);
+});
+
+test('a new column beside a dropped partition empties no table', async () => {
+  const schema = WITH_DEFAULT.replace('DEFAULT', 'FOR VALUES IN (2)');
+  const replica = await servers.replica({ schema, rows: ROWS });
+  const sql = `BEGIN; ${WRITE}; DROP TABLE t1; ALTER TABLE t ADD d int; UPDATE t SET d = 1; COMMIT`;
+  const { code, stderr } = await replica.cli('migrate', folderOf([sql]), '--yes', '--drop');
+  expect([code, stderr]).toEqual([0, expect.not.stringContaining('emptied')]);
+  await expectFollowed(replica);
+});
+
 const RELAYED = {
   'a column that the publisher does not list': {
     since: 15,

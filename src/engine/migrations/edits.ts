@@ -100,16 +100,43 @@ function schemasOf({ removed, added }: Command): Edit['schemas'] {
 const isWide = ({ tables, added, removed }: Command): boolean =>
   tables.filter(({ before }) => before).length > 1 || [...added, ...removed].some(({ kind }) => kind === 'foreign key');
 
-/** What an edit changes, and what it only relies on. New columns keep their order. */
-function touchedBy({ command, half }: Draft, isOld: (table: number) => boolean): Record<'changes' | 'uses', string[]> {
+/** What an edit changes, and what it only relies on. */
+type Touched = Record<'changes' | 'uses', string[]>;
+
+/** DDL on a table reaches the children that it has just then, and a new partition may take bounds that another has given up. */
+function familyTouchedBy({ added, removed }: Delta, objects: readonly SchemaObject[]): Touched {
+  const linksIn = (some: readonly SchemaObject[]): Inheritance[] =>
+    some.filter((object): object is Inheritance => object.kind === 'inheritance');
+  const keys = new Set(keysOf(objects));
+  const moved = linksIn(objects).filter(({ parent = '' }) => !keys.has(parent));
+  const tables = unique(objects.flatMap(({ kind, relation }) => (kind !== 'inheritance' && relation) || []));
+  // A child that is about to be dropped does not mind a new column.
+  const isMild =
+    !removed.length &&
+    objects.length === added.length &&
+    added.every(({ kind }) => kind === 'column' || kind === 'default');
+  return {
+    changes: [
+      ...linksIn(removed).map(({ facts }) => `bounds of ${facts.parent}`),
+      ...moved.map(({ facts }) => `children of ${facts.parent}`),
+    ],
+    uses: [
+      ...[...linksIn(added).map(({ facts }) => facts.parent), ...(isMild ? [] : tables)].map(
+        (table) => `bounds of ${table}`,
+      ),
+      ...tables.map((table) => `children of ${table}`),
+    ],
+  };
+}
+
+/** New columns keep their order. */
+function touchedBy({ command, half }: Draft, isOld: (table: number) => boolean): Touched {
   if (!command) return { changes: [], uses: [] };
   const { added, removed } = half ?? command;
   const objects = [...added, ...removed, ...command.retyped.map(({ after }) => after)];
   const appends = added.flatMap(({ kind, relation }) => (kind === 'column' ? `columns of ${relation}` : []));
-  // A new partition may take bounds that another has given up.
-  const bounds = (some: SchemaObject[]): string[] =>
-    some.flatMap((link) => (link.kind === 'inheritance' ? `bounds of ${(link as Inheritance).facts.parent}` : []));
-  const changes = [...keysOf(objects), ...objects.flatMap(({ slots = [] }) => slots), ...appends, ...bounds(removed)];
+  const family = familyTouchedBy({ added, removed }, objects);
+  const changes = [...keysOf(objects), ...objects.flatMap(({ slots = [] }) => slots), ...appends, ...family.changes];
   const columns = command.retyped.flatMap(({ after, using }) =>
     using ? keysOf(columnsOf(command.slice, after.relation)) : [],
   );
@@ -117,7 +144,7 @@ function touchedBy({ command, half }: Draft, isOld: (table: number) => boolean):
   const keys = (tables: number[]): string[] => tables.filter(isOld).map((oid) => `key of ${oid}`);
   return {
     changes: [...changes, ...keys(rekeyedBy(command))],
-    uses: [...objects.flatMap(({ needs }) => needs), ...columns, ...bounds(added), ...keys(reshapedBy(command))],
+    uses: [...objects.flatMap(({ needs }) => needs), ...columns, ...family.uses, ...keys(reshapedBy(command))],
   };
 }
 
