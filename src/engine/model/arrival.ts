@@ -1,6 +1,6 @@
 import type { Judgement } from '../schema/difference';
 import type { Schema } from '../schema/model';
-import { tableOf } from '../schema/tables';
+import { isUnlogged } from '../schema/tables';
 import { leavesOf } from './route';
 
 /**
@@ -15,7 +15,7 @@ export function hedged(
   if (judgement.verdict !== 'stops-apply') return judgement;
   const leaves = leavesOf(publisher, name);
   const remark =
-    leaves.length && leaves.every((leaf) => tableOf(publisher, leaf)?.props.unlogged)
+    leaves.length && leaves.every((leaf) => isUnlogged(publisher, leaf))
       ? 'Its rows are unlogged on the publisher, so for now only a copy meets that.'
       : !failsOnOpening && unsubscribed?.has(name) && 'That begins once the table is subscribed.';
   return remark ? { ...judgement, verdict: 'stops-on-some-rows', reason: `${judgement.reason} ${remark}` } : judgement;

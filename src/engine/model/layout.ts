@@ -8,6 +8,7 @@ import {
   type Constraint,
   fillsItself,
   isPartitioned,
+  isUnlogged,
   keysOf,
   lineageOf,
   type NotNull,
@@ -71,7 +72,6 @@ const stricterPartition: Rule = (route) => {
 };
 
 const unloggedPartition: Rule = (route) => {
-  const isUnlogged = (schema: Schema, table: string): boolean => Boolean(tableOf(schema, table)?.props.unlogged);
   const { publisher, subscriber } = route;
   const partition = ownPartitions(route).find(
     (each) => isUnlogged(subscriber, each) && !isUnlogged(publisher, each) && !isPartitioned(subscriber, each),

@@ -5,6 +5,7 @@ import {
   type Conditional,
   Default,
   isPartitioned,
+  isUnlogged,
   RowSecurity,
   tableOf,
   firesDuringApply,
@@ -39,14 +40,13 @@ const unqualifiedName: Rule = (route) => {
   const { subscriber, name, table, probed } = route;
   if (!probed.unqualified.size) return undefined;
   const sent = sentColumns(route, table);
-  const isLogged = (each?: string): boolean => !tableOf(route.publisher, each)?.props.unlogged;
   for (const caller of runByApply(subscriber, name, (column) => sent.includes(column))) {
     for (const routine of routinesBehind(subscriber, caller)) {
       const word = bareNames(routine).find((each) => probed.unqualified.has(each));
       if (!word) continue;
       // A branch may never be taken, and an event never come. Only a copy brings an unlogged partition's rows.
       const isCertain =
-        isLogged(caller.relation) &&
+        !isUnlogged(route.publisher, caller.relation) &&
         caller.needs.includes(routine.key) &&
         !hasBranches(routine) &&
         !(caller.facts as Partial<Conditional>).isConditional;

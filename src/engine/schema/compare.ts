@@ -12,7 +12,7 @@ import { whyUnsupported } from './read/abilities';
 import type { Reading } from './read/reading';
 import { isSame, sameDefinition } from './sameness';
 import { publishedPart, type Scoped, wholeDatabase, withoutNamesakes } from './scope';
-import { type Column, columnsOf, keysOf, parentLinks, tableOf } from './tables';
+import { type Column, columnsOf, isUnlogged, keysOf, parentLinks } from './tables';
 export interface CompareRequest {
   wholeDatabase: boolean;
   /** Without it, every table that the publisher has is judged as if it were published. */
@@ -42,7 +42,7 @@ function settingFor(reading: Reading, { wanted }: Scoped, { replication, privile
     if (own) return { operations: own.operations, under: relation };
     const link = parentLinks(reading.publisher, relation).find(({ props }) => props.bound);
     // An unlogged partition sends nothing.
-    return link && !tableOf(reading.publisher, relation)?.props.unlogged ? receives(link.facts.parent) : undefined;
+    return link && !isUnlogged(reading.publisher, relation) ? receives(link.facts.parent) : undefined;
   };
   const columns = [...wanted].filter(({ kind, relation }) => kind === 'column' && receives(relation));
   const types = closure([...keysOf(columns), ...reading.sharedNeeds], (key) => wanted.get(key)?.needs ?? []);

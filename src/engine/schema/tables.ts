@@ -92,6 +92,10 @@ export function isPartitioned(schema: Schema, relation: string | undefined): boo
   return Boolean(tableOf(schema, relation)?.props.partitionKey);
 }
 
+export function isUnlogged(schema: Schema, relation: string | undefined): boolean {
+  return Boolean(tableOf(schema, relation)?.props.unlogged);
+}
+
 export function columnsOf(schema: Schema, relation: string | undefined): Column[] {
   return schema.on<Column>(relation, 'column').sort((a, b) => a.facts.position - b.facts.position);
 }
@@ -141,14 +145,20 @@ export function dropsTable(migration: Migration, object: SchemaObject): boolean 
   return migration.dropping(relationKey(object.relation ?? ''));
 }
 
+/** The parent's part that a partition's is a copy of, if the partition stays attached. */
+export function originalOf(migration: Migration, object: SchemaObject, name: string): string | undefined {
+  return inheritedFrom(migration.current, object, name).find(
+    ({ link }) => link.props.bound && !migration.dropping(link.key),
+  )?.key;
+}
+
 /**
  * What a partition inherits goes with its parent's. Children by INHERITS may keep theirs, so there the parent drops
  * with ONLY, and each child drops its own afterwards.
  */
 export function droppedWithParent(migration: Migration, object: SchemaObject, name: string): string | undefined {
-  return inheritedFrom(migration.current, object, name).find(
-    ({ link, key }) => link.props.bound && !migration.dropping(link.key) && migration.dropping(key),
-  )?.key;
+  const original = originalOf(migration, object, name);
+  return original && migration.dropping(original) ? original : undefined;
 }
 
 /** The copies that go with it, as in `droppedWithParent`, though they should stay as their partitions' own. */

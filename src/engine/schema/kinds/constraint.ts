@@ -27,6 +27,7 @@ import {
   isPartitioned,
   keysOf,
   lineageOf,
+  originalOf,
   parentLinks,
   tableOf,
 } from '../tables';
@@ -223,9 +224,7 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
   // A partition's copy of a check cannot be dropped alone.
   replaces: (to, from, migration) =>
     from?.props.type === 'c' && migration.dropping(to.key)
-      ? inheritedFrom(migration.current, from, from.facts.constraint).find(
-          ({ link }) => link.props.bound && !migration.dropping(link.key),
-        )?.key
+      ? originalOf(migration, from, from.facts.constraint)
       : undefined,
   takesAlong: (object, migration) =>
     object.props.type === 'c' ? copiesInPartitions(migration, object, object.facts.constraint) : [],
