@@ -18,14 +18,21 @@ export function examplesIn(page) {
     .map(([command, ...lines]) => ({ command, lines: lines.filter((line) => line.trim() !== '...') }));
 }
 
-/** Figures, times and positions differ from run to run. */
+/** What differs from run to run. All else must be as shown, counts and exit codes included. */
+const VARYING = {
+  LSN: /\b[0-9A-F]{1,8}\/[0-9A-F]{1,8}\b/g,
+  XID: /(?<=^LSN +LSN +)\d+/g,
+  PID: /(?<=process |pg_terminate_backend\()\d+/g,
+  TIME: /\d{4}-\d\d-\d\d[ T][\d:.]+/g,
+  SIZE: /[\d,.]+ ?[kMG]?B\b/g,
+  DURATION: /(≥ )?[\d,.]+ (ms|s|min|h)\b|(?<=_seconds\{.*\} ).+/g,
+  // The cutover times its reads, and names the one that took longest.
+  SLOWEST: /(?<=DURATION, most of it for )[^.]+/g,
+};
+
 const shapeOf = (line) =>
-  line
-    .replace(/\b[0-9A-F]{1,8}\/[0-9A-F]{1,8}\b/g, '0/0')
-    .replace(/\d+(\.\d+)? ?[kMG]?B\b/g, '0 B')
-    .replace(/≥ |\b\d{8}T\d+Z/g, '')
-    .replace(/\d+ (s|min|h)\b/g, '0 s')
-    .replace(/\d[\d,.]*/g, '0')
+  Object.entries(VARYING)
+    .reduce((text, [name, pattern]) => text.replace(pattern, name), line)
     .replace(/\s+/g, ' ')
     .trim();
 
