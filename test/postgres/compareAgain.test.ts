@@ -1,11 +1,12 @@
 import { readFileSync } from 'node:fs';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { describeSides } from '../../src/engine/schema/describe';
 import { diffSchemas } from '../../src/engine/schema/diff';
 import { Memory } from '../../src/engine/schema/read/memory';
+import { changedOwners, stampsQuery, toStamps } from '../../src/engine/schema/read/stamps';
 import { pairOf } from '../support/converge';
 import { openSession, useServers } from '../support/replica';
-import { Database } from '../support/servers';
+import { Database, startCluster } from '../support/servers';
 
 const servers = useServers();
 const SCHEMA = `${readFileSync('test/support/kitchenSink.sql', 'utf8')}
@@ -100,4 +101,50 @@ test("a table that has not changed is not read again, so a lock on it is in nobo
   const { differences } = await diffSchemas(pair, { all: true, memory });
   expect(differences).toHaveLength(before.differences.length + 1);
   await expect(diffSchemas(pair, { all: true })).rejects.toMatchObject({ code: 'locked' });
+});
+
+describe('where transaction ids wrap around', () => {
+  const WRAP = 2 ** 32;
+  const currentXid = async (database) => Number(await database.query('SELECT txid_current()'));
+
+  /** A database with one table, a hundred transactions before the wraparound. */
+  async function nearWraparound() {
+    const cluster = await servers.further(startCluster(17, { shared_buffers: '16MB' }));
+    const database = await Database.create(cluster);
+    await database.sql('VACUUM FREEZE');
+    await cluster.stop();
+    await cluster.run('pg_resetwal', ['-x', String(WRAP - 100), '-u', String(WRAP - 200), cluster.data]);
+    cluster.writeFile('data/pg_xact/0FFF', Buffer.alloc(32 * 8192));
+    await cluster.start();
+    await database.query('CREATE TABLE t (a int)');
+    return database;
+  }
+
+  test('a change on either side of it is seen', async () => {
+    const [pub, sub] = await Promise.all([
+      Database.create(servers.publisher, 'CREATE TABLE t (a int)'),
+      nearWraparound(),
+    ]);
+    const [pair, memory] = [pairOf(pub, sub), new Memory()];
+    const differing = async () => (await diffSchemas(pair, { all: true, memory })).differences.map(({ name }) => name);
+    expect(await differing()).toEqual([]);
+    await sub.query('ALTER TABLE t ALTER a SET STATISTICS 7');
+    expect(await currentXid(sub)).toBeLessThan(WRAP);
+    expect(await differing()).toEqual(['public.t.a']);
+    await sub.sql('SELECT txid_current();'.repeat(200));
+    expect(await currentXid(sub)).toBeGreaterThan(WRAP);
+    await sub.query('ALTER TABLE t ALTER a SET STATISTICS -1');
+    expect(await differing()).toEqual([]);
+    await sub.query('ALTER TABLE t ALTER a SET STATISTICS 8');
+    expect(await differing()).toEqual(['public.t.a']);
+  });
+
+  test('a change is seen three billion transactions after the first comparison', async () => {
+    const database = await nearWraparound();
+    const query = stampsQuery(17, `${(await currentXid(database)) - 3e9}::int8`);
+    const stamps = async () => toStamps([{ stamps: JSON.parse(await database.query(query)) }]);
+    const before = await stamps();
+    await database.query('ALTER TABLE t ALTER a SET STATISTICS 7');
+    expect(changedOwners(before, await stamps())).toEqual([Number(await database.query("SELECT 't'::regclass::oid"))]);
+  });
 });
