@@ -51,20 +51,22 @@ export function leftoverConstraint(
   };
 }
 
+export const validation = (relation: string | undefined, name: string): Statement => ({
+  sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${name}`,
+  mode: 'later',
+});
+
 /** NOT VALID holds its strong lock for a moment; VALIDATE scans under one that lets apply go on. */
 export function addThenValidate(relation: string | undefined, name: string, definition: string): Statements {
   const mayFail: Hazard = { kind: 'may-fail', message: `Fails while a row of ${relation} breaks it; catch up first.` };
   const add = `ALTER TABLE ${relation} ADD CONSTRAINT ${name} ${definition}`;
   return [
     { sql: `${add} NOT VALID`, shown: [add], leftover: leftoverConstraint(relation, name) },
-    { sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${name}`, shown: [], mode: 'later', hazards: [mayFail] },
+    { ...validation(relation, name), shown: [], hazards: [mayFail] },
   ];
 }
 
-const validate = ({ relation, facts }: Constraint): Statement => ({
-  sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${quoteIdent(facts.constraint)}`,
-  mode: 'later',
-});
+const validate = ({ relation, facts }: Constraint): Statement => validation(relation, quoteIdent(facts.constraint));
 
 /** A child can have validated its copy of a check that is NOT VALID in the parent. */
 function validCopies({ relation = '', props, facts }: Constraint, target: Schema): Constraint[] {

@@ -3,7 +3,7 @@ import { words } from '../clauses';
 import { defineKind } from '../kind';
 import { relationKey } from '../model';
 import { isPartitioned, keysOf } from '../tables';
-import { addThenValidate, splitValidity } from './constraint';
+import { addThenValidate, splitValidity, validation } from './constraint';
 import { attachmentsBelow } from './index';
 
 interface ForeignKeyRow {
@@ -56,9 +56,7 @@ export const foreignKey = defineKind<
     ];
   },
   alterable: ({ props: from }, { props: to }) => from.definition === to.definition && to.valid,
-  alter: (_from, { relation, facts }) => [
-    { sql: `ALTER TABLE ${relation} VALIDATE CONSTRAINT ${facts.constraint}`, mode: 'later' },
-  ],
+  alter: (_from, { relation, facts }) => [validation(relation, facts.constraint)],
   drop: ({ relation, facts }) => [`ALTER TABLE ${relation} DROP CONSTRAINT ${facts.constraint}`],
   // A partitioned index is valid only once those of all partitions are attached.
   order: ({ needs }, verb, { target }) =>

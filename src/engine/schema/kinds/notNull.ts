@@ -19,7 +19,7 @@ import {
   tableOf,
 } from '../tables';
 import { isListed } from './column';
-import { leftoverConstraint } from './constraint';
+import { leftoverConstraint, validation } from './constraint';
 
 export function notNullClause({ props }: NotNull): string {
   return words(
@@ -66,7 +66,7 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
       sql: `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL) NOT VALID`,
       leftover: leftoverConstraint(relation, check, 'true'),
     },
-    { sql: `${table} VALIDATE CONSTRAINT ${check}`, mode: 'alone', hazards: [mayFail] },
+    { ...validation(relation, check), mode: 'alone', hazards: [mayFail] },
     set,
     `${table} DROP CONSTRAINT ${check}`,
   ];
@@ -142,13 +142,10 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
   create: setNotNull,
   alterable: ({ props: from }, { props: to }) => from.noInherit === to.noInherit && (to.valid || !from.valid),
   alter: (from, to) => {
-    const [before, after] = [from, to].map((each) => quoteIdent(nameOf(each)));
+    const [before, after] = [quoteIdent(nameOf(from)), quoteIdent(nameOf(to))];
     return [
       before !== after && `ALTER TABLE ${to.relation} RENAME CONSTRAINT ${before} TO ${after}`,
-      from.props.valid !== to.props.valid && {
-        sql: `ALTER TABLE ${to.relation} VALIDATE CONSTRAINT ${after}`,
-        mode: 'later',
-      },
+      from.props.valid !== to.props.valid && validation(to.relation, after),
     ];
   },
   // Also for a column that is dropped later, since rows without it may arrive before then.
