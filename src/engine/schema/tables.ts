@@ -46,7 +46,8 @@ export type Default = SchemaObject<{ expression: string }, { column: string; vol
 export type NotNull = SchemaObject<
   { constraint: string | null; valid: boolean; noInherit: boolean },
   // `named`: both servers give it a name, so that the names are compared.
-  { column: string; named: boolean; defaultName: string }
+  // `sharesName`: it has the usual name, and so has another constraint in its schema.
+  { column: string; named: boolean; sharesName: boolean; defaultName: string }
 >;
 
 /** `bound` is null for INHERITS. */

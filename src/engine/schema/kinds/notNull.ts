@@ -1,8 +1,9 @@
-import { quoteIdent, withSuffix } from '../../../core/names';
+import { groupBy, memoize } from '../../../core/collections';
+import { parseName, quoteIdent, withSuffix } from '../../../core/names';
 import type { Hazard } from '../../plan/plan';
 import { words } from '../clauses';
 import { type Context, defineKind, type Migration, type Order, type Statements, type Verb } from '../kind';
-import { memberKey, relationKey, type Schema } from '../model';
+import { memberKey, relationKey, type Schema, type SchemaObject } from '../model';
 import {
   alterTableToDrop,
   childLinks,
@@ -15,27 +16,45 @@ import {
   keysOf,
   nameOfNotNull as nameOf,
   type NotNull,
-  parentLinks,
   tableOf,
 } from '../tables';
 import { isListed } from './column';
 import { leftoverConstraint, validation } from './constraint';
 
-export function notNullClause({ props }: NotNull): string {
-  return words(
-    props.constraint && `CONSTRAINT ${quoteIdent(props.constraint)}`,
-    'NOT NULL',
-    props.noInherit && 'NO INHERIT',
-  );
+const CONSTRAINTS = new Set(['not null', 'constraint', 'foreign key', 'domain constraint']);
+
+function nameInSchema(constraint: SchemaObject): string {
+  const [schema, , name] = parseName(constraint.name);
+  return JSON.stringify([schema, constraint.kind === 'not null' ? nameOf(constraint as NotNull) : name]);
+}
+
+const constraintsByName = memoize((schema: Schema) =>
+  groupBy(
+    [...schema].filter(({ kind }) => CONSTRAINTS.has(kind)),
+    nameInSchema,
+  ),
+);
+
+const namesakeOnTable = (notNull: NotNull): string => memberKey('constraint', notNull.relation ?? '', nameOf(notNull));
+
+/** The server passes over the usual name if any constraint in the schema has it, as a partition's or a LIKE copy's may. */
+function nameToSpell(notNull: NotNull, { current, target }: Migration): string | null {
+  const { key, props, facts } = notNull;
+  if (props.constraint !== null || !facts.named || target.has(namesakeOnTable(notNull))) return props.constraint;
+  const bearers = constraintsByName(current).get(nameInSchema(notNull)) ?? [];
+  return facts.sharesName || bearers.some((bearer) => bearer.key !== key) ? facts.defaultName : null;
+}
+
+export function notNullClause(notNull: NotNull, migration: Migration): string {
+  const name = nameToSpell(notNull, migration);
+  return words(name && `CONSTRAINT ${quoteIdent(name)}`, 'NOT NULL', notNull.props.noInherit && 'NO INHERIT');
 }
 
 function setNotNull(notNull: NotNull, context: Context): Statements {
   const { relation, props, facts } = notNull;
   const table = `ALTER TABLE ${relation}`;
   const column = quoteIdent(facts.column);
-  // A new partition may already bear its parent's name for it, and the server would then choose another.
-  const isRoot = childLinks(context.target, relation).length > 0 && !parentLinks(context.target, relation).length;
-  const name = props.constraint ?? (context.version >= 18 && isRoot ? withSuffix(facts.defaultName, '') : null);
+  const name = nameToSpell(notNull, context);
   const set =
     (name ?? props.noInherit) || !props.valid
       ? words(
@@ -111,6 +130,11 @@ function carrier(notNull: NotNull, migration: Migration): string | undefined {
   return inline || parents.length ? relationKey(notNull.relation ?? '') : undefined;
 }
 
+const USUAL_NAME = "relname || '_' || attname || '_not_null'";
+// Only the usual name is looked up: each of thousands of partitions would count all the others.
+const SHARES_USUAL_NAME = `CASE WHEN conname::text = ${USUAL_NAME} THEN (SELECT count(*) > 1 FROM pg_constraint other
+  WHERE other.conname = pg_constraint.conname AND other.connamespace = c.relnamespace) ELSE false END`;
+
 export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['props'], NotNull['facts']>({
   name: 'not null',
   // Rows still in the backlog may predate it.
@@ -127,17 +151,21 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
     relation: 'attrelid',
     plain: {
       column: 'attname',
-      constraint: common >= 18 ? `nullif(conname::text, relname || '_' || attname || '_not_null')` : 'NULL',
+      constraint: common >= 18 ? `nullif(conname::text, ${USUAL_NAME})` : 'NULL',
       valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
       noInherit: common >= 18 ? 'connoinherit IS true' : 'false',
     },
-    facts: { named: String(common >= 18) },
+    facts: {
+      named: String(common >= 18),
+      // Asked of the server, since tables that are equal on both sides are not read.
+      sharesName: common >= 18 ? SHARES_USUAL_NAME : 'false',
+    },
   }),
-  build: ({ column, constraint, valid, noInherit, named }, relation) => ({
+  build: ({ column, constraint, valid, noInherit, named, sharesName }, relation) => ({
     name: `${relation.name}.${quoteIdent(column)}`,
     parent: memberKey('column', relation.name, column),
     props: { constraint, valid, noInherit },
-    facts: { column, named, defaultName: `${relation.bareName}_${column}_not_null` },
+    facts: { column, named, sharesName, defaultName: `${relation.bareName}_${column}_not_null` },
   }),
   create: setNotNull,
   alterable: ({ props: from }, { props: to }) => from.noInherit === to.noInherit && (to.valid || !from.valid),

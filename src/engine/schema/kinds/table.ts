@@ -31,13 +31,13 @@ import { columnDefinition, isListed } from './column';
 import { notNullClause } from './notNull';
 import { restorePersistence } from './sequence';
 
-function columnLine(column: Column, table: Table, { target }: Context): string {
-  const value = partOf<Default>(target, column, 'default');
-  const notNull = partOf<NotNull>(target, column, 'not null');
+function columnLine(column: Column, table: Table, context: Context): string {
+  const value = partOf<Default>(context.target, column, 'default');
+  const notNull = partOf<NotNull>(context.target, column, 'not null');
   return words(
     table.props.ofType ? quoteIdent(column.facts.column) : columnDefinition(column),
     value && isInline(value) && `DEFAULT ${value.props.expression}`,
-    notNull?.props.valid && notNullClause(notNull),
+    notNull?.props.valid && notNullClause(notNull, context),
   );
 }
 
