@@ -43,9 +43,8 @@ const CHANGES = [
   'ALTER TABLE app.person SET WITHOUT CLUSTER',
   'ALTER TABLE app.person DISABLE TRIGGER touch',
   'DROP TRIGGER touch ON app.person',
-  'ALTER TABLE ONLY split ENABLE ALWAYS TRIGGER cloned',
-  // Early releases of 12 ignore that ONLY, so the clone is first made to differ.
-  'ALTER TABLE piece ENABLE REPLICA TRIGGER cloned',
+  // Early releases of 12 ignore ONLY here, so the clone is put back. On later ones that changes nothing.
+  'ALTER TABLE ONLY split ENABLE ALWAYS TRIGGER cloned; ALTER TABLE piece ENABLE TRIGGER cloned',
   'ALTER TABLE piece ENABLE ALWAYS TRIGGER cloned',
   'DROP POLICY adults ON app.person',
   'DROP STATISTICS app.person_stats',
