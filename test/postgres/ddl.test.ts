@@ -128,6 +128,23 @@ describe.each([
     `${PARTITIONED}; CREATE FUNCTION f(int) RETURNS int LANGUAGE sql AS 'SELECT 1'; ALTER TABLE p ADD CHECK (f(a) > 0)`,
     `${PARTITIONED}; ALTER TABLE p DETACH PARTITION p1; DROP TABLE p`,
   ],
+  ...[
+    'CREATE TABLE a1 PARTITION OF p DEFAULT',
+    TWO_LEVELS,
+    `${TWO_LEVELS} PARTITION BY LIST (id); CREATE TABLE z PARTITION OF l DEFAULT`,
+  ].flatMap((added) =>
+    [
+      ['', ''],
+      ['', 'ALTER INDEX p_a_idx RENAME TO other'],
+      ['', 'DROP INDEX p_a_idx; CREATE INDEX ON p (a DESC)'],
+      ['CREATE INDEX twin ON p (a)', 'DROP INDEX p_a_idx'],
+      ['ALTER TABLE p ADD UNIQUE (id, a)', 'ALTER TABLE p RENAME CONSTRAINT p_id_a_key TO other'],
+    ].map(([start, change]) => [
+      `a new partition after ${change || 'no change'}: ${added}`,
+      `${PARTITIONED}; ${start}`,
+      `${PARTITIONED}; ${start}; ${change}; ${added}`,
+    ]),
+  ),
   ['a copy of a table, made before it', '', `${NOT_NULL}; ${COPY}`],
   [
     'a partition that is made before its parent',

@@ -9,8 +9,10 @@ import {
   childLinks,
   createsTable,
   dropsTable,
+  hasIndex,
   isPartitioned,
   keysOf,
+  lineageOf,
   parentLinks,
   tableOf,
 } from '../tables';
@@ -56,21 +58,45 @@ export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migrat
   return detached ? undefined : attachedTo(object);
 }
 
+/** A table that is attached gets a copy of each index above it, and one that is about to go may hold a name or an index of ours. */
+function copiedOnAttach({ relation = '' }: SchemaObject, migration: Migration): SchemaObject[] {
+  const { current, target } = migration;
+  return lineageOf(target, relation)
+    .flatMap((table) => parentLinks(target, table))
+    .filter(({ key, props }) => props.bound && migration.creating(key))
+    .flatMap(({ facts }) => current.on(facts.parent).filter(hasIndex));
+}
+
 /** ATTACH PARTITION would build the parent's indexes under names of its own, unless it finds them there or the parent has none yet. */
+function lookingFor(object: SchemaObject, migration: Migration): string[] {
+  const parent = attachedTo(object);
+  return [
+    ...(parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, object.relation)) : []),
+    ...(parent && precedesParent(object, migration) ? [parent] : []),
+  ];
+}
+
+/** What looks for a partitioned index takes only a valid one, and it is valid once all those below it are attached. */
+export function attachmentOrder(attachment: SchemaObject, verb: Verb, migration: Migration): Order {
+  const above = (object: SchemaObject): SchemaObject[] => {
+    const parent = migration.target.get(attachedTo(object));
+    return parent && migration.creating(parent.key) ? [parent, ...above(parent)] : [];
+  };
+  const index = verb === 'create' && migration.target.get(attachment.parent);
+  return index ? { beforeCreating: above(index).flatMap((each) => lookingFor(each, migration)) } : {};
+}
+
 export function indexOrder(object: SchemaObject, verb: Verb, migration: Migration): Order {
   const { relation } = object;
   if (verb === 'drop') {
     const links = [...parentLinks(migration.current, relation), ...childLinks(migration.current, relation)];
     return { afterDropping: dropsTable(migration, object) ? [] : keysOf(links.filter((link) => link.props.bound)) };
   }
-  const parent = attachedTo(object);
   return {
     afterCreating:
       verb === 'create' ? keysOf(childLinks(migration.target, relation).filter((link) => link.props.bound)) : [],
-    beforeCreating: [
-      ...(parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, relation)) : []),
-      ...(parent && precedesParent(object, migration) ? [parent] : []),
-    ],
+    afterDropping: verb === 'create' ? keysOf(copiedOnAttach(object, migration)) : [],
+    beforeCreating: lookingFor(object, migration),
   };
 }
 

@@ -1,5 +1,6 @@
 import { defineKind } from '../kind';
 import { memberKey } from '../model';
+import { attachmentOrder } from './index';
 import { inheritanceKey } from './inheritance';
 
 /** SQL for the name of the constraint that an index serves, if it serves one. */
@@ -49,4 +50,5 @@ export const indexAttachment = defineKind<AttachmentRow, { parentIndex: string }
   // It ends when the partition is detached or the parent's index is dropped; there is no statement for it alone.
   drop: () => [],
   carrier: ({ key }, verb) => (verb === 'drop' ? key : undefined),
+  order: attachmentOrder,
 });
