@@ -25,10 +25,13 @@ const CHOICES = {
   K: ['k', 'l'],
   V: ['v', 'w'],
   N: ['1', '2', '3'],
+  P: ['p', 'p', 'm', 'o'],
+  R: ['p', 'q', 't', 'm', 'o', 'z'],
+  B: ['DEFAULT', 'FOR VALUES IN (1)', 'FOR VALUES IN (2)', 'FOR VALUES IN (3)'],
 };
 
 // Without INHERITS: no statement makes a table's own column inherited only, so pg_dump would find a difference.
-const STATEMENTS = `
+const ANYTHING = `
   ALTER TABLE $T ADD $C $Y; ALTER TABLE $T ADD $C serial; ALTER TABLE $T ADD $C int GENERATED ALWAYS AS (f($C)) STORED
   ALTER TABLE $T DROP $C CASCADE; ALTER TABLE $T ALTER $C DROP EXPRESSION; ALTER TABLE $T RENAME $C TO $C
   ALTER TABLE $T ALTER $C TYPE $Y USING NULL; ALTER TABLE $T ALTER $C TYPE text COLLATE "C"
@@ -51,16 +54,28 @@ const STATEMENTS = `
   CREATE POLICY $K ON $T USING ($C IS NULL); ALTER TABLE $T ENABLE ROW LEVEL SECURITY; CREATE STATISTICS $K ON $C, $C FROM $T
   CREATE SEQUENCE n$N OWNED BY $T.$C; ALTER TABLE $T ALTER $C SET DEFAULT nextval('n$N'); ALTER SEQUENCE n$N OWNED BY NONE
   ALTER TYPE e ADD VALUE '3' BEFORE '$N'; ALTER DOMAIN d ADD CHECK (VALUE > $N); ALTER DOMAIN d SET NOT NULL; COMMENT ON COLUMN $T.$C IS '$N'
-  CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $N'; DROP FUNCTION f CASCADE`
-  .trim()
-  .split(/\s*[;\n]\s*/);
+  CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $N'; DROP FUNCTION f CASCADE`;
+
+const PARTITION_TREES = `
+  CREATE TABLE $P PARTITION OF $P $B PARTITION BY LIST (a); CREATE TABLE m PARTITION OF p $B PARTITION BY LIST (a)
+  CREATE TABLE p (a int, b int, c int) PARTITION BY LIST (a)
+  CREATE TABLE $P (LIKE p INCLUDING ALL) PARTITION BY LIST (a); CREATE TABLE $R PARTITION OF $P $B; CREATE TABLE $R (LIKE $R)
+  ALTER TABLE $P ATTACH PARTITION $R $B; ALTER TABLE $P ATTACH PARTITION $P $B; ALTER TABLE $P DETACH PARTITION $R; DROP TABLE $R CASCADE
+  ALTER TABLE $R ADD PRIMARY KEY (a); ALTER TABLE $R DROP CONSTRAINT $R_pkey CASCADE; ALTER TABLE $R ADD CONSTRAINT $K UNIQUE (a, $C)
+  ALTER TABLE $R ADD CONSTRAINT $K CHECK ($C > $N); ALTER TABLE $R ADD CONSTRAINT $K FOREIGN KEY ($C) REFERENCES $R
+  ALTER TABLE $R DROP CONSTRAINT $K CASCADE; ALTER TABLE $R RENAME CONSTRAINT $K TO $K
+  CREATE INDEX $I ON $R ($C); CREATE INDEX ON $P ($C); DROP INDEX $I; ALTER INDEX $I RENAME TO $I
+  ALTER TABLE $R ALTER $C SET NOT NULL; ALTER TABLE $R ALTER $C DROP NOT NULL; ALTER TABLE $R ALTER $C SET DEFAULT $N
+  ALTER TABLE $P ALTER b TYPE bigint; ALTER TABLE $P DROP c CASCADE; ALTER TABLE $P ADD c int
+  CREATE TRIGGER $K AFTER INSERT ON $R FOR EACH ROW EXECUTE FUNCTION g(); DROP TRIGGER $K ON $R; ALTER TABLE $R DISABLE TRIGGER $K`;
 
 /** A replica identity whose index is gone acts as NOTHING, and is made as that, but pg_dump shows it as DEFAULT. */
 const NO_LOST_IDENTITY = `SELECT 1 / (1 - sign(count(*))) FROM pg_class
   WHERE relreplident = 'i' AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisreplident)`;
 
 /** Statements that the server takes, in two batches. */
-async function makeUp(seed) {
+async function makeUp(seed, forms) {
+  const statements = forms.trim().split(/\s*[;\n]\s*/);
   const pick = picker(seed);
   const trial = await Database.create(servers.publisher, START);
   const client = new pg.Client(trial.uri);
@@ -71,7 +86,7 @@ async function makeUp(seed) {
     while (batch.length < size) {
       // A placeholder mostly stands for the same thing throughout a statement.
       const chosen = {};
-      const sql = pick(STATEMENTS).replace(/\$([A-Z])/g, (_all, letter) =>
+      const sql = pick(statements).replace(/\$([A-Z])/g, (_all, letter) =>
         chosen[letter] && pick([true, false]) ? chosen[letter] : (chosen[letter] = pick(CHOICES[letter])),
       );
       if (await client.query(`${sql}; ${NO_LOST_IDENTITY}`).then(Boolean, () => false)) batch.push(sql);
@@ -91,8 +106,8 @@ async function problemsOf(wanted, current) {
   return result;
 }
 
-test.each(seeds(200))('pair %s converges both ways', async (seed) => {
-  const [common, more] = await makeUp(seed);
+async function expectConverges(seed, forms) {
+  const [common, more] = await makeUp(seed, forms);
   const longer = [...common, ...more];
   for (const [wanted, current] of [
     [longer, common],
@@ -101,4 +116,7 @@ test.each(seeds(200))('pair %s converges both ways', async (seed) => {
     const { problems, script } = await problemsOf(wanted, current);
     expect(problems, `${common.join(';\n')};\n-- Only one side:\n${more.join(';\n')}\n${script}`).toEqual([]);
   }
-});
+}
+
+test.each(seeds(200))('pair %s converges both ways', (seed) => expectConverges(seed, ANYTHING));
+test.each(seeds(100))('partition trees %s converge both ways', (seed) => expectConverges(seed, PARTITION_TREES));

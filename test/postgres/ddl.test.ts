@@ -47,6 +47,8 @@ const ranging = (parameters) =>
   `CREATE TYPE r AS RANGE (${parameters}); CREATE TABLE t (a r DEFAULT r(1, 2), b r[]); INSERT INTO t VALUES ('[1,3)'); CREATE VIEW v AS SELECT isempty(r(1, 2))`;
 const PARTITIONED =
   'CREATE TABLE p (id int PRIMARY KEY, a int CHECK (a > 0)) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE INDEX ON p (a)';
+const KEYLESS =
+  'CREATE TABLE p (id int, a int) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1)';
 const NOT_NULL = 'CREATE TABLE t (a int NOT NULL)';
 // From 18 the copy's NOT NULL bears the name of the original's.
 const COPY = 'CREATE TABLE copy (LIKE t)';
@@ -145,6 +147,26 @@ describe.each([
       `${PARTITIONED}; ${start}; ${change}; ${added}`,
     ]),
   ),
+  ...[
+    [TWO_LEVELS, 'DROP TABLE l; CREATE TABLE l (LIKE p INCLUDING ALL) PARTITION BY LIST (id)'],
+    ['ALTER INDEX p1_a_idx RENAME TO other', 'DROP TABLE p1; CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1, 2)'],
+    [
+      'CREATE TABLE m PARTITION OF p DEFAULT PARTITION BY LIST (id)',
+      'CREATE TABLE l PARTITION OF m DEFAULT; ALTER TABLE p ALTER a SET NOT NULL; ALTER TABLE l ADD UNIQUE (a); ALTER TABLE l REPLICA IDENTITY USING INDEX l_a_key',
+    ],
+    ...['', 'ALTER TABLE p1 DROP CONSTRAINT k', 'ALTER TABLE p DROP CONSTRAINT k'].map((more) => [
+      'CREATE TABLE u (id int PRIMARY KEY); ALTER TABLE p ADD CONSTRAINT k FOREIGN KEY (a) REFERENCES u',
+      `ALTER TABLE p DETACH PARTITION p1; ${more}`,
+    ]),
+  ].map(([start, change]) => [
+    `a partition tree after ${change}`,
+    `${PARTITIONED}; ${start}`,
+    `${PARTITIONED}; ${start}; ${change}`,
+  ]),
+  ...[
+    'DROP TABLE p1; ALTER TABLE p ADD PRIMARY KEY (id); ALTER TABLE p ADD FOREIGN KEY (a) REFERENCES p',
+    'ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p ADD PRIMARY KEY (id)',
+  ].map((change) => [`a partition tree without a key after ${change}`, KEYLESS, `${KEYLESS}; ${change}`]),
   ['a copy of a table, made before it', '', `${NOT_NULL}; ${COPY}`],
   [
     'a partition that is made before its parent',
@@ -335,6 +357,19 @@ describe.each([
 ])('%s', (_name, before, after) => {
   test('converges forwards', () => expectConverges(after, before).then(() => undefined));
   test('converges backwards', () => expectConverges(before, after).then(() => undefined));
+});
+
+test('a partition leaves only in post-data, though its parent gains a primary key, and that key is valid', async () => {
+  const start = `${KEYLESS}; CREATE TABLE p2 PARTITION OF p DEFAULT`;
+  const [pub, sub] = await databases(
+    `${start}; ALTER TABLE p DETACH PARTITION p1; ALTER TABLE p ADD PRIMARY KEY (id)`,
+    start,
+  );
+  const keys = 'SELECT indexrelid::regclass::text FROM pg_index WHERE indisvalid AND indexrelid > 16383 ORDER BY 1';
+  await sub.sql(await ddlFor(pub, sub, { ...ALL, drop: true, section: 'pre-data' }));
+  expect(await sub.sql(`INSERT INTO p VALUES (1) RETURNING tableoid::regclass; ${keys}`)).toBe('p1\np2_pkey');
+  expect((await converge(pub, sub)).problems).toEqual([]);
+  expect(await sub.sql(keys)).toBe('p2_pkey\np_pkey');
 });
 
 test('rows survive, and a rebuilt object keeps its owner and grants', async () => {

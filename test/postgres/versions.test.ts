@@ -3,7 +3,8 @@ import { describe, expect, test } from 'vitest';
 import { closing, Session } from '../../src/engine/connection/session';
 import { diffSchemas } from '../../src/engine/schema/diff';
 import { converge, ddlFor, pairOf } from '../support/converge';
-import { exhaustive, useServers } from '../support/replica';
+import { folderOf } from '../support/migrations';
+import { exhaustive, Replica, useServers } from '../support/replica';
 import { Database } from '../support/servers';
 
 const SINK = readFileSync('test/support/kitchenSink.sql', 'utf8');
@@ -62,6 +63,19 @@ describe.each([[12, 18], ...(exhaustive ? [[14, 17]] : [])])('between %i and %i'
     for (const feature of features) expect(script).toContain(`PostgreSQL ${older} lacks ${feature}`);
     await target.sql(script);
     expect(await target.sql("SELECT to_regclass('t'), to_regclass('w')")).toBe('t|');
+  });
+
+  test('migrate from the newer one makes a NOT NULL without its name', async () => {
+    const schema = 'CREATE TABLE t (id int PRIMARY KEY)';
+    const replica = servers.adopt(
+      await Replica.create(servers.subscriber, servers.publisher, { schema, publication: 'FOR TABLE t (id)' }),
+    );
+    const file = `ALTER TABLE t ADD e int NOT NULL DEFAULT 0; ALTER PUBLICATION p SET TABLE t (id, e);
+      ALTER TABLE t RENAME e TO d; INSERT INTO t VALUES (1, 2)`;
+    await replica.succeeds('migrate', folderOf([file]), '--yes', '--overwrite');
+    await replica.caughtUp();
+    expect(await replica.sub.query('SELECT d FROM t')).toBe('2');
+    await expect(replica.sub.query('UPDATE t SET d = NULL')).rejects.toMatchObject({ code: '23502' });
   });
 
   test("a table that changes to a parent which gains a NOT NULL keeps none of its former parent's", async () => {

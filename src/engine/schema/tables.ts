@@ -1,4 +1,4 @@
-import { closure } from '../../core/collections';
+import { closure, memoize } from '../../core/collections';
 import type { Options } from './clauses';
 import type { Migration } from './kind';
 import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from './model';
@@ -50,8 +50,11 @@ export type NotNull = SchemaObject<
   { column: string; named: boolean; sharesName: boolean; defaultName: string }
 >;
 
-/** `bound` is null for INHERITS. */
-export type Inheritance = SchemaObject<{ bound: string | null }, { parent: string; position: number }>;
+/** `bound` is null for INHERITS. `foreignKeys` names a partition's copies of its parent's. */
+export type Inheritance = SchemaObject<
+  { bound: string | null },
+  { parent: string; position: number; foreignKeys: string[] }
+>;
 
 export interface ConstraintProps {
   type: 'c' | 'p' | 'u' | 'x';
@@ -146,6 +149,17 @@ export function dropsTable(migration: Migration, object: SchemaObject): boolean 
   return migration.dropping(relationKey(object.relation ?? ''));
 }
 
+const aboveLeavingPartitions = memoize(({ current, target }: Migration) => {
+  const leaving = [...current].filter(
+    (link): link is Inheritance => link.kind === 'inheritance' && !target.has(link.key),
+  );
+  return new Set(leaving.flatMap(({ props, facts }) => (props.bound ? lineageOf(current, facts.parent) : [])));
+});
+
+/** Does a partition at any depth leave this table? The backlog may still hold rows for it, so that is post-data. */
+export const losesPartition = (migration: Migration, relation = ''): boolean =>
+  aboveLeavingPartitions(migration).has(relation);
+
 /** The parent's part that a partition's is a copy of, if the partition stays attached. */
 export function originalOf(migration: Migration, object: SchemaObject, name: string): string | undefined {
   return inheritedFrom(migration.current, object, name).find(
@@ -176,7 +190,9 @@ export function droppedAfterParents(migration: Migration, object: SchemaObject, 
   if (dropsTable(migration, object)) return keysOf(children.filter((link) => !dropsTable(migration, link)));
   return [
     ...inheritedFrom(migration.current, object, name).flatMap(({ link, key }) => [link.key, key]),
-    ...keysOf(children),
+    ...keysOf(
+      familyOf(migration.current, object.relation ?? '').flatMap((table) => childLinks(migration.current, table)),
+    ),
   ];
 }
 

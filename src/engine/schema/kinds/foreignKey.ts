@@ -2,7 +2,7 @@ import { quoteIdent } from '../../../core/names';
 import { words } from '../clauses';
 import { defineKind } from '../kind';
 import { relationKey } from '../model';
-import { isPartitioned, keysOf } from '../tables';
+import { childLinks, familyOf, isPartitioned, keysOf, lineageOf, parentLinks } from '../tables';
 import { addThenValidate, splitValidity, validation } from './constraint';
 import { attachmentsBelow } from './index';
 
@@ -58,9 +58,20 @@ export const foreignKey = defineKind<
   alterable: ({ props: from }, { props: to }) => from.definition === to.definition && to.valid,
   alter: (_from, { relation, facts }) => [validation(relation, facts.constraint)],
   drop: ({ relation, facts }) => [`ALTER TABLE ${relation} DROP CONSTRAINT ${facts.constraint}`],
-  // A partitioned index is valid only once those of all partitions are attached.
-  order: ({ needs }, verb, { target }) =>
-    verb === 'create' ? { afterCreating: keysOf(attachmentsBelow(target, needs)) } : {},
+  order: ({ needs, relation = '' }, verb, { current, target }) => {
+    if (verb !== 'create') return {};
+    const partitions = isPartitioned(target, relation) ? familyOf(target, relation).slice(1) : [];
+    return {
+      // A partitioned index is valid only once those of all partitions are attached.
+      afterCreating: keysOf(attachmentsBelow(target, needs)),
+      // It would take over a partition's own that fits it, and a partition that leaves must lose its copy first.
+      afterDropping: keysOf([
+        ...partitions.flatMap((table) => current.on(table, 'foreign key')),
+        ...lineageOf(current, relation).flatMap((table) => parentLinks(current, table)),
+        ...familyOf(current, relation).flatMap((table) => childLinks(current, table)),
+      ]),
+    };
+  },
   requires: ({ relation, props }, schema) =>
     !props.valid && isPartitioned(schema, relation) && [18, 'NOT VALID foreign keys on partitioned tables'],
 });

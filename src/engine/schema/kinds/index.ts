@@ -13,6 +13,7 @@ import {
   isPartitioned,
   keysOf,
   lineageOf,
+  losesPartition,
   parentLinks,
   tableOf,
 } from '../tables';
@@ -23,8 +24,9 @@ export function indexBody(definition: string): string {
 }
 
 /** The index or key of the parent table that a partition's own is attached to. */
-function attachedTo(object: SchemaObject): string | undefined {
-  return object.needs.find((need) => /^(index|constraint) /.test(need));
+function attachedTo({ key }: SchemaObject, schema: Schema): string | undefined {
+  const attachment = schema.children(key).find(({ kind }) => kind === 'index attachment');
+  return attachment?.needs.find((need) => need !== key && /^(index|constraint) /.test(need));
 }
 
 export function attachmentsBelow(schema: Schema, keys: string[]): SchemaObject[] {
@@ -45,17 +47,19 @@ export function isBuiltByPartition({ key, relation }: SchemaObject, target: Sche
 
 /** The server would build a partition's index under a name of its own, along with one further up, unless it finds one. */
 function precedesParent(object: SchemaObject, migration: Migration): boolean {
-  const parent = migration.target.get(attachedTo(object));
+  const parent = migration.target.get(attachedTo(object, migration.target));
   if (!parent || !migration.creating(parent.key)) return false;
+  // Nor can a partition's key wait with its parent's for one that leaves.
+  if (losesPartition(migration, parent.relation)) return true;
   return !isBuiltByPartition(parent, migration.target) || precedesParent(parent, migration);
 }
 
 /** An attached index cannot be dropped alone; it goes with its table, or with its parent's index. */
 export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migration): string | undefined {
   if (verb !== 'drop') return undefined;
-  if (dropsTable(migration, object)) return attachedTo(object) && object.parent;
+  if (dropsTable(migration, object)) return attachedTo(object, migration.current) && object.parent;
   const detached = parentLinks(migration.current, object.relation).some(({ key }) => migration.dropping(key));
-  return detached ? undefined : attachedTo(object);
+  return detached ? undefined : attachedTo(object, migration.current);
 }
 
 /** A table that is attached gets a copy of each index above it, and one that is about to go may hold a name or an index of ours. */
@@ -69,7 +73,7 @@ function copiedOnAttach({ relation = '' }: SchemaObject, migration: Migration): 
 
 /** ATTACH PARTITION would build the parent's indexes under names of its own, unless it finds them there or the parent has none yet. */
 function lookingFor(object: SchemaObject, migration: Migration): string[] {
-  const parent = attachedTo(object);
+  const parent = attachedTo(object, migration.target);
   return [
     ...(parent && !migration.creating(parent) ? keysOf(parentLinks(migration.target, object.relation)) : []),
     ...(parent && precedesParent(object, migration) ? [parent] : []),
@@ -79,7 +83,7 @@ function lookingFor(object: SchemaObject, migration: Migration): string[] {
 /** What looks for a partitioned index takes only a valid one, and it is valid once all those below it are attached. */
 export function attachmentOrder(attachment: SchemaObject, verb: Verb, migration: Migration): Order {
   const above = (object: SchemaObject): SchemaObject[] => {
-    const parent = migration.target.get(attachedTo(object));
+    const parent = migration.target.get(attachedTo(object, migration.target));
     return parent && migration.creating(parent.key) ? [parent, ...above(parent)] : [];
   };
   const index = verb === 'create' && migration.target.get(attachment.parent);

@@ -1,3 +1,4 @@
+import { quoteIdent } from '../../../core/names';
 import { defineKind, type Migration, type Order } from '../kind';
 import { type KindName, memberKey, relationKey, type Schema, type SchemaObject } from '../model';
 import {
@@ -7,8 +8,8 @@ import {
   createsTable,
   dropsTable,
   familyOf,
+  hasIndex,
   type Inheritance,
-  isKey,
   keysOf,
   lineageOf,
   namesakesOf,
@@ -28,20 +29,22 @@ function isReferenced(schema: Schema, { props, facts }: Inheritance): boolean {
 }
 
 /** The parent's parts of these kinds that are in one schema and not in the other. */
-const onlyIn = (one: Schema, other: Schema, { facts }: Inheritance, kinds: readonly KindName[]): SchemaObject[] =>
-  one.on(facts.parent).filter(({ kind, key }) => kinds.includes(kind) && other.get(key)?.relation !== facts.parent);
+const onlyIn = (one: Schema, other: Schema, parent: string, kinds: readonly KindName[]): SchemaObject[] =>
+  one.on(parent).filter(({ kind, key }) => kinds.includes(kind) && other.get(key)?.relation !== parent);
 
 function leavingOrder(link: Inheritance, migration: Migration): Order {
   const { current, target, version } = migration;
-  if (dropsTable(migration, link)) return {};
+  const gained = (kinds: KindName[]): SchemaObject[] =>
+    lineageOf(current, link.facts.parent).flatMap((table) => onlyIn(target, current, table, kinds));
+  // A parent's index that is made while it lacks one of this partition's stays invalid.
+  if (dropsTable(migration, link))
+    return link.props.bound ? { beforeCreating: keysOf(gained(['constraint', 'index']).filter(hasIndex)) } : {};
   const successors = parentLinks(target, link.relation).filter(
     (other) => !link.props.bound && !other.props.bound && other.key !== link.key,
   );
   if (!successors.length) {
-    // It must not take along a rule that its parent gains. But a primary key comes before the backlog, which may need it attached.
-    const gained = onlyIn(target, current, link, ['not null', 'constraint']);
-    const early = new Set(gained.filter(isKey).flatMap(({ key, needs }) => [key, ...needs]));
-    return { beforeCreating: keysOf(gained).filter((key) => !early.has(key)) };
+    // It must not take along a rule that its parent gains.
+    return { beforeCreating: keysOf(gained(['not null', 'constraint', 'index'])) };
   }
   // A column that never lacks a parent stays inherited, so the new parent comes first. From 18 so does a NOT NULL.
   const notNulls = version >= 18 ? successors.flatMap((other) => target.on(other.facts.parent, 'not null')) : [];
@@ -64,9 +67,16 @@ function joiningOrder(link: Inheritance, migration: Migration): Order {
     return { afterCreating: keysOf([...columnsOf(target, facts.parent), ...notNulls]) };
   }
   // The child lacks what its parent is about to lose, or has its own, which would go with the parent's.
-  const lost = onlyIn(current, target, link, isNew ? [] : ['column', 'not null', 'constraint']);
-  if (props.bound && !isNew)
-    lost.push(...onlyIn(current, target, link, ['index']), ...clashingTriggers(link, migration));
+  const lost = onlyIn(current, target, facts.parent, isNew ? ['not null'] : ['column', 'not null', 'constraint']);
+  if (props.bound && !isNew) {
+    // An index or foreign key of its own that fits the parent's becomes part of that, and can no longer be dropped.
+    const own = familyOf(current, relation ?? '').flatMap((table) => current.on(table));
+    lost.push(
+      ...onlyIn(current, target, facts.parent, ['index']),
+      ...own.filter((object) => hasIndex(object) || object.kind === 'foreign key'),
+      ...clashingTriggers(link, migration),
+    );
+  }
   const columns = (schema: Schema): Column[] => [...columnsOf(schema, facts.parent), ...columnsOf(schema, relation)];
   // Their bounds may overlap ours.
   const siblings = childLinks(current, facts.parent);
@@ -98,13 +108,17 @@ export const inheritance = defineKind<
     oid: 'inhrelid',
     relation: 'inhrelid',
     deparsed: { parent: 'inhparent::regclass::text', bound: 'pg_get_expr(relpartbound, 0)' },
-    facts: { position: 'inhseqno' },
+    facts: {
+      position: 'inhseqno',
+      foreignKeys: `ARRAY(SELECT k.conname::text FROM pg_constraint k JOIN pg_constraint above ON above.oid = k.conparentid
+        WHERE k.conrelid = inhrelid AND k.contype = 'f' AND above.conrelid = inhparent ORDER BY 1)`,
+    },
   }),
-  build: ({ parent, bound, position }, { name }) => ({
+  build: ({ parent, bound, position, foreignKeys }, { name }) => ({
     name: `${name} of ${parent}`,
     needs: [relationKey(parent)],
     props: { bound },
-    facts: { parent, position },
+    facts: { parent, position, foreignKeys },
   }),
   create: (link, context) => {
     const { relation = '', props, facts } = link;
@@ -123,11 +137,16 @@ export const inheritance = defineKind<
       },
     ];
   },
-  drop: ({ relation, props, facts }) => [
-    props.bound
-      ? `ALTER TABLE ${facts.parent} DETACH PARTITION ${relation}`
-      : `ALTER TABLE ${relation} NO INHERIT ${facts.parent}`,
-  ],
+  drop: (link, context) => {
+    const { relation, props, facts } = link;
+    if (!props.bound) return [`ALTER TABLE ${relation} NO INHERIT ${facts.parent}`];
+    // DETACH leaves it the copies as its own. Those that it is to have are added in post-data, like any other.
+    const copies = dropsTable(context, link) ? [] : facts.foreignKeys;
+    return [
+      `ALTER TABLE ${facts.parent} DETACH PARTITION ${relation}`,
+      ...copies.map((name) => `ALTER TABLE ${relation} DROP CONSTRAINT IF EXISTS ${quoteIdent(name)}`),
+    ];
+  },
   carrier: (link, verb, migration) =>
     verb === 'drop'
       ? isReferenced(migration.current, link)

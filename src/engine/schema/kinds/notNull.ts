@@ -14,6 +14,7 @@ import {
   dropsTable,
   inheritedFrom,
   keysOf,
+  losesPartition,
   nameOfNotNull as nameOf,
   type NotNull,
   tableOf,
@@ -38,7 +39,8 @@ const constraintsByName = memoize((schema: Schema) =>
 const namesakeOnTable = (notNull: NotNull): string => memberKey('constraint', notNull.relation ?? '', nameOf(notNull));
 
 /** The server passes over the usual name if any constraint in the schema has it, as a partition's or a LIKE copy's may. */
-function nameToSpell(notNull: NotNull, { current, target }: Migration): string | null {
+function nameToSpell(notNull: NotNull, { current, target, version }: Migration): string | null {
+  if (version < 18) return null;
   const { key, props, facts } = notNull;
   if (props.constraint !== null || !facts.named || target.has(namesakeOnTable(notNull))) return props.constraint;
   const bearers = constraintsByName(current).get(nameInSchema(notNull)) ?? [];
@@ -123,7 +125,11 @@ function carrier(notNull: NotNull, migration: Migration): string | undefined {
   const parents = inheritedFrom(migration.target, notNull, notNull.facts.column);
   if (!createsTable(migration, notNull)) {
     if (parentsNamedOtherwise(notNull, migration).length) return undefined;
-    return parents.find(({ link, key }) => migration.creating(key) && !migration.creating(link.key))?.key;
+    // The parent's waits for a partition that leaves, and a key of this table cannot wait with it.
+    return parents.find(
+      ({ link, key }) =>
+        migration.creating(key) && !migration.creating(link.key) && !losesPartition(migration, link.facts.parent),
+    )?.key;
   }
   const column = migration.target.get<Column>(notNull.parent);
   const inline = notNull.props.valid && column && isListed(column, migration.target);
@@ -169,10 +175,10 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
   }),
   create: setNotNull,
   alterable: ({ props: from }, { props: to }) => from.noInherit === to.noInherit && (to.valid || !from.valid),
-  alter: (from, to) => {
+  alter: (from, to, { version }) => {
     const [before, after] = [quoteIdent(nameOf(from)), quoteIdent(nameOf(to))];
     return [
-      before !== after && `ALTER TABLE ${to.relation} RENAME CONSTRAINT ${before} TO ${after}`,
+      version >= 18 && before !== after && `ALTER TABLE ${to.relation} RENAME CONSTRAINT ${before} TO ${after}`,
       from.props.valid !== to.props.valid && validation(to.relation, after),
     ];
   },
