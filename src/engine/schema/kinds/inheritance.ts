@@ -67,7 +67,9 @@ function joiningOrder(link: Inheritance, migration: Migration): Order {
     return { afterCreating: keysOf([...columnsOf(target, facts.parent), ...notNulls]) };
   }
   // The child lacks what its parent is about to lose, or has its own, which would go with the parent's.
-  const lost = onlyIn(current, target, facts.parent, isNew ? ['not null'] : ['column', 'not null', 'constraint']);
+  const lost = onlyIn(current, target, facts.parent, ['not null', 'constraint', ...(isNew ? [] : ['column' as const])]);
+  if (props.bound)
+    lost.push(...lineageOf(target, facts.parent).flatMap((table) => onlyIn(current, target, table, ['foreign key'])));
   if (props.bound && !isNew) {
     // An index or foreign key of its own that fits the parent's becomes part of that, and can no longer be dropped.
     const own = familyOf(current, relation ?? '').flatMap((table) => current.on(table));

@@ -87,6 +87,8 @@ export const trigger = defineKind<Row, Trigger['props'], Trigger['facts']>({
       ? [setFiring({ ...object, props: above[0].props }), ...restoreClones(object, context)]
       : [];
   },
+  // A clone needs its table attached, so it cannot wait for the DROP TABLE that follows a DETACH.
+  carrier: ({ key, props }, verb) => (verb === 'drop' && props.isClone ? key : undefined),
   alterable: (from, to) =>
     from.props.isClone === to.props.isClone && (to.props.isClone || from.props.sql === to.props.sql),
   alter: (_from, to, context) => [setFiring(to), ...restoreClones(to, context)],
