@@ -23,10 +23,12 @@ export function indexBody(definition: string): string {
   return definition.replace(/^(?:"[^"]*"|[^"])*? (?=USING )/, '');
 }
 
+export const attachmentOf = ({ key }: SchemaObject, schema: Schema): SchemaObject | undefined =>
+  schema.children(key).find(({ kind }) => kind === 'index attachment');
+
 /** The index or key of the parent table that a partition's own is attached to. */
-function attachedTo({ key }: SchemaObject, schema: Schema): string | undefined {
-  const attachment = schema.children(key).find(({ kind }) => kind === 'index attachment');
-  return attachment?.needs.find((need) => need !== key && /^(index|constraint) /.test(need));
+export function attachedTo(object: SchemaObject, schema: Schema): string | undefined {
+  return attachmentOf(object, schema)?.needs.find((need) => need !== object.key && /^(index|constraint) /.test(need));
 }
 
 export function attachmentsBelow(schema: Schema, keys: string[]): SchemaObject[] {

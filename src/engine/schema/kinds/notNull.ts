@@ -12,6 +12,7 @@ import {
   createsTable,
   droppedAfterParents,
   dropsTable,
+  familyOf,
   inheritedFrom,
   keysOf,
   losesPartition,
@@ -113,7 +114,9 @@ function renameOrder(notNull: NotNull, { current, target }: Migration): Order {
 
 function order(notNull: NotNull, verb: Verb, migration: Migration): Order {
   if (verb === 'drop') {
-    const copies = copiesInPartitions(migration, notNull, notNull.facts.column);
+    const copies = familyOf(migration.current, notNull.relation ?? '').map((table) =>
+      memberKey('not null', table, notNull.facts.column),
+    );
     const users = keysOf(copies.flatMap((key) => migration.current.dependents(key)));
     return { afterDropping: [...droppedAfterParents(migration, notNull, notNull.facts.column), ...users] };
   }
