@@ -391,6 +391,12 @@ test('a partition leaves only in post-data, though its parent gains a primary ke
   expect(await sub.sql(keys)).toBe('p2_pkey\np_pkey');
 });
 
+test('a partitioned table that is made again as a plain one has its primary key in pre-data', async () => {
+  const [pub, sub] = await databases('CREATE TABLE p (id int PRIMARY KEY, a int)', KEYLESS);
+  await sub.sql(await ddlFor(pub, sub, { ...ALL, drop: true, section: 'pre-data' }));
+  expect(await sub.sql("SELECT relkind, to_regclass('p_pkey') FROM pg_class WHERE relname = 'p'")).toBe('r|p_pkey');
+});
+
 test('rows survive, and a rebuilt object keeps its owner and grants', async () => {
   const extras =
     'CREATE ROLE reader; INSERT INTO t VALUES (1, 5); ALTER TABLE t ADD local int NOT NULL DEFAULT 9; GRANT SELECT ON v TO reader; ALTER VIEW w OWNER TO reader; CREATE VIEW mine AS SELECT a FROM t; GRANT SELECT (a) ON mine TO reader; CREATE TABLE own AS SELECT 1';

@@ -27,13 +27,12 @@ import {
   isPartitioned,
   keysOf,
   lineageOf,
-  losesPartition,
   originalOf,
   parentLinks,
   tableOf,
 } from '../tables';
 import { tidy } from '../tidy';
-import { indexBody, indexCarrier, indexOrder, isBuiltByPartition, leftoverIndex } from './index';
+import { indexBody, indexCarrier, indexOrder, isBuiltByPartition, leftoverIndex, waitsForDetach } from './index';
 
 const NOT_VALID = / NOT VALID$/;
 
@@ -154,9 +153,8 @@ type ConstraintRow = ConstraintFacts & Omit<ConstraintProps, 'valid'>;
 export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintFacts>({
   name: 'constraint',
   // Apply finds rows by the primary key. Rows in the backlog may predate a check, and so may any row one that is NOT VALID.
-  // Apply finds rows by the partitions' own keys, so their parent's can wait for a partition that leaves.
   section: (object, migration) =>
-    object.props.type === 'p' && !losesPartition(migration, object.relation)
+    object.props.type === 'p' && !waitsForDetach(object, migration)
       ? 'needed'
       : object.props.type === 'c' && object.props.valid && createsTable(migration, object)
         ? 'pre-data'

@@ -47,12 +47,20 @@ export function isBuiltByPartition({ key, relation }: SchemaObject, target: Sche
   return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
 }
 
+/** Made before a partition leaves, it would stay invalid. Apply finds rows by the partitions' own, which are made first. */
+export function waitsForDetach(object: SchemaObject, migration: Migration): boolean {
+  return (
+    losesPartition(migration, object.relation) &&
+    !createsTable(migration, object) &&
+    isBuiltByPartition(object, migration.target)
+  );
+}
+
 /** The server would build a partition's index under a name of its own, along with one further up, unless it finds one. */
 function precedesParent(object: SchemaObject, migration: Migration): boolean {
   const parent = migration.target.get(attachedTo(object, migration.target));
   if (!parent || !migration.creating(parent.key)) return false;
-  // Nor can a partition's key wait with its parent's for one that leaves.
-  if (losesPartition(migration, parent.relation)) return true;
+  if (waitsForDetach(parent, migration)) return true;
   return !isBuiltByPartition(parent, migration.target) || precedesParent(parent, migration);
 }
 
