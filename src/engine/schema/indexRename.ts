@@ -2,14 +2,12 @@
 import { parseName, quoteIdent } from '../../core/names';
 import { attachedTo, attachmentOf } from './kinds/index';
 import { Schema, type SchemaObject } from './model';
-import { hasIndex, lineageOf } from './tables';
+import { hasIndex, indexName, lineageOf } from './tables';
 
 export interface IndexRename {
   from: SchemaObject;
   to: SchemaObject;
 }
-
-const indexName = ({ slots }: SchemaObject): string => slots?.[0] ?? '';
 
 export const indexRenameStatement = ({ from, to }: IndexRename): string =>
   `ALTER INDEX ${indexName(from)} RENAME TO ${quoteIdent(parseName(indexName(to))[1] ?? '')}`;

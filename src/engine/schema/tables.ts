@@ -190,9 +190,7 @@ export function droppedAfterParents(migration: Migration, object: SchemaObject, 
   if (dropsTable(migration, object)) return keysOf(children.filter((link) => !dropsTable(migration, link)));
   return [
     ...inheritedFrom(migration.current, object, name).flatMap(({ link, key }) => [link.key, key]),
-    ...keysOf(
-      familyOf(migration.current, object.relation ?? '').flatMap((table) => childLinks(migration.current, table)),
-    ),
+    ...keysOf(linksBelow(migration.current, object.relation ?? '')),
   ];
 }
 
@@ -237,6 +235,12 @@ export function familyOf(schema: Schema, relation: string): string[] {
   return [...closure([relation], (name) => childLinks(schema, name).map((link) => link.relation ?? ''))];
 }
 
+export const linksAbove = (schema: Schema, relation: string): Inheritance[] =>
+  lineageOf(schema, relation).flatMap((table) => parentLinks(schema, table));
+
+export const linksBelow = (schema: Schema, relation: string): Inheritance[] =>
+  familyOf(schema, relation).flatMap((table) => childLinks(schema, table));
+
 export const firesDuringApply = ({ props }: Trigger): boolean => 'AR'.includes(props.firing);
 
 export const namesakesOf = (schema: Schema, { relation, facts }: Trigger, tables: readonly string[]): Trigger[] =>
@@ -262,6 +266,9 @@ export function isKey(object: SchemaObject): boolean {
     object.kind === 'replica identity' || (object.kind === 'constraint' && (object as Constraint).props.type === 'p')
   );
 }
+
+/** The qualified name of an index, or of a key's. */
+export const indexName = ({ slots }: SchemaObject): string => slots?.[0] ?? '';
 
 export const hasIndex = ({ kind, slots }: SchemaObject): boolean =>
   (kind === 'index' || kind === 'constraint') && Boolean(slots?.length);

@@ -23,6 +23,7 @@ import {
   droppedAfterParents,
   droppedWithParent,
   familyOf,
+  indexName,
   inheritedFrom,
   isPartitioned,
   keysOf,
@@ -103,7 +104,7 @@ function addKey(key: Constraint, context: Context): Statements {
         sql: `CREATE UNIQUE INDEX CONCURRENTLY ${name} ON ${relation} ${facts.indexBody}`,
         plain: `CREATE UNIQUE INDEX ${name} ON ${relation} ${facts.indexBody}`,
         mode: 'concurrently',
-        leftover: leftoverIndex(key.slots?.[0] ?? ''),
+        leftover: leftoverIndex(indexName(key)),
       },
       `${add} ${props.type === 'p' ? 'PRIMARY KEY' : 'UNIQUE'} USING INDEX ${name}${deferral ?? ''}`,
     ];

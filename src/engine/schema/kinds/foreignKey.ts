@@ -2,7 +2,7 @@ import { quoteIdent } from '../../../core/names';
 import { words } from '../clauses';
 import { defineKind } from '../kind';
 import { relationKey } from '../model';
-import { childLinks, familyOf, isPartitioned, keysOf, lineageOf, parentLinks } from '../tables';
+import { familyOf, isPartitioned, keysOf, linksAbove, linksBelow } from '../tables';
 import { addThenValidate, splitValidity, validation } from './constraint';
 import { attachmentsBelow } from './index';
 
@@ -67,8 +67,8 @@ export const foreignKey = defineKind<
       // It would take over a partition's own that fits it, and a partition that leaves must lose its copy first.
       afterDropping: keysOf([
         ...partitions.flatMap((table) => current.on(table, 'foreign key')),
-        ...lineageOf(current, relation).flatMap((table) => parentLinks(current, table)),
-        ...familyOf(current, relation).flatMap((table) => childLinks(current, table)),
+        ...linksAbove(current, relation),
+        ...linksBelow(current, relation),
       ]),
     };
   },

@@ -12,7 +12,7 @@ import {
   hasIndex,
   isPartitioned,
   keysOf,
-  lineageOf,
+  linksAbove,
   losesPartition,
   parentLinks,
   tableOf,
@@ -75,8 +75,7 @@ export function indexCarrier(object: SchemaObject, verb: Verb, migration: Migrat
 /** A table that is attached gets a copy of each index above it, and one that is about to go may hold a name or an index of ours. */
 function copiedOnAttach({ relation = '' }: SchemaObject, migration: Migration): SchemaObject[] {
   const { current, target } = migration;
-  return lineageOf(target, relation)
-    .flatMap((table) => parentLinks(target, table))
+  return linksAbove(target, relation)
     .filter(({ key, props }) => props.bound && migration.creating(key))
     .flatMap(({ facts }) => current.on(facts.parent).filter(hasIndex));
 }

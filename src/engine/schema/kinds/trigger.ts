@@ -9,8 +9,8 @@ import {
   isPartitioned,
   keysOf,
   lineageOf,
+  linksAbove,
   namesakesOf,
-  parentLinks,
   type Trigger,
   triggersAbove,
 } from '../tables';
@@ -39,12 +39,9 @@ function inItsWay(object: Trigger, { current, target }: Migration): string[] {
     namesakesOf(schema, object, tables).filter(({ props }) => !props.isClone);
   const staying = namesakes(target, kinIn(current));
   const leaving = (staying.length ? [object, ...staying] : []).flatMap((each) =>
-    lineageOf(current, each.relation ?? ''),
+    linksAbove(current, each.relation ?? ''),
   );
-  return keysOf([
-    ...namesakes(current, [...kinIn(current), ...kinIn(target)]),
-    ...leaving.flatMap((table) => parentLinks(current, table)),
-  ]);
+  return keysOf([...namesakes(current, [...kinIn(current), ...kinIn(target)]), ...leaving]);
 }
 
 type Row = Trigger['props'] & Trigger['facts'] & { clonedFrom: string | null };
@@ -95,8 +92,8 @@ export const trigger = defineKind<Row, Trigger['props'], Trigger['facts']>({
   order: (object, verb, migration) => {
     if (verb === 'drop') return {};
     const { target } = migration;
-    const tables = object.props.isClone ? lineageOf(target, object.relation ?? '') : [];
-    const links = [...childLinks(target, object.relation), ...tables.flatMap((table) => parentLinks(target, table))];
+    const above = object.props.isClone ? linksAbove(target, object.relation ?? '') : [];
+    const links = [...childLinks(target, object.relation), ...above];
     return {
       afterCreating: keysOf([...links, ...triggersAbove(target, object)]),
       afterDropping: object.props.isClone ? [] : inItsWay(object, migration),

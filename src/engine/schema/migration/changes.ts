@@ -3,7 +3,7 @@ import type { Migration } from '../kind';
 import { kindOf } from '../kinds';
 import type { Schema, SchemaObject } from '../model';
 import { isSame, sameDefinition } from '../sameness';
-import { type Column, hasIndex, tableOf } from '../tables';
+import { type Column, hasIndex, indexName, tableOf } from '../tables';
 
 /** What happens to each object, by key. An object that is made again is both dropped and created. */
 export interface Changes extends Migration {
@@ -118,7 +118,7 @@ export function findChanges(current: Schema, target: Schema, version: number): C
     collateral,
     displaced: new Set(
       [...current].flatMap((object) => {
-        const name = object.slots?.[0] ?? '';
+        const name = indexName(object);
         return taken.has(name) && hasIndex(object) && !dropped.has(object.key) ? name : [];
       }),
     ),
