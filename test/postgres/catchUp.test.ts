@@ -85,6 +85,26 @@ const CASES = [
       "UPDATE t SET b = 'x'; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a); UPDATE t SET id = id + 10",
   },
   {
+    name: "a domain's check and a unique index that were widened under their names",
+    both: 'CREATE DOMAIN d AS int CONSTRAINT small CHECK (VALUE < 5); ALTER TABLE t ADD c d; CREATE UNIQUE INDEX once ON t (b)',
+    backlog: `ALTER DOMAIN d DROP CONSTRAINT small; ALTER DOMAIN d ADD CONSTRAINT small CHECK (VALUE < 50);
+      DROP INDEX once; CREATE UNIQUE INDEX once ON t (b, a); INSERT INTO t VALUES (3, 3, 'one', 30)`,
+    flags: [],
+  },
+  {
+    name: 'a check that was narrowed under its name, after a row that broke it',
+    both: 'ALTER TABLE t ADD CONSTRAINT small CHECK (a < 50)',
+    backlog:
+      "INSERT INTO t VALUES (3, 30, 'x'); UPDATE t SET a = 1; ALTER TABLE t DROP CONSTRAINT small, ADD CONSTRAINT small CHECK (a < 5)",
+    flags: [],
+  },
+  {
+    name: 'a check that was widened under its name',
+    both: 'ALTER TABLE t ADD CONSTRAINT small CHECK (a < 5)',
+    backlog:
+      "ALTER TABLE t DROP CONSTRAINT small, ADD CONSTRAINT small CHECK (a < 50); INSERT INTO t VALUES (3, 30, 'x')",
+  },
+  {
     name: 'several changes in one backlog',
     backlog: `INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t ADD c int DEFAULT 7; INSERT INTO t VALUES (4, 4, 'y', NULL); ALTER TABLE t ALTER c TYPE bigint;
       UPDATE t SET c = 5000000000 WHERE id = 3; ALTER TABLE t DROP b; DELETE FROM t WHERE id = 2; CREATE INDEX ON t (c); ALTER TABLE t ADD z date DEFAULT '2020-01-02'`,
@@ -94,8 +114,8 @@ const CASES = [
 describe.each([...(exhaustive ? ['paused'] : []), 'running or failing'])(
   'catching up a %s subscription ends equal, with',
   (state) => {
-    test.each(CASES)('$name', async ({ early = '', backlog, flags = ['--drop'], tables }) => {
-      const replica = await servers.replica({ schema, rows });
+    test.each(CASES)('$name', async ({ both = '', early = '', backlog, flags = ['--drop'], tables }) => {
+      const replica = await servers.replica({ schema: `${schema}; ${both}`, rows });
       if (state === 'paused') await replica.disable();
       await replica.sub.sql(early);
       const before = servers.subscriber.log.length;
@@ -131,6 +151,59 @@ test.for([
   if (code) await replica.succeeds('repair', '--yes');
   await expectEqual(replica);
   expect(await replica.succeeds('catch-up')).not.toContain('Verify');
+});
+
+describe('a renamed enum label', () => {
+  const rename = (from, to) => `ALTER TYPE e RENAME VALUE '${from}' TO '${to}';`;
+  const type = "CREATE TYPE e AS ENUM ('a', 'b');";
+  const plain = {
+    schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e DEFAULT 'a' CHECK (m IN ('a', 'b')))`,
+    rows: "INSERT INTO t VALUES (1, 'a'), (2, 'b')",
+  };
+  const nested = {
+    schema: `${type} CREATE DOMAIN d AS e; CREATE TYPE c AS (x d); CREATE TYPE r AS RANGE (subtype = e);
+      CREATE TABLE t (id int PRIMARY KEY, many e[], dom d, deep c[], span r)`,
+    rows: `INSERT INTO t VALUES (1, '{a}', 'a', '{(a)}', '[a,b]')`,
+  };
+  const around = `INSERT INTO t VALUES (3, 'a'); ${rename('a', 'z')} INSERT INTO t VALUES (4, 'z')`;
+
+  test.for([
+    ['with no row after it', plain, rename('a', 'z'), []],
+    ['between pending rows', plain, around, []],
+    ['between pending rows, with --drop', plain, around, ['--drop']],
+    ['inside other types', nested, rename('a', 'z'), []],
+    ['whose old name is added again', nested, `${rename('a', 'z')} ALTER TYPE e ADD VALUE 'a' BEFORE 'b'`, []],
+    ['that swaps with another', plain, rename('a', 'x') + rename('b', 'a') + rename('x', 'b'), ['--drop']],
+  ])('reaches the old rows: %s', async ([, start, backlog, flags]) => {
+    const replica = await servers.replica(start);
+    await replica.disable();
+    await replica.pub.sql(backlog);
+    await replica.succeeds('catch-up', '--yes', ...flags);
+    expect(await replica.differing('t')).toEqual([]);
+    if (flags.length) await expectEqual(replica);
+  });
+
+  test('in a key is said to need a resync', async () => {
+    const replica = await servers.replica({
+      schema: `${type} CREATE TABLE t (m e PRIMARY KEY)`,
+      rows: "INSERT INTO t VALUES ('a')",
+    });
+    await replica.pub.sql(rename('a', 'z'));
+    expect(await replica.json('catch-up', '--yes')).toMatchObject({ code: 1, needResync: [{ table: 'public.t' }] });
+  });
+
+  test('is not suspected where one was only added', async () => {
+    const replica = await servers.replica(plain);
+    await replica.pub.sql("ALTER TYPE e ADD VALUE 'c' BEFORE 'b'");
+    expect(await replica.succeeds('catch-up')).toMatch(/^(?![^]*(Verify|RENAME))[^]*ADD VALUE/);
+  });
+
+  test('is named by the DDL and the catch-up before they add it as a new one', async () => {
+    const replica = await servers.replica(plain);
+    await replica.pub.sql(rename('a', 'z'));
+    for (const command of ['ddl', 'catch-up'])
+      expect(await replica.succeeds(command)).toContain("ALTER TYPE public.e RENAME VALUE 'a' TO 'z'");
+  });
 });
 
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {

@@ -4,11 +4,12 @@ import { failAt } from '../support/failAt';
 import { useServers } from '../support/replica';
 
 const servers = useServers();
-const schema = `CREATE TABLE m (id int PRIMARY KEY, v text NOT NULL, n int) PARTITION BY RANGE (id);
+const schema = `CREATE TABLE m (id int PRIMARY KEY, v text NOT NULL, n int, CONSTRAINT not_13 CHECK (id <> 13)) PARTITION BY RANGE (id);
   CREATE TABLE m1 PARTITION OF m FOR VALUES FROM (0) TO (10);
   CREATE TABLE m2 PARTITION OF m FOR VALUES FROM (10) TO (30) PARTITION BY RANGE (id);
   CREATE TABLE m2a PARTITION OF m2 FOR VALUES FROM (10) TO (20);
-  CREATE TABLE m2b (n int, v text NOT NULL, id int NOT NULL); ALTER TABLE m2 ATTACH PARTITION m2b FOR VALUES FROM (20) TO (30)`;
+  CREATE TABLE m2b (n int, v text NOT NULL, id int NOT NULL, CONSTRAINT not_13 CHECK (id <> 13));
+  ALTER TABLE m2 ATTACH PARTITION m2b FOR VALUES FROM (20) TO (30)`;
 const rows = "INSERT INTO m VALUES (1, 'a', 1), (11, 'b', 2), (21, 'c', 3)";
 const OLD = "INSERT INTO m VALUES (2, 'old', 4)";
 
@@ -39,6 +40,11 @@ const CHANGES = [
     'both shapes in one transaction',
     `BEGIN; ${OLD}; ALTER TABLE m DROP v, ADD x int; INSERT INTO m VALUES (22, 1, 1); COMMIT; INSERT INTO m VALUES (3, 1, 1)`,
   ],
+  [
+    'a check that is another under its name',
+    `ALTER TABLE m DROP CONSTRAINT not_13, ADD CONSTRAINT not_13 CHECK (id <> -13); INSERT INTO m VALUES (13, 'd')`,
+  ],
+  ["a partition's index with a new name", `${OLD}; ALTER INDEX m1_pkey RENAME TO first_key`],
   [
     'a new partition after new columns',
     `${OLD}; ALTER TABLE m ADD x int, DROP v, ALTER n TYPE bigint; CREATE TABLE m3 PARTITION OF m FOR VALUES FROM (30) TO (40); INSERT INTO m VALUES (31, 1, 1), (3, 2, 2)`,
@@ -72,6 +78,33 @@ describe.each(['by leaves', 'by the root'])('published %s', (how) => {
     await replica.pub.sql(backlog);
     await replica.succeeds(...args, '--yes');
     await expectEqual(replica);
+  });
+});
+
+describe("a parent's rule that the publisher has lifted goes without --drop", () => {
+  const parent = 'CREATE TABLE m (id int PRIMARY KEY, n int NOT NULL, CONSTRAINT c CHECK (id <> 13))';
+  const trees = {
+    partitions: `${parent} PARTITION BY RANGE (id); CREATE TABLE mid PARTITION OF m FOR VALUES FROM (0) TO (20) PARTITION BY RANGE (id);
+      CREATE TABLE leaf PARTITION OF mid DEFAULT; CREATE TABLE other PARTITION OF m DEFAULT;
+      ALTER TABLE m ADD CONSTRAINT u UNIQUE (id, n); CREATE UNIQUE INDEX i ON m (n, id)`,
+    children: `${parent}; CREATE TABLE leaf (PRIMARY KEY (id)) INHERITS (m);
+      ALTER TABLE m ADD CONSTRAINT u UNIQUE (id, n); CREATE UNIQUE INDEX i ON m (n, id)`,
+  };
+  const lifted = 'ALTER TABLE m DROP CONSTRAINT c, ALTER n DROP NOT NULL';
+
+  describe.each([[['ddl', '--apply']], [['catch-up']]])('by %j', (command) => {
+    test.for([
+      ['partitions', 'FOR ALL TABLES', `${lifted}, DROP CONSTRAINT u; DROP INDEX i`],
+      ['partitions', 'FOR TABLE leaf', `${lifted}, DROP CONSTRAINT u; DROP INDEX i`],
+      ['children', 'FOR TABLE leaf', lifted],
+    ])('from %s, published %s', async ([tree, publication, change]) => {
+      const replica = await servers.replica({ schema: trees[tree], publication });
+      await replica.disable();
+      await replica.pub.sql(`${change}; INSERT INTO leaf VALUES (13, NULL)`);
+      await replica.succeeds(...command, '--yes');
+      await replica.sub.sql(`ALTER SUBSCRIPTION ${replica.name} ENABLE`);
+      await expectEqual(replica);
+    });
   });
 });
 

@@ -10,8 +10,12 @@ import { changedAspects, sameDefinition } from '../schema/sameness';
 import {
   Column,
   Constraint,
+  familyOf,
   fillsItself,
   firesDuringApply,
+  hasIndex,
+  inheritedAs,
+  isPartitioned,
   lineageOf,
   inheritedFrom,
   Inheritance,
@@ -176,6 +180,18 @@ function judgeType(from: SchemaObject, to: SchemaObject | undefined): Judgement 
   return someRows('The type is defined differently, so a value may not be readable on the subscriber.');
 }
 
+/** The tables whose rows meet the object. */
+function tablesMeeting(object: SchemaObject, current: Schema): string[] {
+  const { kind, relation = '' } = object;
+  // Rows also pass the triggers of partitions that only the subscriber has.
+  if (kind === 'trigger') return lineageOf(current, relation);
+  // A parent's rule binds its partitions and children, and they cannot lose it alone.
+  if (hasIndex(object) && isPartitioned(current, relation)) return familyOf(current, relation);
+  const name = inheritedAs(object);
+  if (name === undefined) return [relation];
+  return familyOf(current, relation).filter((table) => current.has(memberKey(kind, table, name)));
+}
+
 function judgeEffect(
   from: SchemaObject | undefined,
   to: SchemaObject | undefined,
@@ -185,9 +201,9 @@ function judgeEffect(
   if (!object || (from && to && sameDefinition(from, to))) return undefined;
   const type = object.kind === 'domain constraint' ? (object.parent ?? '') : object.key;
   if (type.startsWith('type ')) return from && setting.carriesValues(type) ? judgeType(from, to) : undefined;
-  // Rows also pass the triggers of partitions that only the subscriber has.
-  const tables = object.kind === 'trigger' ? lineageOf(setting.current, object.relation ?? '') : [object.relation];
-  const arrival = tables.map((table) => setting.receives(table)).find(Boolean);
+  const arrival = tablesMeeting(object, setting.current)
+    .map((table) => setting.receives(table))
+    .find(Boolean);
   if (!arrival?.operations.length) return undefined;
   if (to?.kind === 'table' && from?.kind !== 'table') {
     if (arrival.under !== to.name)

@@ -6,9 +6,8 @@ import { essenceOf, type Plan, subscriberStep } from '../plan/plan';
 import type { Run } from '../plan/run';
 import { type Operation, serversOf } from '../plan/runner';
 import { refuseDuringResync } from '../subscription/refusals';
-import { compare } from './compare';
-import { diffOfLink, diffOnSessions, type DiffRequest, isOfLink, type SchemaDiff, setAside } from './diff';
-import { applyIndexRenames, findIndexRenames, indexRenameStatement } from './indexRename';
+import { diffOfLink, diffOnSessions, type DiffRequest, diffWith, isOfLink, type SchemaDiff } from './diff';
+import { renameIndexes } from './indexRename';
 import type { Section } from './kind';
 import { bothSections, DDL_SETTINGS, migrate } from './migration/migrate';
 import { memberKey } from './model';
@@ -34,25 +33,22 @@ export interface DdlPlan extends Plan {
 export function planDdl(diff: SchemaDiff, request: DdlRequest): DdlPlan {
   const renames = (request.renames ?? []).map((text) => parseRename(text, diff.current));
   const only = request.only && new Set(request.only);
-  const missing = setAside(diff.differences, request.ignored).differences.flatMap(({ id, change }) =>
-    change === 'missing' && (!only || only.has(id)) ? (diff.wanted.get(id) ?? []) : [],
+  const indexes = renameIndexes(
+    diff.current,
+    diff.wanted,
+    diff.differences.filter(({ id }) => !only || only.has(id)),
   );
-  const indexRenames = findIndexRenames(diff.current, diff.wanted, missing);
-  const subscriber = renames.reduce(
-    (schema, rename) => applyRename(schema, diff.wanted, rename),
-    applyIndexRenames(diff.current, diff.wanted, indexRenames),
-  );
-  const comparison = subscriber === diff.current ? diff : compare({ ...diff.reading, subscriber }, diff.request);
-  const { differences, shunned } = setAside(comparison.differences, request.ignored);
+  const subscriber = renames.reduce((schema, rename) => applyRename(schema, diff.wanted, rename), indexes.schema);
+  const comparison = diffWith(diff, subscriber, request.ignored);
   const renamed = renames.map(({ table, to }) => memberKey('column', table, to));
   const isChosen = (id: string): boolean =>
     !only || only.has(id) || renamed.includes(comparison.wanted.get(id)?.parent ?? '');
-  const chosen = differences.filter(({ id }) => isChosen(id));
-  const target = buildTarget({ ...comparison, shunned }, chosen, request.drop ?? false);
+  const chosen = comparison.differences.filter(({ id }) => isChosen(id));
+  const target = buildTarget(comparison, chosen, request.drop ?? false);
   const sections = migrate(subscriber, target.schema, diff.reading.versions.subscriber);
   sections['pre-data'].unshift(
     ...renames.map((rename) => subscriberStep('A confirmed rename', [renameStatement(rename)])),
-    ...indexRenames.map((rename) => subscriberStep("Rename a partition's index", [indexRenameStatement(rename)])),
+    ...indexes.steps,
   );
 
   const { section } = request;

@@ -11,6 +11,7 @@ import { examineLink } from '../topology/observe';
 import { compare, type Comparison } from './compare';
 import { type Difference, severity, type Verdict } from './difference';
 import { respell } from './equivalence';
+import type { Schema } from './model';
 import type { Memory } from './read/memory';
 import { probe } from './read/probes';
 import { readSchemas } from './read/reading';
@@ -108,6 +109,13 @@ export function setAside(
     shunned: [...limits.keys()].filter((id) => !ids.has(id)),
     ignored: differences.filter(isIgnored),
   };
+}
+
+/** The diff as it will be once the subscriber has this schema. */
+export function diffWith(diff: SchemaDiff, subscriber: Schema, ignored: readonly Ignored[] | undefined): SchemaDiff {
+  if (subscriber === diff.current) return diff;
+  const comparison = compare({ ...diff.reading, subscriber }, diff.request);
+  return { ...diff, ...comparison, ...setAside(comparison.differences, ignored) };
 }
 
 /** What a subscription receives, for a caller that has read it. */

@@ -1,19 +1,21 @@
 // A partition's index cannot be dropped while it is attached, so one that only has another name is renamed.
 import { parseName, quoteIdent } from '../../core/names';
+import { type Step, subscriberStep } from '../plan/plan';
+import type { Difference } from './difference';
 import { attachedTo, attachmentOf } from './kinds/index';
 import { Schema, type SchemaObject } from './model';
 import { hasIndex, indexName, lineageOf } from './tables';
 
-export interface IndexRename {
+interface IndexRename {
   from: SchemaObject;
   to: SchemaObject;
 }
 
-export const indexRenameStatement = ({ from, to }: IndexRename): string =>
+const indexRenameStatement = ({ from, to }: IndexRename): string =>
   `ALTER INDEX ${indexName(from)} RENAME TO ${quoteIdent(parseName(indexName(to))[1] ?? '')}`;
 
 /** Those of the `missing` indexes and keys that the subscriber's partition has under another name. */
-export function findIndexRenames(current: Schema, wanted: Schema, missing: readonly SchemaObject[]): IndexRename[] {
+function findIndexRenames(current: Schema, wanted: Schema, missing: readonly SchemaObject[]): IndexRename[] {
   const attached = missing.filter((object) => hasIndex(object) && attachedTo(object, wanted));
   const taken = new Set(attached.length ? [...current].flatMap(({ slots = [] }) => slots) : []);
   const depth = ({ relation = '' }: SchemaObject): number => lineageOf(wanted, relation).length;
@@ -30,7 +32,7 @@ export function findIndexRenames(current: Schema, wanted: Schema, missing: reado
 }
 
 /** The schema as it will be after the renames. */
-export function applyIndexRenames(current: Schema, wanted: Schema, renames: readonly IndexRename[]): Schema {
+function applyIndexRenames(current: Schema, wanted: Schema, renames: readonly IndexRename[]): Schema {
   if (!renames.length) return current;
   const successors = new Map(
     renames.flatMap(({ from, to }) => [
@@ -48,4 +50,18 @@ export function applyIndexRenames(current: Schema, wanted: Schema, renames: read
       return { ...object, key, name, target, slots, parent, facts, props, needs: object.needs.map(rekey) };
     }),
   );
+}
+
+/** The renames that mend some of the differences, and the schema from which the rest are planned. */
+export function renameIndexes(
+  current: Schema,
+  wanted: Schema,
+  differences: readonly Difference[],
+): { schema: Schema; steps: Step[] } {
+  const missing = differences.flatMap(({ id, change }) => (change === 'missing' && wanted.get(id)) || []);
+  const renames = findIndexRenames(current, wanted, missing);
+  return {
+    schema: applyIndexRenames(current, wanted, renames),
+    steps: renames.map((rename) => subscriberStep("Rename a partition's index", [indexRenameStatement(rename)])),
+  };
 }

@@ -126,6 +126,13 @@ export function childLinks(schema: Schema, relation: string | undefined): Inheri
 
 export const keysOf = (objects: readonly SchemaObject[]): string[] => objects.map((object) => object.key);
 
+/** The name under which a table's children have its NOT NULL or CHECK. Other rules are not inherited. */
+export function inheritedAs(rule: SchemaObject): string | undefined {
+  if (rule.kind === 'not null') return (rule as NotNull).facts.column;
+  const { props, facts } = rule as Constraint;
+  return rule.kind === 'constraint' && props.type === 'c' ? facts.constraint : undefined;
+}
+
 /** The namesakes that a column, NOT NULL or CHECK has in its table's parents, each with the link that leads there. */
 export function inheritedFrom(
   schema: Schema,

@@ -2,22 +2,13 @@ import { closure, groupBy } from '../../core/collections';
 import type { Comparison } from './compare';
 import type { Difference } from './difference';
 import { kindOf } from './kinds';
-import type { EnumProps } from './kinds/enum';
+import { mergeLabels, possibleRelabelling } from './kinds/enum';
 import type { ExtensionProps } from './kinds/extension';
+import { attachedTo } from './kinds/index';
 import { type PublishedEntry, withoutColumn } from './kinds/publishedTable';
 import { memberKey, relationKey, Schema, type SchemaObject } from './model';
 import { sameDefinition } from './sameness';
-import {
-  type Column,
-  type Constraint,
-  familyOf,
-  fillsItself,
-  hasIndex,
-  inheritedFrom,
-  keysOf,
-  type NotNull,
-  partOf,
-} from './tables';
+import { type Column, familyOf, fillsItself, hasIndex, inheritedAs, inheritedFrom, keysOf, partOf } from './tables';
 
 export interface Target {
   schema: Schema;
@@ -38,24 +29,10 @@ const PROPERTIES = new Set([
   'index attachment',
 ]);
 
-/** The subscriber's labels, with the publisher's new ones in their places. */
-function mergeLabels(from: SchemaObject, to: SchemaObject): SchemaObject {
-  const labels = [...(from.props as EnumProps).labels];
-  let next = labels.length;
-  for (const label of (to.props as EnumProps).labels.toReversed()) {
-    if (labels.includes(label)) next = labels.indexOf(label);
-    else labels.splice(next, 0, label);
-  }
-  return { ...to, props: { labels } };
-}
-
 /** A NOT NULL or CHECK that the subscriber's table inherits, and the publisher's has of its own. */
 function outlivesParents(rule: SchemaObject, current: Schema, wanted: Schema): boolean {
-  const name =
-    rule.kind === 'not null'
-      ? (rule as NotNull).facts.column
-      : rule.kind === 'constraint' && (rule as Constraint).props.type === 'c' && (rule as Constraint).facts.constraint;
-  if (name === false || !wanted.has(rule.key)) return false;
+  const name = inheritedAs(rule);
+  if (name === undefined || !wanted.has(rule.key)) return false;
   return inheritedFrom(current, rule, name).length > 0 && !inheritedFrom(wanted, rule, name).length;
 }
 
@@ -142,6 +119,7 @@ export function buildTarget(
       );
     const object =
       to.kind === 'enum' && from?.kind === 'enum' && byId.get(key)?.loses && !drop ? mergeLabels(from, to) : to;
+    notes.push(...possibleRelabelling(from, to));
     // What is made again keeps the subscriber's own owner and grants.
     const kept = from?.kind === to.kind ? from : undefined;
     objects.set(key, request.privileges ? object : { ...object, owner: kept?.owner, grants: kept?.grants });
@@ -180,6 +158,7 @@ export function buildTarget(
       settled = false;
       const follows =
         PROPERTIES.has(object.kind) ||
+        (hasIndex(object) && attachedTo(object, current) === gone.key) ||
         (object.relation === gone.relation && /^(index|constraint|foreign key|statistics)$/.test(object.kind));
       const narrowed =
         object.kind === 'published table' &&

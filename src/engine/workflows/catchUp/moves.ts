@@ -1,9 +1,8 @@
 import { oidArray, parseName, qualify, quoteLiteral } from '../../../core/names';
 import type { Session } from '../../connection/session';
-import { compare } from '../../schema/compare';
-import { type Ignored, type SchemaDiff, setAside } from '../../schema/diff';
+import type { SchemaDiff } from '../../schema/diff';
 import type { Schema } from '../../schema/model';
-import { applyMove, type Move, namesBeside } from '../../schema/move';
+import { type Move, namesBeside } from '../../schema/move';
 import { parentLinks, tableOf } from '../../schema/tables';
 import type { Shape } from '../../stepping/backlog';
 import { type LinkView, refreshDelta } from '../../topology/link';
@@ -52,15 +51,4 @@ export async function findMoves(
   return moves.filter(
     (move) => !moves.some((other) => other !== move && (other.from === move.from || other.to === move.to)),
   );
-}
-
-/** The comparison as it will be once the tables have moved. */
-export function afterMoves(
-  diff: SchemaDiff,
-  moves: readonly Move[],
-  ignored: readonly Ignored[] | undefined,
-): SchemaDiff {
-  if (!moves.length) return diff;
-  const comparison = compare({ ...diff.reading, subscriber: moves.reduce(applyMove, diff.current) }, diff.request);
-  return { ...diff, ...comparison, ...setAside(comparison.differences, ignored) };
 }

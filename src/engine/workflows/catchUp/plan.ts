@@ -6,28 +6,21 @@ import type { CatchUpEntry } from '../../catalog/journal';
 import { fedTables } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
 import { makePlan, type Plan, type Step, subscriberStep } from '../../plan/plan';
-import { compare } from '../../schema/compare';
-import { diffOnSessions, type Ignored, type SchemaDiff, setAside } from '../../schema/diff';
+import { diffOnSessions, diffWith, type Ignored, type SchemaDiff } from '../../schema/diff';
 import { destructible } from '../../schema/difference';
-import { DDL_SETTINGS, migrate } from '../../schema/migration/migrate';
-import { memberKey, Schema } from '../../schema/model';
-import {
-  applyRename,
-  formatRename,
-  parseRename,
-  possibleRenames,
-  type Rename,
-  renameStatement,
-} from '../../schema/rename';
-import { type Column, familyOf, tableOf } from '../../schema/tables';
-import { buildTarget } from '../../schema/target';
+import { DDL_SETTINGS } from '../../schema/migration/migrate';
+import { memberKey } from '../../schema/model';
+import { applyMove } from '../../schema/move';
+import { formatRename, parseRename, type Rename } from '../../schema/rename';
+import { familyOf, tableOf } from '../../schema/tables';
 import type { Backlog } from '../../stepping/backlog';
 import type { Stepper } from '../../stepping/stepper';
 import { flushedLsn } from '../../subscription/barrier';
 import { allEmpty, alterSubscription, discardedBacklog, planPause } from '../../subscription/control';
 import { type LinkView, refreshDelta, tablesReceived } from '../../topology/link';
 import { fenceHazards } from '../../verify/fencedCopy';
-import { afterMoves, findMoves } from './moves';
+import { finalSteps } from './finalSteps';
+import { findMoves } from './moves';
 import { sentColumnsOf } from './shapeEdits';
 import { Stages } from './stages';
 import { unseenChanges } from './unseen';
@@ -92,36 +85,6 @@ async function readConsistently(
   return diff;
 }
 
-/** What remains once the backlog has passed: defaults, indexes, and DDL that no row came after. */
-function finalSteps(
-  diff: SchemaDiff,
-  stages: Stages,
-  request: CatchUpRequest,
-  renames: readonly Rename[],
-): Record<'pre-data' | 'post-data', Step[]> {
-  const late = renames.filter((rename) => !stages.renamed.includes(rename));
-  const subscriber = late.reduce((schema, rename) => applyRename(schema, diff.wanted, rename), stages.schema);
-  const isTemporary = (key = ''): boolean => stages.temporary.has(key) && !diff.wanted.has(key);
-  const kept = new Schema([...subscriber].filter(({ key, parent }) => !isTemporary(key) && !isTemporary(parent)));
-  const comparison = compare({ ...diff.reading, subscriber: kept }, diff.request);
-  const { differences, shunned } = setAside(comparison.differences, request.ignored);
-  for (const { id, kind, change, relation = '' } of differences) {
-    const column = kind === 'column' ? diff.wanted.get<Column>(id) : undefined;
-    if (!column || !tableOf(diff.current, relation)) continue;
-    if (change === 'changed') stages.doubtful.add(relation);
-    else if (!column.props.generated)
-      stages.added.set(relation, [...(stages.added.get(relation) ?? []), column.facts.column]);
-  }
-  stages.possibleRenames.push(...possibleRenames(differences, diff.wanted));
-  const target = buildTarget({ ...comparison, shunned }, differences, request.drop ?? false);
-  stages.notes.push(...target.notes);
-  const sections = migrate(subscriber, target.schema, diff.reading.versions.subscriber);
-  sections['pre-data'].unshift(
-    ...late.map((rename) => subscriberStep('A confirmed rename', [renameStatement(rename)])),
-  );
-  return sections;
-}
-
 /** `backlog` starts at the subscriber's position; it is read to its end here. */
 export async function planCatchUp(
   sessions: Sessions,
@@ -132,7 +95,7 @@ export async function planCatchUp(
   const { name } = view.subscription;
   const read = await readConsistently(sessions, view, backlog, request);
   const moves = await findMoves(sessions.publisher, view, read, backlog.shapes);
-  const diff = afterMoves(read, moves, request.ignored);
+  const diff = diffWith(read, moves.reduce(applyMove, read.current), request.ignored);
   for (const { oid } of moves) backlog.subscribe(oid);
   const renames = (request.renames ?? []).map((text) => parseRename(text, diff.current));
   const stages = new Stages(diff, {

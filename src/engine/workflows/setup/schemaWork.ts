@@ -5,8 +5,9 @@ import { slotOf } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
 import type { Step } from '../../plan/plan';
 import { holdsEveryValue } from '../../schema/conversion';
-import { diffInScope, type SchemaDiff } from '../../schema/diff';
+import { diffInScope, diffWith, type SchemaDiff } from '../../schema/diff';
 import type { Difference } from '../../schema/difference';
+import { renameIndexes } from '../../schema/indexRename';
 import { isBuiltByPartition } from '../../schema/kinds/index';
 import { bothSections, migrate, migrationUnits, type Unit } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema, type SchemaObject } from '../../schema/model';
@@ -168,12 +169,14 @@ export async function readSchemaWork(sessions: Sessions, subject: Subject, reque
     scope: entry.wholeDatabase ? 'the whole database' : `publication ${entry.publication}`,
     replication,
   };
-  const full = await diffInScope(sessions, scope, {
+  const read = await diffInScope(sessions, scope, {
     all: entry.wholeDatabase,
     privileges: entry.privileges,
     ignored: request.ignored,
     inFull: shapes.map(({ table }) => table),
   });
+  const renamed = renameIndexes(read.current, read.wanted, ownDifferences(subject, read));
+  const full = diffWith(read, renamed.schema, request.ignored);
   const unenforceable = unenforceableKeys(subject, full);
   const leftOut = new Set(keysOf(unenforceable));
   const diff = {
@@ -195,7 +198,7 @@ export async function readSchemaWork(sessions: Sessions, subject: Subject, reque
   );
   const preData = units.get('pre-data')?.flatMap(({ steps }) => steps) ?? [];
   const postData = units.get('post-data') ?? [];
-  const opening = bothSections(migrate(diff.current, lenient, version));
+  const opening = [...renamed.steps, ...bothSections(migrate(diff.current, lenient, version))];
   if (started && preData.length)
     return {
       diff,
