@@ -206,6 +206,20 @@ describe('a renamed enum label', () => {
   });
 });
 
+test('a generated column that became a plain one takes the values that are sent', async ({ skip }) => {
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < 13);
+  const replica = await servers.replica({
+    schema: `${schema}; ALTER TABLE t ADD g int GENERATED ALWAYS AS (a * 2) STORED`,
+    rows,
+  });
+  await replica.disable();
+  await replica.pub.sql(
+    "INSERT INTO t VALUES (3, 3, 'x'); ALTER TABLE t ALTER g DROP EXPRESSION; INSERT INTO t VALUES (4, 4, 'y', 77)",
+  );
+  await replica.succeeds('catch-up', '--yes');
+  await expectEqual(replica);
+});
+
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {
   const replica = await servers.replica({ schema, rows });
   await replica.disable();

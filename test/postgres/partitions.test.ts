@@ -96,8 +96,14 @@ describe("a parent's rule that the publisher has lifted goes without --drop", ()
     test.for([
       ['partitions', 'FOR ALL TABLES', `${lifted}, DROP CONSTRAINT u; DROP INDEX i`],
       ['partitions', 'FOR TABLE leaf', `${lifted}, DROP CONSTRAINT u; DROP INDEX i`],
+      [
+        'partitions',
+        'FOR ALL TABLES',
+        `${lifted}; ALTER TABLE m RENAME CONSTRAINT u TO u2; ALTER INDEX i RENAME TO i2`,
+      ],
+      ['partitions', 'FOR ALL TABLES', `${lifted}, ADD x int, DROP CONSTRAINT u, ADD CONSTRAINT u UNIQUE (id, n, x)`],
       ['children', 'FOR TABLE leaf', lifted],
-    ])('from %s, published %s', async ([tree, publication, change]) => {
+    ])('from %s, published %s: %s', async ([tree, publication, change]) => {
       const replica = await servers.replica({ schema: trees[tree], publication });
       await replica.disable();
       await replica.pub.sql(`${change}; INSERT INTO leaf VALUES (13, NULL)`);

@@ -183,6 +183,16 @@ export class ShapeEdits {
     }
   }
 
+  /** Lets rows that bring their own value for a generated column in, if the publisher's is plain by now. */
+  dropExpression({ key, relation = '', facts }: Column): void {
+    if (this.wanted.get<Column>(key)?.props.generated !== null) return;
+    for (const table of this.sharing(relation, facts.column)) {
+      const column = this.before.get<Column>(memberKey('column', table, facts.column));
+      if (column)
+        this.objects.set(column.key, { ...column, props: { ...column.props, generated: null, expression: null } });
+    }
+  }
+
   /** Lets rows that lack the column in. */
   relax(column: Column): void {
     if (fillsItself(this.before, column) || !partOf(this.before, column, 'not null')) return;

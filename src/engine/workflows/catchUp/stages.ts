@@ -6,18 +6,17 @@ import { searchKeyOf } from '../../model/lookup';
 import { type Step, subscriberStep } from '../../plan/plan';
 import { convert, holdsEveryValue } from '../../schema/conversion';
 import type { SchemaDiff } from '../../schema/diff';
-import type { Difference } from '../../schema/difference';
-import { kindOf } from '../../schema/kinds';
 import { possibleRelabelling } from '../../schema/kinds/enum';
 import { bothSections, migrate } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema } from '../../schema/model';
 import { applyMove, moveStatements } from '../../schema/move';
 import { applyRename, type Rename, renameStatement } from '../../schema/rename';
-import { type Column, familyOf, fillsItself, isKey, partitionRoot, tableOf } from '../../schema/tables';
+import { type Column, familyOf, fillsItself, partitionRoot, tableOf } from '../../schema/tables';
 import { buildTarget } from '../../schema/target';
 import type { Shape } from '../../stepping/backlog';
 import type { MovedTable } from './moves';
 import { likeTheirParents } from './newPartitions';
+import { liftedRules, prerequisites } from './opening';
 import { type SentColumn, ShapeEdits } from './shapeEdits';
 
 // A Relation message does not say where DDL ran, only that it was after the last change of the old shape and before the
@@ -38,9 +37,6 @@ export interface StageOptions {
   sentColumns: (shape: Shape) => SentColumn[];
 }
 
-/** What the backlog's rows may need before any of them can apply. Keys wait for their shapes. */
-const PREREQUISITES = /^(schema|extension|collation|enum|domain|composite type|range type|table)$/;
-const CHANGEABLE_RULES = /^(constraint|domain constraint|index)$/;
 /** A new table gets these once it has been copied. */
 const AFTER_COPY = /^(foreign key|trigger|rule|policy|row security)$/;
 
@@ -96,17 +92,7 @@ export class Stages {
   /** Creates what is missing, and lifts rules that the publisher does not have. Neither can come too early. */
   prepare(): void {
     const { diff } = this;
-    const chosen = diff.differences.flatMap((difference): Difference | [] => {
-      const { id, kind, change, verdict } = difference;
-      const own = diff.current.get(id);
-      if (change === 'missing' || kind === 'enum')
-        return PREREQUISITES.test(kind) && change !== 'extra' ? difference : [];
-      // Pending rows may fit only one form of a changed rule, so it goes now and comes back with the final DDL.
-      const goes = change === 'extra' || (CHANGEABLE_RULES.test(kind) && !diff.current.dependents(id).length);
-      return goes && own && !isKey(own) && verdict !== 'harmless' && kindOf(own).restricts?.(own)
-        ? { ...difference, change: 'extra' }
-        : [];
-    });
+    const chosen = [...prerequisites(diff), ...liftedRules(diff)];
     const { schema } = buildTarget(diff, chosen, false);
     this.notes.push(...chosen.flatMap(({ id }) => possibleRelabelling(diff.current.get(id), diff.wanted.get(id))));
     const early = new Schema([...schema].filter(({ key, kind }) => diff.current.has(key) || !AFTER_COPY.test(kind)));
@@ -235,6 +221,7 @@ export class Stages {
         (earlier && !before && !this.renamed.some((rename) => rename.table === root && rename.to === column.name))
       )
         append(this.added, root, finalName);
+      if (own?.props.generated && !isIgnored(key)) edits.dropExpression(own);
       if (!own) {
         edits.addColumn(table, column, finalName);
         const family = familyOf(this.schema, root);
