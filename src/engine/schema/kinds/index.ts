@@ -1,4 +1,4 @@
-import { closure } from '../../../core/collections';
+import { closure, memoize, weakCache } from '../../../core/collections';
 import { quoteIdent, quoteLiteral } from '../../../core/names';
 import { words } from '../clauses';
 import { columnNames } from '../fragments';
@@ -41,10 +41,16 @@ export function attachmentsBelow(schema: Schema, keys: string[]): SchemaObject[]
   );
 }
 
+/** Each partition's index asks about its parent's. */
+const answersIn = memoize<Schema, ReturnType<typeof weakCache<SchemaObject, boolean>>>(weakCache);
+
 /** False where the subscriber has partitions of its own, whose indexes the server must then name and build. */
-export function isBuiltByPartition({ key, relation }: SchemaObject, target: Schema): boolean {
-  const attached = target.dependents(key).filter(({ kind, parent }) => kind === 'index attachment' && parent !== key);
-  return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
+export function isBuiltByPartition(index: SchemaObject, target: Schema): boolean {
+  const { key, relation } = index;
+  return answersIn(target)(index, () => {
+    const attached = target.dependents(key).filter(({ kind, parent }) => kind === 'index attachment' && parent !== key);
+    return isPartitioned(target, relation) && attached.length >= childLinks(target, relation).length;
+  });
 }
 
 /** Made before a partition leaves, it would stay invalid. Apply finds rows by the partitions' own, which are made first. */
