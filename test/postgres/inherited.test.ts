@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { converge } from '../support/converge';
+import { NOT_NULL_NAMES } from '../support/notNullNames';
 import { exhaustive, useServers } from '../support/replica';
 import { Database } from '../support/servers';
 
@@ -84,4 +85,12 @@ describe.each(Object.keys(FORMS))('on 18, with a %s, the name of a NOT NULL', (f
 
   test('stands in a parent whose child has another, since PostgreSQL cannot rename it', () =>
     expectConverges(servers.publisher, schema(['m', 'x']), schema(['n', 'x'])));
+});
+
+describe('on 18, every name comes out right with', () => {
+  const servers = useServers([18]);
+
+  test.for(NOT_NULL_NAMES)('%s', async ([, from, to]) => {
+    expect(await expectConverges(servers.publisher, to, from)).toEqual([]);
+  });
 });

@@ -78,6 +78,31 @@ describe.each([[12, 18], ...(exhaustive ? [[14, 17]] : [])])('between %i and %i'
     await expect(replica.sub.query('UPDATE t SET d = NULL')).rejects.toMatchObject({ code: '23502' });
   });
 
+  describe.runIf(newer >= 18)('a NOT NULL NO INHERIT', () => {
+    const schema = 'CREATE TABLE t (id int PRIMARY KEY, a int); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (t)';
+    const [rows, change] = ['INSERT INTO heir VALUES (1)', 'ALTER TABLE t ADD NOT NULL a NO INHERIT'];
+    const LACKED = 'NOT NULL constraints that are NO INHERIT, which came with 18';
+    const notNull = (database) =>
+      database.sql("SELECT attrelid::regclass FROM pg_attribute WHERE attname = 'a' AND attnotnull");
+
+    test("spares a child's NULL on the newer one, and is left out on the older", async () => {
+      const wanted = await Database.create(servers.subscriber, `${schema}; ${change}`);
+      const [same, old] = await Promise.all(
+        [servers.subscriber, servers.publisher].map((server) => Database.create(server, `${schema}; ${rows}`)),
+      );
+      expect((await converge(wanted, same)).problems).toEqual([]);
+      const script = await ddlFor(wanted, old, ALL);
+      await old.sql(script);
+      expect([script.includes(LACKED), await notNull(same), await notNull(old)]).toEqual([true, 't', '']);
+    });
+
+    test('is refused by migrate before it runs, for an older subscriber', async () => {
+      const replica = servers.adopt(await Replica.create(servers.subscriber, servers.publisher, { schema, rows }));
+      const { code, stderr } = await replica.cli('migrate', folderOf([change]), '--yes');
+      expect([code, stderr, await notNull(replica.pub)]).toEqual([2, expect.stringContaining(LACKED), '']);
+    });
+  });
+
   test("a table that changes to a parent which gains a NOT NULL keeps none of its former parent's", async () => {
     const [wanted, current] = await Promise.all(
       [

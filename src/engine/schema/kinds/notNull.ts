@@ -48,6 +48,9 @@ function nameToSpell(notNull: NotNull, { current, target, version }: Migration):
   return facts.sharesName || bearers.some((bearer) => bearer.key !== key) ? facts.defaultName : null;
 }
 
+/** SET NOT NULL cannot make these, and a plain one in their place would reject rows that they let be. */
+const needs18 = ({ props }: NotNull): boolean => props.noInherit || !props.valid;
+
 export function notNullClause(notNull: NotNull, migration: Migration): string {
   const name = nameToSpell(notNull, migration);
   return words(name && `CONSTRAINT ${quoteIdent(name)}`, 'NOT NULL', notNull.props.noInherit && 'NO INHERIT');
@@ -59,7 +62,7 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   const column = quoteIdent(facts.column);
   const name = nameToSpell(notNull, context);
   const set =
-    (name ?? props.noInherit) || !props.valid
+    name !== null || needs18(notNull)
       ? words(
           `${table} ADD`,
           name && `CONSTRAINT ${quoteIdent(name)}`,
@@ -85,7 +88,7 @@ function setNotNull(notNull: NotNull, context: Context): Statements {
   const check = quoteIdent(withSuffix(facts.column, '_is_not_null'));
   return [
     {
-      sql: `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL) NOT VALID`,
+      sql: `${table} DROP CONSTRAINT IF EXISTS ${check}, ADD CONSTRAINT ${check} CHECK (${column} IS NOT NULL)${props.noInherit ? ' NO INHERIT' : ''} NOT VALID`,
       leftover: leftoverConstraint(relation, check, 'true'),
     },
     { ...validation(relation, check), mode: 'alone', hazards: [mayFail] },
@@ -162,7 +165,7 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
       column: 'attname',
       constraint: common >= 18 ? `nullif(conname::text, ${USUAL_NAME})` : 'NULL',
       valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
-      noInherit: common >= 18 ? 'connoinherit IS true' : 'false',
+      noInherit: version >= 18 ? 'connoinherit IS true' : 'false',
     },
     facts: {
       named: String(common >= 18),
@@ -198,5 +201,6 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
         : undefined,
   takesAlong: (object, migration) => copiesInPartitions(migration, object, object.facts.column),
   order,
-  requires: ({ props }) => !props.valid && [18, 'NOT NULL constraints that are NOT VALID'],
+  requires: (notNull) =>
+    needs18(notNull) && [18, `NOT NULL constraints that are ${notNull.props.valid ? 'NO INHERIT' : 'NOT VALID'}`],
 });
