@@ -99,6 +99,13 @@ const CASES = [
     flags: [],
   },
   {
+    name: 'a check and a unique that came back under other names, after a row that broke them',
+    both: 'ALTER TABLE t ADD CONSTRAINT small CHECK (a < 5), ADD CONSTRAINT once UNIQUE (b)',
+    backlog: `ALTER TABLE t DROP CONSTRAINT small, DROP CONSTRAINT once; INSERT INTO t VALUES (3, 30, 'one');
+      UPDATE t SET a = 3, b = 'x' WHERE id = 3; ALTER TABLE t ADD CONSTRAINT little CHECK (a < 5), ADD CONSTRAINT single UNIQUE (b)`,
+    flags: [],
+  },
+  {
     name: 'a check that was widened under its name',
     both: 'ALTER TABLE t ADD CONSTRAINT small CHECK (a < 5)',
     backlog:
@@ -198,6 +205,32 @@ describe('a renamed enum label', () => {
     expect(await replica.succeeds('catch-up')).toMatch(/^(?![^]*(Verify|RENAME))[^]*ADD VALUE/);
   });
 
+  test.for([
+    ['on the subscriber alone', '', [], 0],
+    ['on each side', "ALTER TYPE e ADD VALUE 'theirs'", [], 1],
+    ['on each side, with the type ignored', "ALTER TYPE e ADD VALUE 'theirs'", ['--ignore', 'type public.e'], 0],
+    ['beside a rename, with the type ignored', rename('a', 'z'), ['--ignore', 'type public.e'], 0],
+  ])("overwrites no row of the subscriber's where one was added %s", async ([, backlog, flags, code]) => {
+    const replica = await servers.replica({ ...plain, schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e)` });
+    await replica.disable();
+    await replica.sub.sql("ALTER TYPE e ADD VALUE 'mine'; UPDATE t SET m = 'mine' WHERE id = 2");
+    await replica.pub.sql(backlog);
+    expect(await replica.cli('catch-up', '--yes', ...flags)).toMatchObject({ code });
+    expect(await replica.sub.sql('SELECT m FROM t WHERE id = 2')).toBe('mine');
+  });
+
+  test('in a schema that the role may not use is no obstacle', async () => {
+    const replica = await servers.replica({
+      schema: `${schema}; CREATE SCHEMA hidden; CREATE TYPE hidden.e AS ENUM ('a'); CREATE TABLE hidden.u (m hidden.e)`,
+      publication: 'FOR TABLE t',
+    });
+    await replica.disable();
+    await replica.pub.sql(`CREATE ROLE outsider LOGIN REPLICATION PASSWORD '${servers.publisher.password}';
+      GRANT SELECT ON t TO outsider; ALTER TYPE hidden.e RENAME VALUE 'a' TO 'z'; ${rows}`);
+    await replica.succeeds('catch-up', '--yes', '--publisher', servers.publisher.uri(replica.pub.name, 'outsider'));
+    expect(await replica.differing('t')).toEqual([]);
+  });
+
   test('is named by the DDL and the catch-up before they add it as a new one', async () => {
     const replica = await servers.replica(plain);
     await replica.pub.sql(rename('a', 'z'));
@@ -218,6 +251,19 @@ test('a generated column that became a plain one takes the values that are sent'
   );
   await replica.succeeds('catch-up', '--yes');
   await expectEqual(replica);
+});
+
+test.for([
+  ['an ignored column', 'ALTER TABLE t ADD c int, DROP CONSTRAINT once, ADD CONSTRAINT once UNIQUE (b, c)'],
+  ['another fillfactor', 'ALTER INDEX once SET (fillfactor = 50)'],
+])("the subscriber's unique constraint is never dropped where the publisher's has %s", async ([, change]) => {
+  const replica = await servers.replica({ schema: `${schema}; ALTER TABLE t ADD CONSTRAINT once UNIQUE (b)`, rows });
+  const index = () => replica.sub.sql("SELECT 'once'::regclass::oid");
+  const before = await index();
+  await replica.disable();
+  await replica.pub.sql(change);
+  await replica.succeeds('catch-up', '--yes', '--ignore', 'column public.t.c');
+  expect(await index()).toBe(before);
 });
 
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {

@@ -5,7 +5,7 @@ import { diffSchemas } from '../../src/engine/schema/diff';
 import { converge, ddlFor, pairOf } from '../support/converge';
 import { folderOf } from '../support/migrations';
 import { exhaustive, Replica, useServers } from '../support/replica';
-import { Database } from '../support/servers';
+import { Database, startCluster } from '../support/servers';
 
 const SINK = readFileSync('test/support/kitchenSink.sql', 'utf8');
 const ALL = { all: true };
@@ -78,6 +78,23 @@ describe.each([[12, 18], ...(exhaustive ? [[14, 17]] : [])])('between %i and %i'
     await expect(replica.sub.query('UPDATE t SET d = NULL')).rejects.toMatchObject({ code: '23502' });
   });
 
+  test.runIf(older < 13).for([
+    ['STORED', 'ALTER TABLE t ALTER g DROP EXPRESSION'],
+    ['VIRTUAL', 'ALTER TABLE t DROP g, ADD g int NOT NULL DEFAULT 5'],
+  ])('catch-up makes a %s column plain only with --drop, where that empties it', async ([form, change]) => {
+    const subscriber = await servers.further(startCluster(form === 'STORED' ? older : newer));
+    const replica = await Replica.create(servers.subscriber, subscriber, {
+      schema: `CREATE TABLE t (id int PRIMARY KEY, g int NOT NULL GENERATED ALWAYS AS (id * 2) ${form})`,
+      rows: 'INSERT INTO t VALUES (1)',
+    });
+    await replica.disable();
+    await replica.pub.sql(`${change}; INSERT INTO t VALUES (2, 77)`);
+    expect(await replica.succeeds('catch-up')).toMatch(/^(?![^]*DROP COLUMN)[^]*Left public.t.g generated/);
+    await replica.succeeds('catch-up', '--yes', '--drop');
+    expect(await replica.differing('t')).toEqual([]);
+    await expect(replica.sub.query('UPDATE t SET g = NULL')).rejects.toMatchObject({ code: '23502' });
+  });
+
   describe.runIf(newer >= 18)('a NOT NULL NO INHERIT', () => {
     const schema = 'CREATE TABLE t (id int PRIMARY KEY, a int); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (t)';
     const [rows, change] = ['INSERT INTO heir VALUES (1)', 'ALTER TABLE t ADD NOT NULL a NO INHERIT'];
@@ -94,6 +111,16 @@ describe.each([[12, 18], ...(exhaustive ? [[14, 17]] : [])])('between %i and %i'
       const script = await ddlFor(wanted, old, ALL);
       await old.sql(script);
       expect([script.includes(LACKED), await notNull(same), await notNull(old)]).toEqual([true, 't', '']);
+    });
+
+    test('is a plain one on the older, in a table without a child', async () => {
+      const wanted = await Database.create(
+        servers.subscriber,
+        'CREATE TABLE t (a int NOT NULL NO INHERIT UNIQUE); ALTER TABLE t REPLICA IDENTITY USING INDEX t_a_key',
+      );
+      const old = await Database.create(servers.publisher);
+      await old.sql(await ddlFor(wanted, old, ALL));
+      expect([await ids(wanted, old), await notNull(old)]).toEqual([[], 't']);
     });
 
     test('is refused by migrate before it runs, for an older subscriber', async () => {

@@ -142,6 +142,7 @@ function carrier(notNull: NotNull, migration: Migration): string | undefined {
   return inline || parents.length ? relationKey(notNull.relation ?? '') : undefined;
 }
 
+const HAS_CHILD = 'EXISTS (SELECT FROM pg_inherits WHERE inhparent = attrelid)';
 const USUAL_NAME = "relname || '_' || attname || '_not_null'";
 // Only the usual name is looked up: each of thousands of partitions would count all the others.
 const SHARES_USUAL_NAME = `CASE WHEN conname::text = ${USUAL_NAME} THEN (SELECT count(*) > 1 FROM pg_constraint other
@@ -165,7 +166,8 @@ export const notNull = defineKind<NotNull['props'] & NotNull['facts'], NotNull['
       column: 'attname',
       constraint: common >= 18 ? `nullif(conname::text, ${USUAL_NAME})` : 'NULL',
       valid: version >= 18 ? 'convalidated IS NOT false' : 'true',
-      noInherit: version >= 18 ? 'connoinherit IS true' : 'false',
+      // Without a child it is as good as a plain one, which an older server can have.
+      noInherit: version >= 18 ? `connoinherit IS true${common >= 18 ? '' : ` AND ${HAS_CHILD}`}` : 'false',
     },
     facts: {
       named: String(common >= 18),

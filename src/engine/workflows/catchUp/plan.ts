@@ -134,7 +134,7 @@ export async function planCatchUp(
       .map(qualify)
       .filter((table) => !isFresh.has(table)),
   );
-  const unseen = await unseenChanges(sessions, view);
+  const unseen = await unseenChanges(sessions, view, diff.shunned);
   const unfinished = view.subscription.journal.catchUp;
   for (const { table, columns } of [...unseen, ...(unfinished?.fills ?? [])])
     for (const column of columns) append(stages.added, table, column);

@@ -183,10 +183,10 @@ export class ShapeEdits {
     }
   }
 
-  /** Lets rows that bring their own value for a generated column in, if the publisher's is plain by now. */
-  dropExpression({ key, relation = '', facts }: Column): void {
-    if (this.wanted.get<Column>(key)?.props.generated !== null) return;
+  /** Lets in rows that bring their own value for a generated column. One that is emptied by this loses its NOT NULL. */
+  dropExpression({ relation = '', facts }: Column, isEmptied: boolean): void {
     for (const table of this.sharing(relation, facts.column)) {
+      if (isEmptied) this.remove(memberKey('not null', table, facts.column));
       const column = this.before.get<Column>(memberKey('column', table, facts.column));
       if (column)
         this.objects.set(column.key, { ...column, props: { ...column.props, generated: null, expression: null } });

@@ -6,6 +6,7 @@ import { searchKeyOf } from '../../model/lookup';
 import { type Step, subscriberStep } from '../../plan/plan';
 import { convert, holdsEveryValue } from '../../schema/conversion';
 import type { SchemaDiff } from '../../schema/diff';
+import { kindOf } from '../../schema/kinds';
 import { possibleRelabelling } from '../../schema/kinds/enum';
 import { bothSections, migrate } from '../../schema/migration/migrate';
 import { memberKey, relationKey, Schema } from '../../schema/model';
@@ -200,6 +201,21 @@ export class Stages {
     );
   }
 
+  /** Before 13, or where it is VIRTUAL, the column is dropped and added again. */
+  private dropExpression(own: Column, edits: ShapeEdits): void {
+    if (this.diff.wanted.get<Column>(own.key)?.props.generated !== null) return;
+    const plain = { ...own, props: { ...own.props, generated: null } };
+    const isEmptied = !kindOf(own).alterable?.(own, plain, this.diff.reading.versions.subscriber);
+    if (isEmptied && !this.options.drop) {
+      this.notes.push(
+        `Left ${own.name} generated: making it plain would drop the column first, which must be asked for.`,
+      );
+      return;
+    }
+    append(this.added, edits.originOf(own.relation ?? '', own.facts.column), own.facts.column);
+    edits.dropExpression(own, isEmptied);
+  }
+
   private fit(shape: Shape, edits: ShapeEdits, afterwards: ((edits: ShapeEdits) => void)[]): void {
     const { table, previous } = shape;
     const sent = this.options.sentColumns(shape);
@@ -221,7 +237,7 @@ export class Stages {
         (earlier && !before && !this.renamed.some((rename) => rename.table === root && rename.to === column.name))
       )
         append(this.added, root, finalName);
-      if (own?.props.generated && !isIgnored(key)) edits.dropExpression(own);
+      if (own?.props.generated && !isIgnored(key)) this.dropExpression(own, edits);
       if (!own) {
         edits.addColumn(table, column, finalName);
         const family = familyOf(this.schema, root);

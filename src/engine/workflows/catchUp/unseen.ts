@@ -6,7 +6,7 @@ import type { Sessions } from '../../connection/sessions';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { Scanner } from '../../verify/scanner';
 import { pairTable } from '../../verify/tablePair';
-import { relabelledEnums, typesHolding } from './labels';
+import { type Relabelled, relabelledEnums, typesHolding } from './labels';
 
 // A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
 // What shows is a column that is younger than its table. Since the slot's horizon that is reason enough to compare the
@@ -51,8 +51,10 @@ const newlyNamed = (slot: string): string =>
   `SELECT ${RELATION} FROM pg_type t JOIN pg_class c ON c.oid = typrelid
     WHERE typrelid >= 16384 AND relkind IN ('r', 'p') AND age(t.xmin) <= (${horizonOf(slot)})`;
 
-const holding = (enums: readonly string[]): string =>
-  `SELECT ${RELATION}, coalesce(array_agg(attname::text) FILTER (WHERE attgenerated = ''), '{}') AS columns
+/** The tables with values of these enums, and the columns in which a rename is proven. */
+const holding = (enums: readonly Relabelled[]): string =>
+  `SELECT ${RELATION}, coalesce(array_agg(attname::text)
+      FILTER (WHERE attgenerated = '' AND atttypid IN (${typesHolding(enums.filter(({ isProven }) => isProven))})), '{}') AS columns
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
     WHERE relkind IN ('r', 'p') AND atttypid IN (${typesHolding(enums)}) GROUP BY 1 ORDER BY 1`;
 
@@ -96,7 +98,11 @@ async function oldRowsDiffer(
   }
 }
 
-export async function unseenChanges(sessions: Sessions, view: LinkView): Promise<CatchUpEntry['fills']> {
+export async function unseenChanges(
+  sessions: Sessions,
+  view: LinkView,
+  shunned: readonly string[],
+): Promise<CatchUpEntry['fills']> {
   const slot = view.subscription.slotName ?? '';
   const rows = await sessions.publisher.read<Altered>(altered(slot));
   const fills: CatchUpEntry['fills'] = [];
@@ -114,7 +120,7 @@ export async function unseenChanges(sessions: Sessions, view: LinkView): Promise
     const table = sentAs(each);
     if (table) fills.push({ table: qualify(table), columns: [] });
   }
-  const enums = await relabelledEnums(sessions, horizonOf(slot));
+  const enums = (await relabelledEnums(sessions, horizonOf(slot))).filter(({ key }) => !shunned.includes(key));
   for (const row of enums.length
     ? await sessions.publisher.read<Relation & Pick<Altered, 'columns'>>(holding(enums))
     : []) {
