@@ -167,6 +167,7 @@ describe('a renamed enum label', () => {
     schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e DEFAULT 'a' CHECK (m IN ('a', 'b')))`,
     rows: "INSERT INTO t VALUES (1, 'a'), (2, 'b')",
   };
+  const unchecked = { ...plain, schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e DEFAULT 'a')` };
   const nested = {
     schema: `${type} CREATE DOMAIN d AS e; CREATE TYPE c AS (x d); CREATE TYPE r AS RANGE (subtype = e);
       CREATE TABLE t (id int PRIMARY KEY, many e[], dom d, deep c[], span r)`,
@@ -175,19 +176,30 @@ describe('a renamed enum label', () => {
   const around = `INSERT INTO t VALUES (3, 'a'); ${rename('a', 'z')} INSERT INTO t VALUES (4, 'z')`;
 
   test.for([
-    ['with no row after it', plain, rename('a', 'z'), []],
-    ['between pending rows', plain, around, []],
-    ['between pending rows, with --drop', plain, around, ['--drop']],
-    ['inside other types', nested, rename('a', 'z'), []],
-    ['whose old name is added again', nested, `${rename('a', 'z')} ALTER TYPE e ADD VALUE 'a' BEFORE 'b'`, []],
-    ['that swaps with another', plain, rename('a', 'x') + rename('b', 'a') + rename('x', 'b'), ['--drop']],
-  ])('reaches the old rows: %s', async ([, start, backlog, flags]) => {
+    ['with no row after it', unchecked, rename('a', 'z')],
+    ['between pending rows', unchecked, around],
+    ['under a check, whose new form they fail', plain, around, 2],
+    ['inside other types', nested, rename('a', 'z')],
+    ['whose old name is added again', nested, `${rename('a', 'z')} ALTER TYPE e ADD VALUE 'a' BEFORE 'b'`],
+    ['that swaps with another', plain, rename('a', 'x') + rename('b', 'a') + rename('x', 'b')],
+  ])('is found in the old rows, and a repair mends them: %s', async ([, start, backlog, exit = 1]) => {
     const replica = await servers.replica(start);
     await replica.disable();
     await replica.pub.sql(backlog);
-    await replica.succeeds('catch-up', '--yes', ...flags);
-    expect(await replica.differing('t')).toEqual([]);
-    if (flags.length) await expectEqual(replica);
+    const { code, stdout, stderr } = await replica.cli('catch-up', '--yes');
+    expect([code, stdout + stderr]).toEqual([exit, expect.stringContaining('public.t needs a resync')]);
+    await replica.succeeds('repair', '--yes');
+    await replica.succeeds('catch-up', '--yes', '--drop');
+    await expectEqual(replica);
+  });
+
+  test('is not dropped from under the old rows', async () => {
+    const replica = await servers.replica(plain);
+    await replica.disable();
+    await replica.pub.sql(around);
+    const { code, stderr } = await replica.cli('catch-up', '--yes', '--drop');
+    expect([code, stderr]).toEqual([2, expect.stringContaining('public.t needs a resync')]);
+    expect(await replica.sub.sql("SELECT string_agg(m::text, '' ORDER BY id) FROM t")).toBe('abaz');
   });
 
   test('in a key is said to need a resync', async () => {
@@ -201,17 +213,22 @@ describe('a renamed enum label', () => {
 
   test('is not suspected where one was only added', async () => {
     const replica = await servers.replica(plain);
-    await replica.pub.sql("ALTER TYPE e ADD VALUE 'c' BEFORE 'b'");
+    const add = "ALTER TYPE e ADD VALUE 'c' BEFORE 'b'";
+    await replica.disable();
+    await replica.pub.sql(add);
     expect(await replica.succeeds('catch-up')).toMatch(/^(?![^]*(Verify|RENAME))[^]*ADD VALUE/);
+    await replica.sub.sql(add);
+    expect(await replica.succeeds('catch-up')).not.toContain('Verify');
   });
 
   test.for([
     ['on the subscriber alone', '', [], 0],
     ['on each side', "ALTER TYPE e ADD VALUE 'theirs'", [], 1],
     ['on each side, with the type ignored', "ALTER TYPE e ADD VALUE 'theirs'", ['--ignore', 'type public.e'], 0],
+    ['beside a rename', rename('a', 'z'), [], 1],
     ['beside a rename, with the type ignored', rename('a', 'z'), ['--ignore', 'type public.e'], 0],
   ])("overwrites no row of the subscriber's where one was added %s", async ([, backlog, flags, code]) => {
-    const replica = await servers.replica({ ...plain, schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e)` });
+    const replica = await servers.replica(unchecked);
     await replica.disable();
     await replica.sub.sql("ALTER TYPE e ADD VALUE 'mine'; UPDATE t SET m = 'mine' WHERE id = 2");
     await replica.pub.sql(backlog);
@@ -264,6 +281,20 @@ test.for([
   await replica.pub.sql(change);
   await replica.succeeds('catch-up', '--yes', '--ignore', 'column public.t.c');
   expect(await index()).toBe(before);
+});
+
+test('a catch-up that fails names the changed rule that it has lifted, and the next one brings it back', async () => {
+  const replica = await servers.replica({
+    schema: `${schema}; ALTER TABLE t ADD CONSTRAINT small CHECK (a < 50)`,
+    rows,
+  });
+  await replica.sub.sql("INSERT INTO t VALUES (30, 30, 'own')");
+  await replica.pub.sql('ALTER TABLE t DROP CONSTRAINT small, ADD CONSTRAINT small CHECK (a < 5)');
+  const { code, stderr } = await replica.cli('catch-up', '--yes');
+  expect([code, stderr]).toEqual([2, expect.stringContaining('may lack constraint public.t.small')]);
+  await replica.sub.sql('DELETE FROM t WHERE id = 30');
+  await replica.succeeds('catch-up', '--yes');
+  await expectEqual(replica);
 });
 
 test('the plan drops a column only after the last row that carries it, and without --drop only relaxes it', async () => {

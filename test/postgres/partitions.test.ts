@@ -114,6 +114,52 @@ describe("a parent's rule that the publisher has lifted goes without --drop", ()
   });
 });
 
+describe.each([[['ddl', '--apply']], [['catch-up']]])("%j keeps a parent's own rule", (command) => {
+  const rules = (replica) =>
+    replica.sub.sql(
+      "SELECT conrelid::regclass, conname FROM pg_constraint WHERE contype IN ('c', 'u') AND conrelid >= 16384 ORDER BY oid",
+    );
+  const partitions = `CREATE TABLE m (id int PRIMARY KEY, n int) PARTITION BY LIST (id);
+    CREATE TABLE leaf PARTITION OF m DEFAULT; CREATE TABLE other PARTITION OF m FOR VALUES IN (1)`;
+  const own = 'ALTER TABLE m ADD CONSTRAINT c CHECK (n > 0), ADD CONSTRAINT u UNIQUE (id, n)';
+
+  test.for([
+    ["where a partition's copy is ignored", partitions, own, ['leaf.c', 'leaf.leaf_id_n_key']],
+    ['that is ignored', partitions, own, ['m.c', 'm.u']],
+    [
+      "that is NO INHERIT, and has the name of its child's",
+      'CREATE TABLE m (id int, n int); CREATE TABLE leaf (PRIMARY KEY (id), CONSTRAINT c CHECK (n < 100)) INHERITS (m)',
+      'ALTER TABLE m ADD CONSTRAINT c CHECK (n > 0) NO INHERIT',
+      [],
+    ],
+  ])('%s', async ([, tree, change, ignored]) => {
+    const replica = await servers.replica({ schema: tree, publication: 'FOR TABLE leaf' });
+    await replica.sub.sql(change);
+    const before = await rules(replica);
+    await replica.succeeds(
+      ...command,
+      '--yes',
+      ...ignored.flatMap((name) => ['--ignore', `constraint public.${name}`]),
+    );
+    expect(await rules(replica)).toBe(before);
+  });
+});
+
+test("catch-up leaves a partition's column generated where its parent's is ignored", async ({ skip }) => {
+  skip(Math.min(servers.publisher.version, servers.subscriber.version) < 13);
+  const replica = await servers.replica({
+    schema: `CREATE TABLE m (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2) STORED) PARTITION BY LIST (id);
+      CREATE TABLE leaf PARTITION OF m DEFAULT`,
+  });
+  await replica.disable();
+  await replica.pub.sql('ALTER TABLE m ALTER g DROP EXPRESSION; INSERT INTO m VALUES (1, 7)');
+  const plans = [
+    await replica.succeeds('catch-up'),
+    await replica.succeeds('catch-up', '--ignore', 'column public.m.g'),
+  ];
+  expect(plans.map((plan) => plan.includes('DROP EXPRESSION'))).toEqual([true, false]);
+});
+
 test('catch-up changes an inherited column where it comes from', async () => {
   const replica = await servers.replica({
     schema:

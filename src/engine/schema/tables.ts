@@ -72,6 +72,7 @@ export interface ConstraintFacts extends Conditional {
   columns: string[];
   deferrable: boolean;
   local: boolean;
+  noInherit: boolean;
   /** The part of its index's definition from USING on. */
   indexBody: string | null;
 }
@@ -128,9 +129,9 @@ export const keysOf = (objects: readonly SchemaObject[]): string[] => objects.ma
 
 /** The name under which a table's children have its NOT NULL or CHECK. Other rules are not inherited. */
 export function inheritedAs(rule: SchemaObject): string | undefined {
-  if (rule.kind === 'not null') return (rule as NotNull).facts.column;
+  if (rule.kind === 'not null') return (rule as NotNull).props.noInherit ? undefined : (rule as NotNull).facts.column;
   const { props, facts } = rule as Constraint;
-  return rule.kind === 'constraint' && props.type === 'c' ? facts.constraint : undefined;
+  return rule.kind === 'constraint' && props.type === 'c' && !facts.noInherit ? facts.constraint : undefined;
 }
 
 /** The namesakes that a column, NOT NULL or CHECK has in its table's parents, each with the link that leads there. */
@@ -141,9 +142,10 @@ export function inheritedFrom(
 ): { link: Inheritance; key: string }[] {
   return parentLinks(schema, object.relation)
     .map((link) => ({ link, key: memberKey(object.kind, link.facts.parent, name) }))
-    .filter(
-      ({ key }) => schema.has(key) && (object.kind !== 'constraint' || schema.get<Constraint>(key)?.props.type === 'c'),
-    );
+    .filter(({ key }) => {
+      const namesake = schema.get(key);
+      return namesake && (!/^(constraint|not null)$/.test(object.kind) || inheritedAs(namesake) !== undefined);
+    });
 }
 
 export const nameOfNotNull = ({ props, facts }: NotNull): string => props.constraint ?? facts.defaultName;

@@ -36,6 +36,16 @@ function outlivesParents(rule: SchemaObject, current: Schema, wanted: Schema): b
   return inheritedFrom(current, rule, name).length > 0 && !inheritedFrom(wanted, rule, name).length;
 }
 
+/** A rule or index, and those of its table's ancestors that it is a copy of. */
+const withOriginals = (schema: Schema, keys: readonly string[]): Set<string> =>
+  closure(keys, (key) => {
+    const rule = schema.get(key);
+    if (!rule) return [];
+    const name = inheritedAs(rule);
+    if (name !== undefined) return inheritedFrom(schema, rule, name).map((original) => original.key);
+    return hasIndex(rule) ? [attachedTo(rule, schema) ?? []].flat() : [];
+  });
+
 /**
  * The subscriber's schema with the chosen differences mended. Without `drop`, nothing is destroyed: what only the
  * subscriber has stays, except for rules that would reject the publisher's rows.
@@ -135,9 +145,15 @@ export function buildTarget(
     for (const part of wanted.children(key)) adopt(part.key);
   };
 
+  // A parent's rule and its copies can only go together.
+  const spared = withOriginals(current, comparison.shunned ?? []);
+  const isSpared = ({ key, kind, parent = '' }: SchemaObject): boolean =>
+    spared.size > 0 &&
+    [...withOriginals(current, [kind === 'index attachment' ? parent : key])].some((each) => spared.has(each));
   for (const { id, change, kind, name, verdict } of chosen) {
     const object = current.get(id);
     if (change !== 'extra' || !object) adopt(id);
+    else if (isSpared(object)) notes.push(`Kept ${kind} ${name}, since it can only go with one that is ignored.`);
     else if (drop || PROPERTIES.has(kind) || (kindOf(object).restricts?.(object) && verdict !== 'harmless')) remove(id);
     else {
       const notNull =

@@ -180,12 +180,13 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
       columns: columnNames('conrelid', 'conkey'),
       deferrable: 'condeferrable',
       local: 'conislocal',
+      noInherit: 'connoinherit',
       isConditional: `contype = 'x' AND (SELECT indpred IS NOT NULL FROM pg_index WHERE indexrelid = conindid)`,
       indexBody: 'CASE WHEN conindid <> 0 THEN pg_get_indexdef(conindid) END',
     },
   }),
   build: (row, relation) => {
-    const { type, options, indexComment, columns, deferrable, local, isConditional } = row;
+    const { type, options, indexComment, columns, deferrable, local, noInherit, isConditional } = row;
     const name = quoteIdent(row.constraint);
     return {
       name: `${relation.name}.${name}`,
@@ -201,6 +202,7 @@ export const constraint = defineKind<ConstraintRow, ConstraintProps, ConstraintF
         columns,
         deferrable,
         local,
+        noInherit,
         isConditional,
         indexBody: row.indexBody && indexBody(tidy(row.indexBody)),
       },

@@ -35,7 +35,7 @@ export function finalSteps(
   const targetOf = (chosen: readonly Difference[]): Target => buildTarget(comparison, chosen, request.drop ?? false);
   const target = targetOf(differences);
   stages.notes.push(...target.notes);
-  // Old rows have a renamed label until they are filled, so it goes last.
+  // Dropping a label fails while old rows have it, so that comes after the verification that says which do.
   const sooner = differences.filter(({ kind, change }) => kind !== 'enum' || change !== 'changed');
   const first = sooner.length < differences.length ? targetOf(sooner) : target;
   const version = diff.reading.versions.subscriber;

@@ -1,4 +1,6 @@
-// Renaming an enum's label changes every row that has it, and sends none of them.
+// Renaming an enum's label changes every row that has it, and sends none of them. No catalog tells that from a label
+// added on each side, so it is a reason to compare rows, and none to overwrite them.
+import { isDeepStrictEqual } from 'node:util';
 import { parseName, quoteIdent } from '../../../core/names';
 import type { Sessions } from '../../connection/sessions';
 import { typeNames } from '../../schema/kinds/type';
@@ -7,57 +9,44 @@ interface Enum {
   oid: number;
   name: string;
   labels: string[];
-}
-
-interface PublishedEnum extends Enum {
-  /** The labels that were written since the slot's horizon. */
+  /** Those that were written since the slot's horizon. */
   recent: string[];
-  renamed: string[];
 }
 
-export interface Relabelled {
-  oid: number;
-  key: string;
-  /** Otherwise each side may just have added a label of its own. */
-  isProven: boolean;
-}
-
-const labelsWith = (condition: string): string =>
-  `coalesce(array_agg(enumlabel::text ORDER BY enumsortorder) FILTER (WHERE ${condition}), '{}')`;
-
-const ENUM = `enumtypid AS oid, enumtypid::regtype::text AS name, ${labelsWith('true')} AS labels`;
-
-/** A label keeps its OID through a rename. One that was only added has a higher OID than all that was written before it. */
-const published = (horizon: string): string => `
-  WITH written AS (SELECT *, max(oid) OVER (ORDER BY age DESC GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS highest
-    FROM (SELECT oid, age(xmin), enumtypid, enumlabel, enumsortorder FROM pg_enum
-      UNION ALL SELECT oid, age(xmin), NULL, NULL, NULL FROM pg_type) catalogs)
-  SELECT ${ENUM}, ${labelsWith(`age <= (${horizon})`)} AS recent, ${labelsWith('oid < highest')} AS renamed
-  FROM written WHERE enumtypid IS NOT NULL GROUP BY enumtypid`;
+const enums = (isRecent: string): string => `SELECT enumtypid AS oid, enumtypid::regtype::text AS name,
+    array_agg(enumlabel::text ORDER BY enumsortorder) AS labels,
+    coalesce(array_agg(enumlabel::text) FILTER (WHERE ${isRecent}), '{}') AS recent
+  FROM pg_enum GROUP BY enumtypid`;
 
 /** Versions differ in which words they quote. */
-const keyOf = (name: string): string => typeNames(parseName(name).map(quoteIdent).join('.')).key;
+const keyOf = ({ name }: Enum): string => typeNames(parseName(name).map(quoteIdent).join('.')).key;
 
-/** The enums in which each side has a label that the other lacks, has elsewhere, or has only had since the slot's horizon. */
-export async function relabelledEnums({ publisher, subscriber }: Sessions, horizon: string): Promise<Relabelled[]> {
+/** Has each side a label that the other lacks, has elsewhere, or has only had since the slot's horizon? */
+function mayBeRelabelled({ labels, recent }: Enum, own: readonly string[]): boolean {
+  const shared = labels.filter((label) => own.includes(label) && !recent.includes(label));
+  const unmoved = own.filter((label) => shared.includes(label)).filter((label, i) => shared[i] === label);
+  return unmoved.length < Math.min(own.length, labels.length) && !isDeepStrictEqual(own, labels);
+}
+
+/** The publisher's OIDs of the enums in which a label may have been renamed. */
+export async function relabelledEnums(
+  { publisher, subscriber }: Sessions,
+  horizon: string,
+  shunned: readonly string[],
+): Promise<number[]> {
   const [theirs, ours] = await Promise.all([
-    publisher.read<PublishedEnum>(published(horizon)),
-    subscriber.read<Enum>(`SELECT ${ENUM} FROM pg_enum GROUP BY enumtypid`),
+    publisher.read<Enum>(enums(`age(xmin) <= (${horizon})`)),
+    subscriber.read<Enum>(enums('false')),
   ]);
-  const labelsOf = new Map(ours.map(({ name, labels }) => [keyOf(name), labels]));
-  return theirs.flatMap(({ oid, name, labels, recent, renamed }) => {
-    const key = keyOf(name);
-    const own = labelsOf.get(key) ?? [];
-    const shared = labels.filter((label) => own.includes(label) && !recent.includes(label));
-    const unmoved = own.filter((label) => shared.includes(label)).filter((label, i) => shared[i] === label);
-    if (unmoved.length === own.length || unmoved.length === labels.length) return [];
-    return { oid, key, isProven: renamed.some((label) => !unmoved.includes(label)) };
-  });
+  const labelsOf = new Map(ours.map((own) => [keyOf(own), own.labels]));
+  return theirs
+    .filter((each) => !shunned.includes(keyOf(each)) && mayBeRelabelled(each, labelsOf.get(keyOf(each)) ?? []))
+    .map(({ oid }) => oid);
 }
 
 /** These types, and the arrays, domains, ranges and composite types that hold their values. */
-export const typesHolding = (types: readonly Relabelled[]): string => `WITH RECURSIVE holder (oid) AS (
-    SELECT unnest('{${types.map(({ oid }) => oid).join(',')}}'::oid[])
+export const typesHolding = (types: readonly number[]): string => `WITH RECURSIVE holder (oid) AS (
+    SELECT unnest('{${types.join(',')}}'::oid[])
     UNION SELECT coalesce(reltype, objid) FROM holder
       JOIN pg_depend ON refclassid = 'pg_type'::regclass AND refobjid = holder.oid
       LEFT JOIN pg_class ON classid = 'pg_class'::regclass AND pg_class.oid = objid

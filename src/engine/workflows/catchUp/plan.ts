@@ -47,6 +47,8 @@ export interface CatchUpPlan extends Plan<CatchUpWork> {
   possibleRenames: Rename[];
   /** What `drop` would take away as well. */
   destructible: string[];
+  /** Says which rules are gone while it runs. */
+  meanwhile?: string;
   /** Why it cannot run without `drop`. */
   needsDrop?: string;
   /** False if it would only pause and resume a subscription that is running. */
@@ -213,16 +215,20 @@ export async function planCatchUp(
   const needsDrop = stages.inTheWay.size
     ? `The publisher has dropped ${listSome([...stages.inTheWay])}. For lack of a key apply compares every column, so while that stays, updates and deletes are skipped without an error; let the catch-up drop it.`
     : undefined;
+  const meanwhile = stages.suspended.length
+    ? `Until a catch-up has run to its end, the subscriber may lack ${listSome(stages.suspended)}, which the publisher has changed.`
+    : undefined;
   const questions = stages.possibleRenames.map(
     ({ table, from, to }) => `Column ${to} of ${table} is taken to be new. If it is ${from} renamed, say so.`,
   );
   return {
     ...makePlan(`Catch up subscription ${name}`, steps, {
-      notes: unique([needsDrop ?? [], questions, stages.notes].flat()),
+      notes: unique([needsDrop ?? [], meanwhile ?? [], questions, stages.notes].flat()),
       settings: DDL_SETTINGS,
     }),
     subscription: name,
     needsDrop,
+    meanwhile,
     possibleRenames: [...new Map(stages.possibleRenames.map((rename) => [formatRename(rename), rename])).values()],
     destructible: destructible(diff.differences),
     hasWork: !view.subscription.enabled || Boolean(unfinished) || ddl.size + fresh.length + doubtful.length > 0,

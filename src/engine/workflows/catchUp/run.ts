@@ -100,6 +100,7 @@ export function catchingUp(link: LinkRequest, request: CatchUpRequest): Operatio
         // A constraint that fails on such a table is a symptom; the cause is what the user needs.
         if (error instanceof LensError && result.needResync.length)
           error.message = `${listSome(result.needResync.map(({ table }) => table))} needs a resync. ${error.message}`;
+        if (error instanceof LensError && plan.meanwhile) error.message += ` ${plan.meanwhile}`;
         throw error;
       }
       return result;

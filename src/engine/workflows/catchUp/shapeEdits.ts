@@ -80,7 +80,7 @@ export class ShapeEdits {
     return from ? this.originOf(from.facts.parent, name) : table;
   }
 
-  private sharing(table: string, name: string): string[] {
+  sharing(table: string, name: string): string[] {
     return this.family(this.originOf(table, name));
   }
 

@@ -54,6 +54,8 @@ export class Stages {
   readonly temporary = new Set<string>();
   /** Columns of tables without a key that must go, and may not. While they stay, apply finds no row to update or delete. */
   readonly inTheWay = new Set<string>();
+  /** Changed rules that go first, and come back at the end. */
+  readonly suspended: string[] = [];
   schema: Schema;
   /** By its last name, what a table that moves is called on the subscriber at this point of the plan. */
   private readonly called: Map<string, string>;
@@ -96,6 +98,8 @@ export class Stages {
     const chosen = [...prerequisites(diff), ...liftedRules(diff)];
     const { schema } = buildTarget(diff, chosen, false);
     this.notes.push(...chosen.flatMap(({ id }) => possibleRelabelling(diff.current.get(id), diff.wanted.get(id))));
+    for (const { id, kind, name, change } of chosen)
+      if (change === 'extra' && diff.wanted.has(id) && !schema.has(id)) this.suspended.push(`${kind} ${name}`);
     const early = new Schema([...schema].filter(({ key, kind }) => diff.current.has(key) || !AFTER_COPY.test(kind)));
     this.moveTo(likeTheirParents(early, diff.current), undefined);
   }
@@ -221,14 +225,16 @@ export class Stages {
     const sent = this.options.sentColumns(shape);
     const earlier = previous?.table === table ? this.options.sentColumns(previous) : undefined;
     const sharesTransaction = previous?.last === shape.first;
-    const isIgnored = (key: string): boolean => this.diff.ignored.some(({ id }) => id === key);
+    const isIgnored = (name: string): boolean =>
+      this.diff.ignored.some(({ id }) =>
+        edits.sharing(table, name).some((each) => id === memberKey('column', each, name)),
+      );
     if (!tableOf(this.schema, table)) {
       edits.addTable(table);
       this.temporary.add(relationKey(table));
     }
     for (const column of sent) {
-      const key = memberKey('column', table, column.name);
-      const own = this.schema.get<Column>(key);
+      const own = this.schema.get<Column>(memberKey('column', table, column.name));
       const before = earlier?.find(({ name }) => name === column.name);
       const finalName = this.finalName(table, column.name);
       const root = edits.originOf(table, column.name);
@@ -237,13 +243,13 @@ export class Stages {
         (earlier && !before && !this.renamed.some((rename) => rename.table === root && rename.to === column.name))
       )
         append(this.added, root, finalName);
-      if (own?.props.generated && !isIgnored(key)) this.dropExpression(own, edits);
+      if (own?.props.generated && !isIgnored(column.name)) this.dropExpression(own, edits);
       if (!own) {
         edits.addColumn(table, column, finalName);
         const family = familyOf(this.schema, root);
         if (!family.some((each) => this.diff.wanted.has(memberKey('column', each, finalName))))
           for (const each of family) this.temporary.add(memberKey('column', each, column.name));
-      } else if (own.props.type !== column.type && !isIgnored(key)) {
+      } else if (own.props.type !== column.type && !isIgnored(column.name)) {
         // A domain may reject what its base type holds.
         const isDomain = own.needs.some((need) => this.schema.get(need)?.kind === 'domain');
         const holds = !isDomain && holdsEveryValue(column.type, own.facts.baseType);
@@ -270,7 +276,8 @@ export class Stages {
         !searchKeyOf(this.schema, table) &&
         !own.props.generated &&
         (wasSent(own) || this.diff.reading.probed.filled.has(own.key) || fillsItself(this.schema, own));
-      const leaves = (wasSent(own) || (hidesRows && !this.diff.reading.publisher.has(own.key))) && !isIgnored(own.key);
+      const leaves =
+        (wasSent(own) || (hidesRows && !this.diff.reading.publisher.has(own.key))) && !isIgnored(own.facts.column);
       if (!leaves) continue;
       if (!this.options.drop && !this.temporary.has(own.key)) {
         if (hidesRows) this.inTheWay.add(own.name);

@@ -6,7 +6,7 @@ import type { Sessions } from '../../connection/sessions';
 import { type LinkView, tablesReceived } from '../../topology/link';
 import { Scanner } from '../../verify/scanner';
 import { pairTable } from '../../verify/tablePair';
-import { type Relabelled, relabelledEnums, typesHolding } from './labels';
+import { relabelledEnums, typesHolding } from './labels';
 
 // A rewrite to the same type, or a column dropped and added again, changes old rows without a new shape in the stream.
 // What shows is a column that is younger than its table. Since the slot's horizon that is reason enough to compare the
@@ -51,12 +51,9 @@ const newlyNamed = (slot: string): string =>
   `SELECT ${RELATION} FROM pg_type t JOIN pg_class c ON c.oid = typrelid
     WHERE typrelid >= 16384 AND relkind IN ('r', 'p') AND age(t.xmin) <= (${horizonOf(slot)})`;
 
-/** The tables with values of these enums, and the columns in which a rename is proven. */
-const holding = (enums: readonly Relabelled[]): string =>
-  `SELECT ${RELATION}, coalesce(array_agg(attname::text)
-      FILTER (WHERE attgenerated = '' AND atttypid IN (${typesHolding(enums.filter(({ isProven }) => isProven))})), '{}') AS columns
-    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
-    WHERE relkind IN ('r', 'p') AND atttypid IN (${typesHolding(enums)}) GROUP BY 1 ORDER BY 1`;
+const holding = (enums: readonly number[]): string =>
+  `SELECT ${RELATION} FROM pg_class c WHERE relkind IN ('r', 'p')
+    AND oid IN (SELECT attrelid FROM pg_attribute WHERE atttypid IN (${typesHolding(enums)})) ORDER BY 1`;
 
 /** A partition that is simply new has no rows on the subscriber, and is no reason to compare the whole of its root. */
 async function holdingRows({ subscriber }: Sessions, partitions: readonly Relation[]): Promise<Relation[]> {
@@ -116,16 +113,14 @@ export async function unseenChanges(
   }
   const named = await sessions.publisher.read<Relation>(newlyNamed(slot));
   const partitions = named.filter((each) => !received.has(each.oid) && sentAs(each));
-  for (const each of [...named.filter(({ oid }) => received.has(oid)), ...(await holdingRows(sessions, partitions))]) {
+  const enums = await relabelledEnums(sessions, horizonOf(slot), shunned);
+  for (const each of [
+    ...named.filter(({ oid }) => received.has(oid)),
+    ...(await holdingRows(sessions, partitions)),
+    ...(enums.length ? await sessions.publisher.read<Relation>(holding(enums)) : []),
+  ]) {
     const table = sentAs(each);
     if (table) fills.push({ table: qualify(table), columns: [] });
-  }
-  const enums = (await relabelledEnums(sessions, horizonOf(slot))).filter(({ key }) => !shunned.includes(key));
-  for (const row of enums.length
-    ? await sessions.publisher.read<Relation & Pick<Altered, 'columns'>>(holding(enums))
-    : []) {
-    const table = sentAs(row);
-    if (table) fills.push({ table: qualify(table), columns: row.columns });
   }
   return fills;
 }
