@@ -167,7 +167,7 @@ describe('a renamed enum label', () => {
     schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e DEFAULT 'a' CHECK (m IN ('a', 'b')))`,
     rows: "INSERT INTO t VALUES (1, 'a'), (2, 'b')",
   };
-  const unchecked = { ...plain, schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e DEFAULT 'a')` };
+  const unchecked = { ...plain, schema: `${type} CREATE TABLE t (id int PRIMARY KEY, m e)` };
   const nested = {
     schema: `${type} CREATE DOMAIN d AS e; CREATE TYPE c AS (x d); CREATE TYPE r AS RANGE (subtype = e);
       CREATE TABLE t (id int PRIMARY KEY, many e[], dom d, deep c[], span r)`,
@@ -188,6 +188,8 @@ describe('a renamed enum label', () => {
     await replica.pub.sql(backlog);
     const { code, stdout, stderr } = await replica.cli('catch-up', '--yes');
     expect([code, stdout + stderr]).toEqual([exit, expect.stringContaining('public.t needs a resync')]);
+    // A run that fails leaves the subscription as it found it.
+    if (exit === 2) await replica.succeeds('resume', '--yes');
     await replica.succeeds('repair', '--yes');
     await replica.succeeds('catch-up', '--yes', '--drop');
     await expectEqual(replica);
