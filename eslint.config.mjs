@@ -8,6 +8,8 @@ export default defineConfig(
   js.configs.recommended,
   ts.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  // tsc does not read the tests, so nothing else finds a missing import there. Some of their code runs in the page.
+  { files: ['test/**'], languageOptions: { globals: globals.browser }, rules: { 'no-undef': 'error' } },
   {
     files: ['{src,webview,scripts}/**/*.ts'],
     extends: [ts.configs.recommendedTypeChecked],

@@ -6,6 +6,7 @@ import { applyingDdl, planDdl } from '../../src/engine/schema/ddl';
 import { describeSides } from '../../src/engine/schema/describe';
 import { diffSchemas } from '../../src/engine/schema/diff';
 import { converge, ddlFor, pairOf } from '../support/converge';
+import { NOT_NULL_NAMES } from '../support/notNullNames';
 import { openSession, startWriter, useServers } from '../support/replica';
 import { Database, until } from '../support/servers';
 
