@@ -1,3 +1,4 @@
+import { append } from '../../../core/collections';
 import { type Step, subscriberStep } from '../../plan/plan';
 import type { DdlRequest } from '../../schema/ddl';
 import { diffWith, type SchemaDiff } from '../../schema/diff';
@@ -28,8 +29,7 @@ export function finalSteps(
     const column = kind === 'column' ? diff.wanted.get<Column>(id) : undefined;
     if (!column || !tableOf(diff.current, relation)) continue;
     if (change === 'changed') stages.doubtful.add(relation);
-    else if (!column.props.generated)
-      stages.added.set(relation, [...(stages.added.get(relation) ?? []), column.facts.column]);
+    else if (!column.props.generated) append(stages.added, relation, column.facts.column);
   }
   stages.possibleRenames.push(...possibleRenames(differences, diff.wanted));
   const targetOf = (chosen: readonly Difference[]): Target => buildTarget(comparison, chosen, request.drop ?? false);

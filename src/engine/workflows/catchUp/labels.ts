@@ -1,7 +1,7 @@
 // Renaming an enum's label changes every row that has it, and sends none of them. No catalog tells that from a label
 // added on each side, so it is a reason to compare rows, and none to overwrite them.
 import { isDeepStrictEqual } from 'node:util';
-import { parseName, quoteIdent } from '../../../core/names';
+import { oidArray, parseName, quoteIdent } from '../../../core/names';
 import type { Sessions } from '../../connection/sessions';
 import { typeNames } from '../../schema/kinds/type';
 
@@ -46,7 +46,7 @@ export async function relabelledEnums(
 
 /** These types, and the arrays, domains, ranges and composite types that hold their values. */
 export const typesHolding = (types: readonly number[]): string => `WITH RECURSIVE holder (oid) AS (
-    SELECT unnest('{${types.join(',')}}'::oid[])
+    SELECT unnest(${oidArray(types)})
     UNION SELECT coalesce(reltype, objid) FROM holder
       JOIN pg_depend ON refclassid = 'pg_type'::regclass AND refobjid = holder.oid
       LEFT JOIN pg_class ON classid = 'pg_class'::regclass AND pg_class.oid = objid

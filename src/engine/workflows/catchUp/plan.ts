@@ -1,7 +1,7 @@
 import { append, groupBy, unique } from '../../../core/collections';
 import { LensError } from '../../../core/error';
 import { formatLsn, type Lsn } from '../../../core/lsn';
-import { listSome, qualify } from '../../../core/names';
+import { listSome, oidArray, qualify } from '../../../core/names';
 import type { CatchUpEntry } from '../../catalog/journal';
 import { fedTables } from '../../catalog/snapshot';
 import type { Sessions } from '../../connection/sessions';
@@ -65,13 +65,9 @@ async function readConsistently(
   request: CatchUpRequest,
 ): Promise<SchemaDiff> {
   const { publisher } = sessions;
+  const received = tablesReceived(view.subscription, view.publisher).map(({ oid }) => oid);
   const columns = `SELECT count(*) || ' ' || coalesce(sum(hashtextextended(concat_ws(' ', attrelid, attname, atttypid, atttypmod), 0)), 0)
-    FROM pg_attribute WHERE attnum > 0 AND attrelid IN (SELECT unnest('{${tablesReceived(
-      view.subscription,
-      view.publisher,
-    )
-      .map(({ oid }) => oid)
-      .join(',')}}'::oid[]))`;
+    FROM pg_attribute WHERE attnum > 0 AND attrelid IN (SELECT unnest(${oidArray(received)}))`;
   const before = await publisher.value<string>(columns);
   // DDL that committed without waiting for the disk is visible a moment before it can be decoded.
   await backlog.extend(sessions, await flushedLsn(publisher));

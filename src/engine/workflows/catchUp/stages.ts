@@ -225,10 +225,9 @@ export class Stages {
     const sent = this.options.sentColumns(shape);
     const earlier = previous?.table === table ? this.options.sentColumns(previous) : undefined;
     const sharesTransaction = previous?.last === shape.first;
+    const ignored = new Set(this.diff.ignored.map(({ id }) => id));
     const isIgnored = (name: string): boolean =>
-      this.diff.ignored.some(({ id }) =>
-        edits.sharing(table, name).some((each) => id === memberKey('column', each, name)),
-      );
+      ignored.size > 0 && edits.sharing(table, name).some((each) => ignored.has(memberKey('column', each, name)));
     if (!tableOf(this.schema, table)) {
       edits.addTable(table);
       this.temporary.add(relationKey(table));
